@@ -1,0 +1,14 @@
+//! The arguments of each family of operations, and the shapes that follow from them.
+
+mod conv;
+mod per_axis;
+mod sample;
+mod setters;
+mod slide;
+mod window;
+
+pub use conv::{ConvArgs, ConvGeometry, ConvTransposeArgs};
+pub use per_axis::{Padding, PerAxis};
+pub use sample::{PaddingMode, SampleArgs};
+pub use slide::Axis;
+pub use window::{WindowArgs, WindowGeometry};

@@ -1,0 +1,153 @@
+//! How a window slides along each axis, and the checked output sizes that follow.
+
+use crate::{Argument, Error, Operand, Padding, PerAxis, Result};
+
+/// One spatial axis of an operation, with every size known and checked.
+///
+/// A stride or dilation that has no effect is made small, so that it cannot inflate addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(hidden)]
+pub struct Axis {
+    pub input: usize,
+    pub output: usize,
+    pub kernel: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    pub before: usize,
+}
+
+impl Axis {
+    /// Stands in for an axis that a 1D or 2D operation does not have.
+    pub const UNIT: Self =
+        Self { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, before: 0 };
+
+    /// From a window's first tap to its last, both included.
+    pub fn span(&self) -> usize {
+        self.dilation * (self.kernel - 1) + 1
+    }
+
+    /// A bound on every coordinate of a sliding window, padding included.
+    pub fn reach(&self) -> usize {
+        let last_start = (self.output - 1).saturating_mul(self.stride);
+        last_start.saturating_add(self.span()).max(self.input + self.before)
+    }
+
+    /// Whether any sliding window has a tap outside the input.
+    pub fn leaves_input(&self) -> bool {
+        self.before > 0 || self.reach() > self.input
+    }
+}
+
+/// Resolves `D` axes and puts unit axes before them, since kernels always work on three.
+pub fn three_axes<const D: usize>(resolve: impl Fn(usize) -> Result<Axis>) -> Result<[Axis; 3]> {
+    let mut axes = [Axis::UNIT; 3];
+    for (index, axis) in axes[3 - D..].iter_mut().enumerate() {
+        *axis = resolve(index)?;
+    }
+    Ok(axes)
+}
+
+/// The shape of an image with the last `rank` of `axes` as its output extents.
+pub fn output_shape(batch: usize, channels: usize, axes: &[Axis; 3], rank: usize) -> Vec<usize> {
+    let extents = axes[3 - rank..].iter().map(|axis| axis.output);
+    [batch, channels].into_iter().chain(extents).collect()
+}
+
+pub fn expect_nonzero(argument: Argument, values: &[usize]) -> Result<()> {
+    match values.iter().position(|&value| value == 0) {
+        Some(spatial_axis) => Err(Error::ZeroArgument { argument, spatial_axis }),
+        None => Ok(()),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Slide<const D: usize> {
+    stride: [usize; D],
+    padding: Padding<D>,
+    dilation: [usize; D],
+}
+
+impl<const D: usize> Slide<D> {
+    pub fn new() -> Self {
+        const { assert!(1 <= D && D <= 3, "operations have one to three spatial axes") };
+        Self { stride: [1; D], padding: 0.into(), dilation: [1; D] }
+    }
+
+    pub fn stride(self, stride: impl Into<PerAxis<D>>) -> Self {
+        Self { stride: stride.into().0, ..self }
+    }
+
+    pub fn padding(self, padding: impl Into<Padding<D>>) -> Self {
+        Self { padding: padding.into(), ..self }
+    }
+
+    pub fn dilation(self, dilation: impl Into<PerAxis<D>>) -> Self {
+        Self { dilation: dilation.into().0, ..self }
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        expect_nonzero(Argument::Stride, &self.stride)?;
+        expect_nonzero(Argument::Dilation, &self.dilation)
+    }
+
+    /// One more than the largest output padding of spatial axis `index`.
+    pub fn output_padding_limit(&self, index: usize) -> usize {
+        self.stride[index].max(self.dilation[index])
+    }
+
+    /// floor((input + before + after - span) / stride) + 1 windows, or rounded up in ceil mode.
+    pub fn sliding(&self, index: usize, input: usize, kernel: usize, ceil: bool) -> Result<Axis> {
+        let overflow = || Error::Overflow { operand: Operand::Input, axis: index + 2 };
+        let stride = self.stride[index];
+        let span = self.span(index, kernel).ok_or_else(overflow)?;
+        let (before, after) = match self.padding {
+            Padding::Explicit(pairs) => pairs[index],
+            Padding::Same => halves(span.saturating_sub((input - 1) % stride + 1)),
+        };
+        let padded = input.checked_add(before).and_then(|sum| sum.checked_add(after));
+        let padded = padded.ok_or_else(overflow)?;
+
+        let slack = if ceil { stride - 1 } else { 0 };
+        let room = (padded as u128 + slack as u128).checked_sub(span as u128);
+        let room = room.ok_or(Error::WindowTooLarge { axis: index + 2, window: span, padded })?;
+        let mut output = (room / stride as u128) as usize + 1;
+        if ceil && (output - 1).saturating_mul(stride) >= input + before {
+            output -= 1;
+        }
+        let stride = if output == 1 { 1 } else { stride };
+        Ok(Axis { input, output, kernel, stride, dilation: self.tap_step(index, kernel), before })
+    }
+
+    /// (input - 1)·stride + span + extra - before - after outputs.
+    pub fn spreading(&self, index: usize, input: usize, kernel: usize, extra: usize) -> Result<Axis> {
+        let overflow = || Error::Overflow { operand: Operand::Output, axis: index + 2 };
+        let stride = self.stride[index];
+        let span = self.span(index, kernel).ok_or_else(overflow)?;
+        let (last_span, (before, after)) = match self.padding {
+            Padding::Explicit(pairs) => (span, pairs[index]),
+            Padding::Same => (span.max(stride), halves(span.saturating_sub(stride))),
+        };
+        let length = (input - 1)
+            .checked_mul(stride)
+            .and_then(|start| start.checked_add(last_span)?.checked_add(extra))
+            .ok_or_else(overflow)?;
+        let padding = before.saturating_add(after);
+        if padding >= length {
+            return Err(Error::PaddingTooLarge { axis: index + 2, padding, length });
+        }
+        let (output, stride) = (length - padding, stride.min(length));
+        Ok(Axis { input, output, kernel, stride, dilation: self.tap_step(index, kernel), before })
+    }
+
+    fn span(&self, index: usize, kernel: usize) -> Option<usize> {
+        self.dilation[index].checked_mul(kernel - 1)?.checked_add(1)
+    }
+
+    fn tap_step(&self, index: usize, kernel: usize) -> usize {
+        if kernel == 1 { 1 } else { self.dilation[index] }
+    }
+}
+
+fn halves(total: usize) -> (usize, usize) {
+    (total / 2, total - total / 2)
+}

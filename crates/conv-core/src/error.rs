@@ -1,0 +1,184 @@
+//! The one error type of every CubeConv crate.
+
+use std::fmt;
+
+use cubecl::prelude::ElemType;
+
+use crate::Variant;
+
+/// The result of a CubeConv call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call was refused. Nothing was launched, and no output was touched.
+///
+/// An `axis` counts a tensor's logical axes, so the first spatial axis of an image is 2.
+/// A `spatial_axis` counts the entries of a per-axis argument from 0.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message shows what its fields mean")]
+pub enum Error {
+    /// A kernel size, stride or dilation is 0.
+    #[error("{argument} is 0 on spatial axis {spatial_axis}; expected at least 1")]
+    ZeroArgument { argument: Argument, spatial_axis: usize },
+
+    /// A convolution has no groups.
+    #[error("groups is 0; expected at least 1")]
+    ZeroGroups,
+
+    /// The groups do not divide a channel count.
+    #[error("{operand} has {channels} channels on axis {axis}; expected a multiple of the {groups} groups")]
+    Groups { operand: Operand, axis: usize, channels: usize, groups: usize },
+
+    /// No window fits the padded input.
+    #[error("input axis {axis} is {padded} long with its padding; expected at least the window's {window}")]
+    WindowTooLarge { axis: usize, window: usize, padded: usize },
+
+    /// A transposed convolution's padding crops the whole output.
+    #[error("output axis {axis} is {length} long, and a padding of {padding} leaves none of it")]
+    PaddingTooLarge { axis: usize, padding: usize, length: usize },
+
+    /// The output padding is not below the stride or the dilation.
+    #[error("output padding is {found} on spatial axis {spatial_axis}; expected less than {limit}, the larger of stride and dilation")]
+    OutputPadding { spatial_axis: usize, limit: usize, found: usize },
+
+    /// A size does not fit a `usize`.
+    #[error("the size of {operand} overflows on axis {axis}")]
+    Overflow { operand: Operand, axis: usize },
+
+    /// An operand has the wrong number of axes.
+    #[error("{operand} has {found} axes; expected {expected}")]
+    Rank { operand: Operand, expected: usize, found: usize },
+
+    /// An operand's shape disagrees with the other operands.
+    #[error("{operand} axis {axis} is {found} long; expected {expected}")]
+    Extent { operand: Operand, axis: usize, expected: usize, found: usize },
+
+    /// An axis other than the batch is empty.
+    #[error("{operand} axis {axis} is 0 long; expected at least 1")]
+    EmptyAxis { operand: Operand, axis: usize },
+
+    /// An operand's element type disagrees with the other operands.
+    #[error("{operand} holds {found}; expected {expected}")]
+    Type { operand: Operand, expected: ElemType, found: ElemType },
+
+    /// The operation has no kernel for an element type.
+    #[error("{operand} holds {found}; expected {expected}")]
+    UnsupportedType { operand: Operand, expected: &'static str, found: ElemType },
+
+    /// The device cannot store or compute an element type.
+    #[error("{operand} holds {found}, which this device lacks")]
+    DeviceLacksType { operand: Operand, found: ElemType },
+
+    /// An index type cannot count as far as it would have to.
+    #[error("indices of type {found} cannot count {positions} positions")]
+    IndexTypeTooSmall { found: ElemType, positions: usize },
+
+    /// The values to upload do not fill the shape.
+    #[error("{found} values were given; expected the shape's {expected}")]
+    ValueCount { expected: usize, found: usize },
+
+    /// A tensor has more or fewer strides than axes.
+    #[error("{operand} has {found} strides; expected {expected}, one for each axis")]
+    StrideCount { operand: Operand, expected: usize, found: usize },
+
+    /// A tensor's shape and strides reach past its buffer.
+    #[error("{operand} has a buffer of {found} bytes; its shape and strides need {expected}")]
+    BufferTooShort { operand: Operand, expected: u64, found: u64 },
+
+    /// A tensor starts in the middle of an element.
+    #[error("{operand} starts at byte {offset}; expected a multiple of its element size, {element_size}")]
+    Misaligned { operand: Operand, offset: u64, element_size: usize },
+
+    /// A tensor is stored in tiles, which strides do not describe.
+    #[error("{operand} is stored in tiles; expected plain strides")]
+    Tiled { operand: Operand },
+
+    /// A tensor belongs to another client's device.
+    #[error("{operand} is on another device than the client")]
+    ForeignDevice { operand: Operand },
+
+    /// An output's strides may send two elements to one address.
+    #[error("{operand} overlaps itself: axis {axis} has stride {found}; expected at least {expected}")]
+    SelfOverlap { operand: Operand, axis: usize, expected: usize, found: usize },
+
+    /// An output shares memory with another operand.
+    #[error("{operand} shares memory with {other}")]
+    Aliased { operand: Operand, other: Operand },
+
+    /// The problem is larger than the device can hold or address.
+    #[error("the call needs {needed} {resource}; this device allows {allowed}")]
+    DeviceLimit { resource: &'static str, needed: u64, allowed: u64 },
+
+    /// A kernel needs more temporary memory than the policy allows.
+    #[error("the {variant} kernel needs {needed} bytes of workspace; the limit is {allowed}")]
+    WorkspaceLimit { variant: Variant, needed: usize, allowed: usize },
+
+    /// A forced kernel cannot run this problem on this device.
+    #[error("the {variant} kernel cannot run: {reason}")]
+    VariantUnavailable { variant: Variant, reason: &'static str },
+
+    /// No kernel variant has this name.
+    #[error("no kernel variant is called `{name}`; expected one of {}", Variant::names())]
+    UnknownVariant { name: String },
+
+    /// Another library's value has no counterpart here.
+    #[error("{value} has no counterpart in CubeConv")]
+    NoCounterpart { value: String },
+
+    /// A download failed, or an earlier launch that wrote the tensor did.
+    #[error("the device failed: {message}")]
+    Device { message: String },
+}
+
+/// A tensor's role in a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "named after the parameters")]
+pub enum Operand {
+    Input,
+    Weight,
+    Bias,
+    Grid,
+    Indices,
+    Output,
+    GradOutput,
+    GradInput,
+    /// The tensor of an upload, download or allocation.
+    Tensor,
+}
+
+impl fmt::Display for Operand {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Input => "input",
+            Self::Weight => "weight",
+            Self::Bias => "bias",
+            Self::Grid => "grid",
+            Self::Indices => "indices",
+            Self::Output => "output",
+            Self::GradOutput => "grad_output",
+            Self::GradInput => "grad_input",
+            Self::Tensor => "the tensor",
+        })
+    }
+}
+
+/// A per-axis argument of an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "named after the setters")]
+pub enum Argument {
+    Kernel,
+    Stride,
+    Dilation,
+}
+
+impl fmt::Display for Argument {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Kernel => "kernel size",
+            Self::Stride => "stride",
+            Self::Dilation => "dilation",
+        })
+    }
+}

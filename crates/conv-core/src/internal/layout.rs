@@ -1,0 +1,73 @@
+//! A tensor as planning sees it: five axes, their strides, and no device.
+
+use cubecl::prelude::ElemType;
+
+use super::saturating_product;
+
+pub const BATCH: usize = 0;
+pub const CHANNEL: usize = 1;
+/// The last spatial axis.
+pub const WIDTH: usize = 4;
+
+/// A tensor with batch, channel and three spatial axes. Axes that it lacks are 1 long.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Layout {
+    pub shape: [usize; 5],
+    /// In elements, and 0 on every axis that is 1 long.
+    pub strides: [usize; 5],
+    /// Elements from the start of the bound buffer to the first of the tensor.
+    pub start: usize,
+    pub dtype: ElemType,
+}
+
+impl Layout {
+    /// Lifts up to five axes: the first two keep their place, and the rest go to the end.
+    pub fn new(shape: &[usize], strides: &[usize], start: usize, dtype: ElemType) -> Self {
+        let mut layout = Self { shape: [1; 5], strides: [0; 5], start, dtype };
+        for (axis, (&extent, &stride)) in shape.iter().zip(strides).enumerate() {
+            let lifted = if axis < 2 { axis } else { axis + 5 - shape.len() };
+            layout.shape[lifted] = extent;
+            layout.strides[lifted] = if extent > 1 { stride } else { 0 };
+        }
+        layout
+    }
+
+    pub fn spatial(&self) -> [usize; 3] {
+        let [_, _, spatial @ ..] = self.shape;
+        spatial
+    }
+
+    pub fn bytes(&self) -> usize {
+        saturating_product(self.shape).saturating_mul(self.dtype.size())
+    }
+
+    /// A bound on every offset into the buffer and every coordinate.
+    pub fn reach(&self) -> usize {
+        let axes = self.shape.iter().zip(self.strides);
+        let last = axes.map(|(extent, stride)| extent.saturating_sub(1).saturating_mul(stride));
+        let end = last.fold(self.start + 1, usize::saturating_add);
+        self.shape.into_iter().fold(end, usize::max)
+    }
+
+    /// The widest vector along `axis`, up to `widest`, for which every access is aligned and whole.
+    pub fn vector_width(&self, axis: usize, widest: usize) -> usize {
+        if self.strides[axis] != 1 {
+            return 1;
+        }
+        let others = (0..5).filter(|&other| other != axis).map(|other| self.strides[other]);
+        let bits = others.fold(self.shape[axis] | self.start, |bits, stride| bits | stride);
+        dividing_width(bits, widest)
+    }
+
+    /// [`CHANNEL`] or [`WIDTH`]: the one along which neighbouring units should lie.
+    pub fn lane_axis(&self) -> usize {
+        let mut spatial = self.strides[2..].iter().filter(|&&stride| stride > 0);
+        let channel = self.strides[CHANNEL];
+        if channel > 0 && spatial.all(|&stride| channel < stride) { CHANNEL } else { WIDTH }
+    }
+}
+
+/// The largest power of two that divides `count`, up to `widest`, itself a power of two.
+pub fn dividing_width(count: usize, widest: usize) -> usize {
+    1 << (count | widest).trailing_zeros()
+}

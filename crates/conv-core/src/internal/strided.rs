@@ -1,0 +1,147 @@
+//! A tensor with any strides as kernels see it, read and written in runs.
+//!
+//! A run is `R` elements, `step` apart, held in a vector of any type. It moves in `R / N` accesses
+//! of `N` elements, where `N` is above 1 only if the planner found `step` to be 1 and the run aligned.
+
+use cubecl::prelude::*;
+
+use super::{Cell, Layout, storage::rewound};
+use crate::tensor::TensorHandle;
+
+#[derive(CubeType, CubeLaunch)]
+pub struct Strided<E: Numeric, N: Size> {
+    data: Box<[Vector<E, N>]>,
+    start: usize,
+    strides: Sequence<usize>,
+}
+
+impl<E: Numeric, N: Size> StridedLaunch<E, N> {
+    /// Binds a tensor under the layout that [`Operands`](super::Operands) gave for it, or a view of that.
+    pub fn bind(tensor: &TensorHandle, layout: &Layout) -> Self {
+        // SAFETY: `Stored::check` found the layout's reach inside the buffer.
+        let data = unsafe { BufferArg::from_raw_parts(rewound(tensor, layout.start), layout.reach()) };
+        Self::new(data, layout.start, layout.strides.into())
+    }
+}
+
+#[cube]
+impl<E: Numeric, N: Size> Strided<E, N> {
+    pub fn stride(&self, #[comptime] axis: usize) -> usize {
+        self.strides[axis]
+    }
+
+    /// The offset of a channel's first element.
+    pub fn channel_offset(&self, batch: usize, channel: usize) -> usize {
+        self.start + batch * self.strides[0] + channel * self.strides[1]
+    }
+
+    /// How far a spatial position lies from its channel's first element.
+    pub fn spatial_offset(&self, position: &Sequence<usize>) -> usize {
+        position[0] * self.strides[2] + position[1] * self.strides[3] + position[2] * self.strides[4]
+    }
+
+    pub fn offset(&self, cell: &Cell) -> usize {
+        self.channel_offset(cell.batch, cell.channel) + self.spatial_offset(&cell.position)
+    }
+
+    /// The aligned vector that starts at `offset`.
+    pub fn load(&self, offset: usize) -> Vector<E, N> {
+        self.data[offset / N::value()]
+    }
+
+    /// One element of a tensor bound with `N` = 1.
+    pub fn element<T: Numeric>(&self, offset: usize) -> T {
+        T::cast_from(self.load(offset).extract(0usize))
+    }
+
+    pub fn read<T: Numeric, R: Size>(&self, offset: usize, step: usize) -> Vector<T, R> {
+        let mut run = Vector::<T, R>::empty();
+        #[unroll]
+        for access in 0..accesses::<R, N>() {
+            self.read_access::<T, R>(&mut run, offset, step, access);
+        }
+        run
+    }
+
+    /// The run's first `count` elements, a multiple of `N`, and zeros after them.
+    pub fn read_first<T: Numeric, R: Size>(&self, offset: usize, step: usize, count: usize) -> Vector<T, R> {
+        let mut run = Vector::<T, R>::zero();
+        #[unroll]
+        for access in 0..accesses::<R, N>() {
+            if access * N::value() < count {
+                self.read_access::<T, R>(&mut run, offset, step, access);
+            }
+        }
+        run
+    }
+
+    /// The run if `inside`, and `fill` in every lane if not.
+    pub fn read_or<T: Numeric, R: Size>(&self, offset: usize, step: usize, inside: bool, fill: T) -> Vector<T, R> {
+        let mut run = Vector::<T, R>::new(fill);
+        if inside {
+            run = self.read::<T, R>(offset, step);
+        }
+        run
+    }
+
+    pub fn write<T: Numeric, R: Size>(&mut self, offset: usize, step: usize, run: Vector<T, R>) {
+        #[unroll]
+        for access in 0..accesses::<R, N>() {
+            self.write_access::<T, R>(run, offset, step, access);
+        }
+    }
+
+    /// Writes the run's first `count` elements, a multiple of `N`.
+    pub fn write_first<T: Numeric, R: Size>(&mut self, offset: usize, step: usize, run: Vector<T, R>, count: usize) {
+        #[unroll]
+        for access in 0..accesses::<R, N>() {
+            if access * N::value() < count {
+                self.write_access::<T, R>(run, offset, step, access);
+            }
+        }
+    }
+
+    fn read_access<T: Numeric, R: Size>(
+        &self,
+        run: &mut Vector<T, R>,
+        offset: usize,
+        step: usize,
+        #[comptime] access: usize,
+    ) {
+        let values = Vector::<T, N>::cast_from(self.data[self.index(offset, step, access)]);
+        let width = N::value();
+        #[unroll]
+        for lane in 0..width {
+            run.insert(comptime![access * width + lane], values.extract(lane));
+        }
+    }
+
+    fn write_access<T: Numeric, R: Size>(
+        &mut self,
+        run: Vector<T, R>,
+        offset: usize,
+        step: usize,
+        #[comptime] access: usize,
+    ) {
+        let mut values = Vector::<T, N>::empty();
+        let width = N::value();
+        #[unroll]
+        for lane in 0..width {
+            values.insert(lane, run.extract(comptime![access * width + lane]));
+        }
+        let index = self.index(offset, step, access);
+        self.data[index] = Vector::cast_from(values);
+    }
+
+    fn index(&self, offset: usize, step: usize, #[comptime] access: usize) -> usize {
+        let width = N::value();
+        if comptime![width == 1] { offset + access * step } else { offset / width + access }
+    }
+}
+
+#[cube]
+fn accesses<R: Size, N: Size>() -> comptime_type!(usize) {
+    let run = R::value();
+    let width = N::value();
+    comptime![run / width]
+}

@@ -1,0 +1,25 @@
+#![doc = include_str!("../README.md")]
+
+mod args;
+#[cfg(feature = "burn")]
+pub mod burn;
+mod error;
+#[cfg(feature = "gemm")]
+#[doc(hidden)]
+pub mod gemm;
+#[doc(hidden)]
+pub mod internal;
+mod plan;
+mod policy;
+pub mod tensor;
+mod variant;
+
+pub use args::{
+    ConvArgs, ConvTransposeArgs, Padding, PaddingMode, PerAxis, SampleArgs, WindowArgs,
+};
+pub use cubecl;
+pub use error::{Argument, Error, Operand, Result};
+pub use half;
+pub use plan::{Launch, Plan};
+pub use policy::{Policy, Precision, Strategy};
+pub use variant::Variant;

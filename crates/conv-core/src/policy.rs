@@ -1,0 +1,78 @@
+//! How an operation may be computed, apart from what it computes.
+
+use crate::Variant;
+
+/// The freedom that an operation has in choosing its kernel.
+///
+/// ```
+/// use conv_core::{Policy, Precision, Strategy, Variant};
+///
+/// let fast = Policy::new().precision(Precision::Tf32).workspace_limit(1 << 20);
+/// let baseline = Policy::new().strategy(Strategy::Force(Variant::Scalar));
+/// assert_ne!(fast, baseline);
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct Policy {
+    pub(crate) precision: Precision,
+    pub(crate) deterministic: bool,
+    pub(crate) workspace_limit: Option<usize>,
+    pub(crate) strategy: Strategy,
+}
+
+impl Policy {
+    /// Full precision, the default workspace limit, and the heuristic's choice of kernel.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets how f32 operands may be multiplied.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.precision = precision;
+        self
+    }
+
+    /// Rules out kernels whose results can differ between runs on one device.
+    ///
+    /// No kernel in this release does. Set it where you depend on that.
+    pub fn deterministic(mut self, deterministic: bool) -> Self {
+        self.deterministic = deterministic;
+        self
+    }
+
+    /// Limits the temporary device memory of a call, in bytes.
+    ///
+    /// A call never takes more than its operands' size plus 64 MiB, whatever is set here.
+    pub fn workspace_limit(mut self, bytes: usize) -> Self {
+        self.workspace_limit = Some(bytes);
+        self
+    }
+
+    /// Sets how the kernel is chosen.
+    pub fn strategy(mut self, strategy: Strategy) -> Self {
+        self.strategy = strategy;
+        self
+    }
+}
+
+/// How f32 operands may be multiplied. Sums are kept in f32 either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// With all their bits.
+    #[default]
+    Full,
+    /// Rounded to TF32's 10-bit mantissa, on devices that have matrix instructions for it.
+    Tf32,
+}
+
+/// How the kernel is chosen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Strategy {
+    /// From the problem and the device's properties, with no tuning pause.
+    #[default]
+    Heuristic,
+    /// This kernel, or an error that says why it cannot run. It never falls back.
+    Force(Variant),
+}

@@ -1,0 +1,86 @@
+//! The names of the kernels that a policy can force and a plan reports.
+
+use std::{fmt, str::FromStr};
+
+use crate::Error;
+
+/// A kernel. Each op crate lists its own in `VARIANTS`.
+///
+/// A variant names a way of working. Its tile sizes are tuning, and may change in any release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Variant {
+    /// One element an access and one output at a time. It runs on any layout and device.
+    Scalar,
+    /// Vector accesses along channels, for channels-last tensors.
+    VectorChannels,
+    /// Vector accesses along the last spatial axis, for channels-first tensors.
+    VectorWidth,
+    /// A GEMM tiled in registers alone, for software adapters and layers with few channels.
+    Registers,
+    /// A GEMM through shared memory with fused multiply-adds, in small square tiles.
+    FmaSmall,
+    /// As [`Self::FmaSmall`], in tiles for few output channels.
+    FmaNarrow,
+    /// As [`Self::FmaSmall`], in tiles for layers that fill the device.
+    FmaLarge,
+    /// A GEMM through shared memory with matrix instructions, in small square tiles.
+    CmmaSmall,
+    /// As [`Self::CmmaSmall`], in tiles for few output channels.
+    CmmaNarrow,
+    /// As [`Self::CmmaSmall`], in tiles for layers that fill the device.
+    CmmaLarge,
+}
+
+impl Variant {
+    const ALL: &[Self] = &[
+        Self::Scalar,
+        Self::VectorChannels,
+        Self::VectorWidth,
+        Self::Registers,
+        Self::FmaSmall,
+        Self::FmaNarrow,
+        Self::FmaLarge,
+        Self::CmmaSmall,
+        Self::CmmaNarrow,
+        Self::CmmaLarge,
+    ];
+
+    /// The name that `Display` writes and `FromStr` reads, such as `cmma-large`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Scalar => "scalar",
+            Self::VectorChannels => "vector-channels",
+            Self::VectorWidth => "vector-width",
+            Self::Registers => "registers",
+            Self::FmaSmall => "fma-small",
+            Self::FmaNarrow => "fma-narrow",
+            Self::FmaLarge => "fma-large",
+            Self::CmmaSmall => "cmma-small",
+            Self::CmmaNarrow => "cmma-narrow",
+            Self::CmmaLarge => "cmma-large",
+        }
+    }
+
+    pub(crate) fn names() -> String {
+        let names: Vec<_> = Self::ALL.iter().map(|variant| variant.name()).collect();
+        names.join(", ")
+    }
+}
+
+impl fmt::Display for Variant {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.name())
+    }
+}
+
+impl FromStr for Variant {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let mut variants = Self::ALL.iter().copied();
+        variants
+            .find(|variant| variant.name().eq_ignore_ascii_case(name))
+            .ok_or_else(|| Error::UnknownVariant { name: name.into() })
+    }
+}

@@ -1,0 +1,14 @@
+#![doc = include_str!("../README.md")]
+
+mod call;
+mod footprint;
+mod grid_sample;
+mod kernel;
+
+pub use conv_core::{Argument, Error, Launch, Operand, Plan, Policy, Precision, Result, Strategy, Variant, PaddingMode, SampleArgs, cubecl, half, tensor};
+#[cfg(feature = "burn")]
+pub use conv_core::burn;
+pub use self::grid_sample::{GridSample, GridSample2d, GridSample3d};
+
+/// The kernels that [`Strategy::Force`] can name.
+pub const VARIANTS: &[Variant] = &[Variant::Scalar, Variant::VectorChannels, Variant::VectorWidth];

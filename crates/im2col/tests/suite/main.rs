@@ -1,0 +1,4 @@
+//! The tests of `im2col`, in one binary because each links all of CubeCL.
+
+mod differential;
+mod refusals;

@@ -1,0 +1,112 @@
+//! The `test` and `test-gpu` commands.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Mutex,
+    thread,
+    time::Instant,
+};
+
+use anyhow::{Context, Result, ensure};
+use testkit::{RUNTIME_VARIABLE, Runtime, coverage, describe_device, is_hardware};
+use tempfile::NamedTempFile;
+
+use crate::{
+    DeviceArgs,
+    cargo::{self, cargo, succeed},
+    driver,
+};
+
+#[derive(clap::Args)]
+pub struct GpuArgs {
+    /// Runs only the tests whose names contain this
+    filter: Option<String>,
+    #[command(flatten)]
+    device: DeviceArgs,
+    /// Fails on a software or simulated device
+    #[arg(long)]
+    require_hardware: bool,
+    /// A test binary that is already built, as in a bundle
+    #[arg(long, value_name = "FILE", hide = true)]
+    suites: Option<PathBuf>,
+}
+
+/// Every crate's tests and doc examples on the default runtime, then the suites again in WGSL.
+pub fn everything() -> Result<()> {
+    driver::ensure_vulkan()?;
+    let device = DeviceArgs { runtime: Runtime::default() };
+    let client = device.open()?;
+    let log = NamedTempFile::new()?;
+    let mut tests = cargo("test");
+    tests.arg("--workspace").env(RUNTIME_VARIABLE, device.runtime.name()).env(coverage::LOG_VARIABLE, log.path());
+    succeed(&mut tests)?;
+    report(&describe_device(&client), log.path())?;
+
+    if device.runtime == Runtime::Wgpu {
+        return Ok(());
+    }
+    suites(&GpuArgs { filter: None, device: DeviceArgs { runtime: Runtime::Wgpu }, require_hardware: false, suites: None })
+}
+
+pub fn suites(args: &GpuArgs) -> Result<()> {
+    let (client, runtime) = (args.device.open()?, args.device.runtime);
+    let device = describe_device(&client);
+    ensure!(is_hardware(&client) || !args.require_hardware, "hardware is required, and the device is {device}");
+    let binary = match &args.suites {
+        Some(binary) => binary.clone(),
+        None => cargo::build("--test", "suites", runtime)?,
+    };
+    let names = test_names(&binary, args.filter.as_deref())?;
+    let log = NamedTempFile::new()?;
+
+    // A process for each test, because one client compiles its kernels one at a time.
+    let (queue, failed) = (Mutex::new(names.iter()), Mutex::new(Vec::new()));
+    let next = || queue.lock().expect("no worker panics").next();
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| {
+                let failures = std::iter::from_fn(next).filter(|name| !passes(&binary, name, runtime, log.path()));
+                let failures: Vec<_> = failures.cloned().collect();
+                failed.lock().expect("no worker panics").extend(failures);
+            });
+        }
+    });
+    let failed = failed.into_inner().expect("no worker panics");
+    println!("\n{} passed, {} failed", names.len() - failed.len(), failed.len());
+    report(&device, log.path())?;
+    ensure!(failed.is_empty(), "these tests failed on {runtime}: {}", failed.join(", "));
+    Ok(())
+}
+
+fn test_names(binary: &Path, filter: Option<&str>) -> Result<Vec<String>> {
+    let listing = Command::new(binary).args(["--list", "--format", "terse"]).args(filter).output();
+    let listing = listing.with_context(|| format!("cannot start {}", binary.display()))?;
+    ensure!(listing.status.success(), "{} cannot list its tests: {}", binary.display(), String::from_utf8_lossy(&listing.stderr));
+    let listing = String::from_utf8_lossy(&listing.stdout);
+    let names: Vec<String> = listing.lines().filter_map(|line| line.strip_suffix(": test")).map(Into::into).collect();
+    ensure!(!names.is_empty(), "no test's name contains `{}`", filter.unwrap_or_default());
+    Ok(names)
+}
+
+/// Runs one test, and prints its verdict, and its output if it fails.
+fn passes(binary: &Path, name: &str, runtime: Runtime, log: &Path) -> bool {
+    let start = Instant::now();
+    let mut test = Command::new(binary);
+    test.args(["--exact", name]).env(RUNTIME_VARIABLE, runtime.name()).env(coverage::LOG_VARIABLE, log);
+    let trouble = match test.output() {
+        Ok(output) if output.status.success() => None,
+        Ok(output) => Some(format!("{}{}", output.status, String::from_utf8_lossy(&[output.stdout, output.stderr].concat()))),
+        Err(error) => Some(error.to_string()),
+    };
+    match &trouble {
+        None => println!("ok     {:5.1} s  {name}", start.elapsed().as_secs_f64()),
+        Some(trouble) => println!("FAILED {name}\n{trouble}"),
+    }
+    trouble.is_none()
+}
+
+fn report(device: &str, log: &Path) -> Result<()> {
+    println!("\ndevice: {device}\n{}", coverage::summary(&std::fs::read_to_string(log)?));
+    Ok(())
+}
