@@ -26,7 +26,9 @@ pub fn cargo(subcommand: &str) -> Command {
     command.arg(subcommand).arg("--manifest-path").arg(root().join("Cargo.toml"));
     // `cargo run` sets these for us, and build scripts that watch them would rerun on every switch.
     for (name, _) in env::vars_os() {
-        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+        if name.to_str().is_some_and(|name| {
+            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+        }) {
             command.env_remove(name);
         }
     }
@@ -56,7 +58,9 @@ pub fn rerun_with(runtime: Runtime) -> Result<Infallible> {
     ensure!(env::var_os(RERUN_VARIABLE).is_none(), "this build lacks the `{runtime}` runtime");
     let mut command = xtask_for("run", runtime);
     let status = command.env(RERUN_VARIABLE, "1").arg("--").args(env::args_os().skip(1)).status();
-    let status = status.with_context(|| format!("this build lacks the `{runtime}` runtime, and Cargo cannot be started"))?;
+    let status = status.with_context(|| {
+        format!("this build lacks the `{runtime}` runtime, and Cargo cannot be started")
+    })?;
     std::process::exit(status.code().unwrap_or(1))
 }
 
@@ -76,7 +80,10 @@ pub fn build(kind: &str, name: &str, runtime: Runtime) -> Result<PathBuf> {
     command.args([kind, name, "--message-format", "json-render-diagnostics"]);
     let output = command.stderr(Stdio::inherit()).output().context("cannot start Cargo")?;
     ensure!(output.status.success(), "`{name}` did not build for {runtime}");
-    let mut artifacts = output.stdout.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice::<Artifact>(line).ok());
+    let mut artifacts = output
+        .stdout
+        .split(|&byte| byte == b'\n')
+        .filter_map(|line| serde_json::from_slice::<Artifact>(line).ok());
     let artifact = artifacts.find(|artifact| artifact.target.name == name);
     Ok(artifact.with_context(|| format!("Cargo did not say where `{name}` is"))?.executable)
 }

@@ -19,9 +19,14 @@ pub fn ensure_vulkan() -> Result<()> {
         return Ok(());
     }
     for variable in ["VK_DRIVER_FILES", "VK_ICD_FILENAMES"] {
-        ensure!(env::var_os(variable).is_none(), "no Vulkan device answers through the drivers that {variable} names");
+        ensure!(
+            env::var_os(variable).is_none(),
+            "no Vulkan device answers through the drivers that {variable} names"
+        );
     }
-    let Some((_, install)) = INSTALLERS.iter().find(|(manager, _)| quietly(Command::new(manager).arg("--version"))) else {
+    let Some((_, install)) =
+        INSTALLERS.iter().find(|(manager, _)| quietly(Command::new(manager).arg("--version")))
+    else {
         bail!("no Vulkan driver is present; install your system's package of Mesa's lavapipe");
     };
     let mut shell = if quietly(Command::new("sh").args(["-c", "[ $(id -u) = 0 ]"])) {
@@ -31,7 +36,9 @@ pub fn ensure_vulkan() -> Result<()> {
         sudo.args(["-n", "sh"]);
         sudo
     } else {
-        bail!("no Vulkan driver is present; this installs Mesa's software one:\n\n    sudo sh -c '{install}'");
+        bail!(
+            "no Vulkan driver is present; this installs Mesa's software one:\n\n    sudo sh -c '{install}'"
+        );
     };
     eprintln!("No Vulkan driver is present. Installing Mesa's software one: {install}");
     succeed(shell.args(["-c", install]))?;

@@ -13,7 +13,8 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || -> Result<()> {
         let folder = folder_of(path)?;
         // Opened as any new file is, because a temporary file's own permissions shut others out.
-        let mut file = tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
+        let mut file =
+            tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
         file.write_all(bytes)?;
         file.persist(path).map_err(|failure| failure.error)?;
         Ok(())
@@ -23,7 +24,8 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
 
 /// The folder that `path` is in, made if need be.
 pub fn folder_of(path: &Path) -> std::io::Result<&Path> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder =
+        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(folder).map(|()| folder)
 }
 

@@ -61,7 +61,9 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Bundle(args) => bundle::build(&args),
-        Command::Device(args) => args.open().map(|client| println!("{}", testkit::describe_device(&client))),
+        Command::Device(args) => {
+            args.open().map(|client| println!("{}", testkit::describe_device(&client)))
+        }
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -9,8 +9,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use testkit::{RUNTIME_VARIABLE, Runtime, coverage, describe_device, is_hardware};
 use tempfile::NamedTempFile;
+use testkit::{RUNTIME_VARIABLE, Runtime, coverage, describe_device, is_hardware};
 
 use crate::{
     DeviceArgs,
@@ -39,20 +39,31 @@ pub fn everything() -> Result<()> {
     let client = device.open()?;
     let log = NamedTempFile::new()?;
     let mut tests = cargo("test");
-    tests.arg("--workspace").env(RUNTIME_VARIABLE, device.runtime.name()).env(coverage::LOG_VARIABLE, log.path());
+    tests
+        .arg("--workspace")
+        .env(RUNTIME_VARIABLE, device.runtime.name())
+        .env(coverage::LOG_VARIABLE, log.path());
     succeed(&mut tests)?;
     report(&describe_device(&client), log.path())?;
 
     if device.runtime == Runtime::Wgpu {
         return Ok(());
     }
-    suites(&GpuArgs { filter: None, device: DeviceArgs { runtime: Runtime::Wgpu }, require_hardware: false, suites: None })
+    suites(&GpuArgs {
+        filter: None,
+        device: DeviceArgs { runtime: Runtime::Wgpu },
+        require_hardware: false,
+        suites: None,
+    })
 }
 
 pub fn suites(args: &GpuArgs) -> Result<()> {
     let (client, runtime) = (args.device.open()?, args.device.runtime);
     let device = describe_device(&client);
-    ensure!(is_hardware(&client) || !args.require_hardware, "hardware is required, and the device is {device}");
+    ensure!(
+        is_hardware(&client) || !args.require_hardware,
+        "hardware is required, and the device is {device}"
+    );
     let binary = match &args.suites {
         Some(binary) => binary.clone(),
         None => cargo::build("--test", "suites", runtime)?,
@@ -66,7 +77,8 @@ pub fn suites(args: &GpuArgs) -> Result<()> {
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
             scope.spawn(|| {
-                let failures = std::iter::from_fn(next).filter(|name| !passes(&binary, name, runtime, log.path()));
+                let failures = std::iter::from_fn(next)
+                    .filter(|name| !passes(&binary, name, runtime, log.path()));
                 let failures: Vec<_> = failures.cloned().collect();
                 failed.lock().expect("no worker panics").extend(failures);
             });
@@ -82,9 +94,15 @@ pub fn suites(args: &GpuArgs) -> Result<()> {
 fn test_names(binary: &Path, filter: Option<&str>) -> Result<Vec<String>> {
     let listing = Command::new(binary).args(["--list", "--format", "terse"]).args(filter).output();
     let listing = listing.with_context(|| format!("cannot start {}", binary.display()))?;
-    ensure!(listing.status.success(), "{} cannot list its tests: {}", binary.display(), String::from_utf8_lossy(&listing.stderr));
+    ensure!(
+        listing.status.success(),
+        "{} cannot list its tests: {}",
+        binary.display(),
+        String::from_utf8_lossy(&listing.stderr)
+    );
     let listing = String::from_utf8_lossy(&listing.stdout);
-    let names: Vec<String> = listing.lines().filter_map(|line| line.strip_suffix(": test")).map(Into::into).collect();
+    let names: Vec<String> =
+        listing.lines().filter_map(|line| line.strip_suffix(": test")).map(Into::into).collect();
     ensure!(!names.is_empty(), "no test's name contains `{}`", filter.unwrap_or_default());
     Ok(names)
 }
@@ -93,10 +111,16 @@ fn test_names(binary: &Path, filter: Option<&str>) -> Result<Vec<String>> {
 fn passes(binary: &Path, name: &str, runtime: Runtime, log: &Path) -> bool {
     let start = Instant::now();
     let mut test = Command::new(binary);
-    test.args(["--exact", name]).env(RUNTIME_VARIABLE, runtime.name()).env(coverage::LOG_VARIABLE, log);
+    test.args(["--exact", name])
+        .env(RUNTIME_VARIABLE, runtime.name())
+        .env(coverage::LOG_VARIABLE, log);
     let trouble = match test.output() {
         Ok(output) if output.status.success() => None,
-        Ok(output) => Some(format!("{}{}", output.status, String::from_utf8_lossy(&[output.stdout, output.stderr].concat()))),
+        Ok(output) => Some(format!(
+            "{}{}",
+            output.status,
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+        )),
         Err(error) => Some(error.to_string()),
     };
     match &trouble {

@@ -26,11 +26,15 @@ pub enum Error {
     ZeroGroups,
 
     /// The groups do not divide a channel count.
-    #[error("{operand} has {channels} channels on axis {axis}; expected a multiple of the {groups} groups")]
+    #[error(
+        "{operand} has {channels} channels on axis {axis}; expected a multiple of the {groups} groups"
+    )]
     Groups { operand: Operand, axis: usize, channels: usize, groups: usize },
 
     /// No window fits the padded input.
-    #[error("input axis {axis} is {padded} long with its padding; expected at least the window's {window}")]
+    #[error(
+        "input axis {axis} is {padded} long with its padding; expected at least the window's {window}"
+    )]
     WindowTooLarge { axis: usize, window: usize, padded: usize },
 
     /// A transposed convolution's padding crops the whole output.
@@ -38,7 +42,9 @@ pub enum Error {
     PaddingTooLarge { axis: usize, padding: usize, length: usize },
 
     /// The output padding is not below the stride or the dilation.
-    #[error("output padding is {found} on spatial axis {spatial_axis}; expected less than {limit}, the larger of stride and dilation")]
+    #[error(
+        "output padding is {found} on spatial axis {spatial_axis}; expected less than {limit}, the larger of stride and dilation"
+    )]
     OutputPadding { spatial_axis: usize, limit: usize, found: usize },
 
     /// A size does not fit a `usize`.
@@ -86,7 +92,9 @@ pub enum Error {
     BufferTooShort { operand: Operand, expected: u64, found: u64 },
 
     /// A tensor starts in the middle of an element.
-    #[error("{operand} starts at byte {offset}; expected a multiple of its element size, {element_size}")]
+    #[error(
+        "{operand} starts at byte {offset}; expected a multiple of its element size, {element_size}"
+    )]
     Misaligned { operand: Operand, offset: u64, element_size: usize },
 
     /// A tensor is stored in tiles, which strides do not describe.
@@ -98,7 +106,9 @@ pub enum Error {
     ForeignDevice { operand: Operand },
 
     /// An output's strides may send two elements to one address.
-    #[error("{operand} overlaps itself: axis {axis} has stride {found}; expected at least {expected}")]
+    #[error(
+        "{operand} overlaps itself: axis {axis} has stride {found}; expected at least {expected}"
+    )]
     SelfOverlap { operand: Operand, axis: usize, expected: usize, found: usize },
 
     /// An output shares memory with another operand.

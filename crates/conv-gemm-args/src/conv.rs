@@ -43,22 +43,48 @@ impl<const D: usize> Conv<D> {
     /// # Errors
     ///
     /// If the arguments or the operands disagree, or if no kernel fits the device and the policy.
-    pub fn forward(&self, client: &Client, input: &TensorHandle, weight: &TensorHandle, bias: Option<&TensorHandle>) -> Result<TensorHandle> {
+    pub fn forward(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        weight: &TensorHandle,
+        bias: Option<&TensorHandle>,
+    ) -> Result<TensorHandle> {
         Ok(self.call(client, input, weight, bias, None)?.launch())
     }
 
     /// As [`Self::forward`], overwriting `output`, which may share no memory with another operand.
-    pub fn forward_into(&self, client: &Client, input: &TensorHandle, weight: &TensorHandle, bias: Option<&TensorHandle>, output: &TensorHandle) -> Result<()> {
+    pub fn forward_into(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        weight: &TensorHandle,
+        bias: Option<&TensorHandle>,
+        output: &TensorHandle,
+    ) -> Result<()> {
         self.call(client, input, weight, bias, Some(output))?.launch();
         Ok(())
     }
 
     /// What [`Self::forward`] would launch. It allocates and runs nothing.
-    pub fn plan(&self, client: &Client, input: &TensorHandle, weight: &TensorHandle, bias: Option<&TensorHandle>) -> Result<Plan> {
+    pub fn plan(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        weight: &TensorHandle,
+        bias: Option<&TensorHandle>,
+    ) -> Result<Plan> {
         Ok(self.call(client, input, weight, bias, None)?.plan())
     }
 
-    fn call<'a>(&self, client: &'a Client, input: &'a TensorHandle, weight: &'a TensorHandle, bias: Option<&'a TensorHandle>, output: Option<&'a TensorHandle>) -> Result<Call<'a>> {
+    fn call<'a>(
+        &self,
+        client: &'a Client,
+        input: &'a TensorHandle,
+        weight: &'a TensorHandle,
+        bias: Option<&'a TensorHandle>,
+        output: Option<&'a TensorHandle>,
+    ) -> Result<Call<'a>> {
         let geometry = self.args.geometry(input.shape(), weight.shape())?;
         Call::forward(client, &self.policy, &geometry, input, weight, bias, output)
     }

@@ -3,8 +3,8 @@
 use conv_core::{
     Operand, Plan, Policy, Result, SampleArgs,
     internal::{
-        CHANNEL, CellGrid, Dispatch, Layout, Operands, Output, Runs, StridedLaunch, WIDTH, choose, describe,
-        expect_float, expect_type, streaming_preference, widest_vector,
+        CHANNEL, CellGrid, Dispatch, Layout, Operands, Output, Runs, StridedLaunch, WIDTH, choose,
+        describe, expect_float, expect_type, streaming_preference, widest_vector,
     },
     tensor::{Element, MemoryOrder, TensorHandle},
 };
@@ -54,24 +54,47 @@ impl<'a> Call<'a> {
         let mut operands = Operands::new(client);
         let input_layout = operands.input(Operand::Input, input)?;
         let grid_layout = coordinates_as_channels(grid, operands.input(Operand::Grid, grid)?.start);
-        let output = operands.output(Operand::Output, output, output_shape, input.dtype, MemoryOrder::of(input))?;
+        let output = operands.output(
+            Operand::Output,
+            output,
+            output_shape,
+            input.dtype,
+            MemoryOrder::of(input),
+        )?;
 
         let device = client.properties();
         let kernel = choose(policy, streaming_preference(&output.layout()), |variant| {
             let runs = Runs::new(variant, widest_vector(device, input.dtype))?;
             Kernel::new(device, runs, [&input_layout, &grid_layout, &output.layout()])
         })?;
-        Ok(Self { client, args, input: (input, input_layout), grid: (grid, grid_layout), output, kernel })
+        Ok(Self {
+            client,
+            args,
+            input: (input, input_layout),
+            grid: (grid, grid_layout),
+            output,
+            kernel,
+        })
     }
 
     pub fn plan(&self) -> Plan {
         let Kernel { runs, blueprint, dispatch, .. } = &self.kernel;
-        let job = format!("sample {} points by up to {} channels a unit", blueprint.points, blueprint.channels);
+        let job = format!(
+            "sample {} points by up to {} channels a unit",
+            blueprint.points, blueprint.channels
+        );
         describe(runs.variant, 0, [(job, dispatch)])
     }
 
     pub fn launch(self) -> TensorHandle {
-        let Self { client, args, input: (input, input_layout), grid: (grid, grid_layout), output, kernel } = self;
+        let Self {
+            client,
+            args,
+            input: (input, input_layout),
+            grid: (grid, grid_layout),
+            output,
+            kernel,
+        } = self;
         let Kernel { runs, run, load_width, grid_width, blueprint, cells, dispatch } = kernel;
         let output_layout = output.layout();
         let output = output.into_tensor(client);
@@ -113,9 +136,15 @@ impl Kernel {
         let points = if runs.axis == WIDTH { run } else { 1 };
         let channels = if run > points { run } else { CHANNELS_IN_A_UNIT };
         let blueprint = Blueprint { rank: grid.shape[CHANNEL], points, channels };
-        let grid_width = if run > 1 { grid_vector_width(grid, points, widest_vector(device, grid.dtype)) } else { 1 };
+        let grid_width = if run > 1 {
+            grid_vector_width(grid, points, widest_vector(device, grid.dtype))
+        } else {
+            1
+        };
 
-        let cells = CellGrid::new(output.shape, output.lane_axis()).with_runs(CHANNEL, channels).with_runs(WIDTH, points);
+        let cells = CellGrid::new(output.shape, output.lane_axis())
+            .with_runs(CHANNEL, channels)
+            .with_runs(WIDTH, points);
         let dispatch = Dispatch::flat(device, cells.count(), tensors, 0)?;
         Ok(Self { runs, run, load_width, grid_width, blueprint, cells, dispatch })
     }

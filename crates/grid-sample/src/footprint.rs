@@ -37,13 +37,19 @@ impl InputAxis {
     fn pixel(&self, coordinate: f32) -> (f32, bool) {
         let last = f32::cast_from(self.size - 1);
         let is_number = !coordinate.is_nan();
-        let samples = if comptime![self.padding_mode == PaddingMode::Border] { is_number } else { is_number & (coordinate.abs() <= f32::MAX) };
-        let mut from_low = select(samples, coordinate, 0.0) + 1.0;
-        if comptime![self.padding_mode == PaddingMode::Reflection] {
-            // The mirrored input repeats every 4, and dividing by 4 is exact at any magnitude.
-            let in_period = from_low - (from_low * 0.25).floor() * 4.0;
-            from_low = min(in_period, 4.0 - in_period);
-        }
+        let samples = if comptime![self.padding_mode == PaddingMode::Border] {
+            is_number
+        } else {
+            is_number & (coordinate.abs() <= f32::MAX)
+        };
+        let coordinate = select(samples, coordinate, 0.0);
+        let from_low = if comptime![self.padding_mode == PaddingMode::Reflection] {
+            // The mirrored input repeats every 4, and taking off whole periods is exact at any size.
+            let distance = (coordinate - (coordinate * 0.25).round() * 4.0 + 1.0).abs();
+            min(distance, 4.0 - distance)
+        } else {
+            coordinate + 1.0
+        };
         // Beyond these bounds nothing changes, and the product below could be ∞·0.
         let pixel = clamp(from_low, -4.0, 6.0) * self.half_span + self.low;
         if comptime![self.padding_mode == PaddingMode::Zeros] {
@@ -63,7 +69,11 @@ impl InputAxis {
         #[unroll]
         for side in 0..2usize {
             let weight = if comptime![side == 0] { 1.0 - (pixel - floor) } else { pixel - floor };
-            pair.push(Corner { offset: (before + side) * stride, weight, inside: samples & (before + side < self.size) });
+            pair.push(Corner {
+                offset: (before + side) * stride,
+                weight,
+                inside: samples & (before + side < self.size),
+            });
         }
         pair
     }
@@ -71,7 +81,11 @@ impl InputAxis {
 
 /// The pixels that a point reads. `axes`, `strides` and `point` are x first.
 #[cube]
-pub fn footprint(axes: &Sequence<InputAxis>, strides: &Sequence<usize>, point: &Sequence<f32>) -> Sequence<Corner> {
+pub fn footprint(
+    axes: &Sequence<InputAxis>,
+    strides: &Sequence<usize>,
+    point: &Sequence<f32>,
+) -> Sequence<Corner> {
     let rank = axes.len();
     let mut sides = Sequence::<Corner>::new();
     #[unroll]

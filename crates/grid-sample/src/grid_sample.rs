@@ -51,12 +51,23 @@ impl<const D: usize> GridSample<D> {
     /// # Errors
     ///
     /// If the operands disagree, or if no kernel fits the device and the policy.
-    pub fn forward(&self, client: &Client, input: &TensorHandle, grid: &TensorHandle) -> Result<TensorHandle> {
+    pub fn forward(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        grid: &TensorHandle,
+    ) -> Result<TensorHandle> {
         Ok(self.call(client, input, grid, None)?.launch())
     }
 
     /// As [`Self::forward`], overwriting `output`, which may share no memory with another operand.
-    pub fn forward_into(&self, client: &Client, input: &TensorHandle, grid: &TensorHandle, output: &TensorHandle) -> Result<()> {
+    pub fn forward_into(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        grid: &TensorHandle,
+        output: &TensorHandle,
+    ) -> Result<()> {
         self.call(client, input, grid, Some(output))?.launch();
         Ok(())
     }
@@ -66,7 +77,13 @@ impl<const D: usize> GridSample<D> {
         Ok(self.call(client, input, grid, None)?.plan())
     }
 
-    fn call<'a>(&self, client: &'a Client, input: &'a TensorHandle, grid: &'a TensorHandle, output: Option<&'a TensorHandle>) -> Result<Call<'a>> {
+    fn call<'a>(
+        &self,
+        client: &'a Client,
+        input: &'a TensorHandle,
+        grid: &'a TensorHandle,
+        output: Option<&'a TensorHandle>,
+    ) -> Result<Call<'a>> {
         let shape = self.output_shape(input.shape(), grid.shape())?;
         Call::new(client, self.args, &self.policy, &shape, input, grid, output)
     }

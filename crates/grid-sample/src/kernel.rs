@@ -51,16 +51,25 @@ pub fn grid_sample<E: Numeric, G: Numeric, R: Size, Load: Size, GridLoad: Size, 
     let run = R::value();
     if comptime![run > blueprint.points] {
         let step = output.stride(CHANNEL);
-        output.write::<f32, R>(destination, step, interpolate::<E, Load, R>(input, volume, &footprints[0]));
+        output.write::<f32, R>(
+            destination,
+            step,
+            interpolate::<E, Load, R>(input, volume, &footprints[0]),
+        );
     } else {
         for channel in 0..min(blueprint.channels.runtime(), channels - cell.channel) {
             let mut samples = Vector::<f32, R>::empty();
             #[unroll]
             for index in 0..blueprint.points {
-                let sample = interpolate::<E, Load, Load>(input, volume + channel * input.stride(CHANNEL), &footprints[index]);
+                let sample = interpolate::<E, Load, Load>(
+                    input,
+                    volume + channel * input.stride(CHANNEL),
+                    &footprints[index],
+                );
                 samples.insert(index, sample.extract(0usize));
             }
-            let (offset, step) = (destination + channel * output.stride(CHANNEL), output.stride(WIDTH));
+            let (offset, step) =
+                (destination + channel * output.stride(CHANNEL), output.stride(WIDTH));
             output.write::<f32, R>(offset, step, samples);
         }
     }
@@ -68,7 +77,11 @@ pub fn grid_sample<E: Numeric, G: Numeric, R: Size, Load: Size, GridLoad: Size, 
 
 /// The coordinates of the unit's points, one point after another.
 #[cube]
-fn read_coordinates<G: Numeric, N: Size>(grid: &Strided<G, N>, cell: &Cell, #[comptime] blueprint: Blueprint) -> Sequence<f32> {
+fn read_coordinates<G: Numeric, N: Size>(
+    grid: &Strided<G, N>,
+    cell: &Cell,
+    #[comptime] blueprint: Blueprint,
+) -> Sequence<f32> {
     let first = grid.channel_offset(cell.batch, 0) + grid.spatial_offset(&cell.position);
     let width = N::value();
     let mut coordinates = Sequence::new();
@@ -87,12 +100,21 @@ fn read_coordinates<G: Numeric, N: Size>(grid: &Strided<G, N>, cell: &Cell, #[co
 
 /// A run of channels at one point. A corner outside is never read, so it cannot bring a NaN.
 #[cube]
-fn interpolate<E: Numeric, N: Size, R: Size>(input: &Strided<E, N>, volume: usize, corners: &Sequence<Corner>) -> Vector<f32, R> {
+fn interpolate<E: Numeric, N: Size, R: Size>(
+    input: &Strided<E, N>,
+    volume: usize,
+    corners: &Sequence<Corner>,
+) -> Vector<f32, R> {
     let mut sum = Vector::<f32, R>::zero();
     #[unroll]
     for index in 0..corners.len() {
         let corner = &corners[index];
-        let values = input.read_or::<f32, R>(volume + corner.offset, input.stride(CHANNEL), corner.inside, 0.0);
+        let values = input.read_or::<f32, R>(
+            volume + corner.offset,
+            input.stride(CHANNEL),
+            corner.inside,
+            0.0,
+        );
         sum = fma(Vector::new(corner.weight), values, sum);
     }
     sum

@@ -5,10 +5,13 @@ mod footprint;
 mod grid_sample;
 mod kernel;
 
-pub use conv_core::{Argument, Error, Launch, Operand, Plan, Policy, Precision, Result, Strategy, Variant, PaddingMode, SampleArgs, cubecl, half, tensor};
+pub use self::grid_sample::{GridSample, GridSample2d, GridSample3d};
 #[cfg(feature = "burn")]
 pub use conv_core::burn;
-pub use self::grid_sample::{GridSample, GridSample2d, GridSample3d};
+pub use conv_core::{
+    Argument, Error, Launch, Operand, PaddingMode, Plan, Policy, Precision, Result, SampleArgs,
+    Strategy, Variant, cubecl, half, tensor,
+};
 
 /// The kernels that [`Strategy::Force`] can name.
 pub const VARIANTS: &[Variant] = &[Variant::Scalar, Variant::VectorChannels, Variant::VectorWidth];

@@ -3,8 +3,9 @@
 use conv_core::{
     Error, Operand, Plan, Policy, Result, Variant,
     internal::{
-        Axis, CHANNEL, CellGrid, Dispatch, Layout, Operands, Output, Runs, StridedLaunch, WindowGeometry, WindowLaunch, choose,
-        describe, element_count, expect_float, expect_loops_finish, nested_iterations, not_offered, widest_vector, window_reach,
+        Axis, CHANNEL, CellGrid, Dispatch, Layout, Operands, Output, Runs, StridedLaunch,
+        WindowGeometry, WindowLaunch, choose, describe, element_count, expect_float,
+        expect_loops_finish, nested_iterations, not_offered, widest_vector, window_reach,
     },
     tensor::{MemoryOrder, TensorHandle},
 };
@@ -15,7 +16,8 @@ use crate::kernel::im2col;
 pub fn matrix_shape(geometry: &WindowGeometry) -> Result<[usize; 2]> {
     let [batch, channels] = [0, 1].map(|axis| geometry.output_shape[axis]);
     let rows = geometry.axes.iter().map(|axis| axis.output).product::<usize>() * batch;
-    let columns = geometry.axes.iter().try_fold(channels, |columns, axis| columns.checked_mul(axis.kernel));
+    let columns =
+        geometry.axes.iter().try_fold(channels, |columns, axis| columns.checked_mul(axis.kernel));
     let shape = [rows, columns.ok_or(Error::Overflow { operand: Operand::Output, axis: 1 })?];
     element_count(Operand::Output, &shape).map(|_| shape)
 }
@@ -55,7 +57,13 @@ impl<'a> Call<'a> {
         expect_float(Operand::Input, input.dtype)?;
         let mut operands = Operands::new(client);
         let input_layout = operands.input(Operand::Input, input)?;
-        let output = operands.output(Operand::Output, output, &shape, input.dtype, MemoryOrder::ChannelsFirst)?;
+        let output = operands.output(
+            Operand::Output,
+            output,
+            &shape,
+            input.dtype,
+            MemoryOrder::ChannelsFirst,
+        )?;
         let first_tap = first_tap(&output.layout(), &input_layout, &axes);
 
         let device = client.properties();
@@ -65,19 +73,54 @@ impl<'a> Call<'a> {
                 return not_offered(variant);
             }
             let runs = Runs::new(variant, widest_vector(device, input.dtype))?;
-            Ok((runs, runs.expect_vectors(runs.widest_access(&input_layout).max(runs.widest_access(&first_tap)))?))
+            Ok((
+                runs,
+                runs.expect_vectors(
+                    runs.widest_access(&input_layout).max(runs.widest_access(&first_tap)),
+                )?,
+            ))
         })?;
-        let cells = CellGrid::new(first_tap.shape, input_layout.lane_axis()).with_runs(CHANNEL, run);
-        let dispatch = Dispatch::flat(device, cells.count(), [&input_layout, &output.layout()], window_reach(&axes))?;
-        Ok(Self { client, axes, input: (input, input_layout), output, first_tap, runs, run, cells, dispatch })
+        let cells =
+            CellGrid::new(first_tap.shape, input_layout.lane_axis()).with_runs(CHANNEL, run);
+        let dispatch = Dispatch::flat(
+            device,
+            cells.count(),
+            [&input_layout, &output.layout()],
+            window_reach(&axes),
+        )?;
+        Ok(Self {
+            client,
+            axes,
+            input: (input, input_layout),
+            output,
+            first_tap,
+            runs,
+            run,
+            cells,
+            dispatch,
+        })
     }
 
     pub fn plan(&self) -> Plan {
-        describe(self.runs.variant, 0, [(format!("copy {} channels of a window a unit", self.run), &self.dispatch)])
+        describe(
+            self.runs.variant,
+            0,
+            [(format!("copy {} channels of a window a unit", self.run), &self.dispatch)],
+        )
     }
 
     pub fn launch(self) -> TensorHandle {
-        let Self { client, axes, input: (input, input_layout), output, first_tap, runs, run, cells, dispatch } = self;
+        let Self {
+            client,
+            axes,
+            input: (input, input_layout),
+            output,
+            first_tap,
+            runs,
+            run,
+            cells,
+            dispatch,
+        } = self;
         let tap_stride = input_layout.shape[CHANNEL] * output.layout().strides[1];
         let output = output.into_tensor(client);
         if dispatch.is_empty() {

@@ -48,7 +48,12 @@ impl<const D: usize> Im2col<D> {
     }
 
     /// As [`Self::forward`], overwriting a matrix with any strides. Gaps between its rows are left alone.
-    pub fn forward_into(&self, client: &Client, input: &TensorHandle, output: &TensorHandle) -> Result<()> {
+    pub fn forward_into(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        output: &TensorHandle,
+    ) -> Result<()> {
         self.call(client, input, Some(output))?.launch();
         Ok(())
     }
@@ -58,7 +63,12 @@ impl<const D: usize> Im2col<D> {
         Ok(self.call(client, input, None)?.plan())
     }
 
-    fn call<'a>(&self, client: &'a Client, input: &'a TensorHandle, output: Option<&'a TensorHandle>) -> Result<Call<'a>> {
+    fn call<'a>(
+        &self,
+        client: &'a Client,
+        input: &'a TensorHandle,
+        output: Option<&'a TensorHandle>,
+    ) -> Result<Call<'a>> {
         Call::new(client, &self.policy, &self.args.geometry(input.shape())?, input, output)
     }
 }

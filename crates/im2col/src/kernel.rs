@@ -31,7 +31,12 @@ pub fn im2col<E: Numeric, R: Size, Load: Size, Store: Size>(
             for width_tap in 0..width.taps() {
                 let (x, x_inside) = width.tap(cell.position[2], width_tap);
                 let inside = z_inside & y_inside & x_inside;
-                let run = input.read_or::<E, R>(row + x * input.stride(WIDTH), input.stride(CHANNEL), inside, E::zero());
+                let run = input.read_or::<E, R>(
+                    row + x * input.stride(WIDTH),
+                    input.stride(CHANNEL),
+                    inside,
+                    E::zero(),
+                );
                 first_tap.write::<E, R>(destination, column_step, run);
                 destination += tap_stride;
             }

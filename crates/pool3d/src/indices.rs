@@ -29,7 +29,11 @@ impl IndexType {
 /// Checks that `found` is an index type that can name each of `positions`.
 pub(crate) fn expect_index_type(found: ElemType, positions: usize) -> Result<()> {
     if found != i32::TYPE && found != i64::TYPE {
-        return Err(Error::UnsupportedType { operand: Operand::Indices, expected: "i32 or i64", found });
+        return Err(Error::UnsupportedType {
+            operand: Operand::Indices,
+            expected: "i32 or i64",
+            found,
+        });
     }
     if positions as u64 > 1 << (8 * found.size() - 1) {
         return Err(Error::IndexTypeTooSmall { found, positions });

@@ -3,9 +3,12 @@
 mod indices;
 mod max;
 
-pub use conv_core::{Argument, Error, Launch, Operand, Plan, Policy, Precision, Result, Strategy, Variant, Padding, PerAxis, WindowArgs, cubecl, half, tensor};
 #[cfg(feature = "burn")]
 pub use conv_core::burn;
+pub use conv_core::{
+    Argument, Error, Launch, Operand, Padding, PerAxis, Plan, Policy, Precision, Result, Strategy,
+    Variant, WindowArgs, cubecl, half, tensor,
+};
 pub use indices::IndexType;
 pub use max::{MaxPool, MaxPool1d, MaxPool2d, MaxPool3d};
 

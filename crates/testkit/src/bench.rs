@@ -28,11 +28,15 @@ pub fn time_calls<E: Into<Failure>>(
 /// Criterion with few samples, since a software device takes long over each.
 pub fn criterion() -> Criterion {
     eprintln!("device: {}", describe_device(client()));
-    Criterion::default().sample_size(10).warm_up_time(Duration::from_secs(1)).measurement_time(Duration::from_secs(3))
+    Criterion::default()
+        .sample_size(10)
+        .warm_up_time(Duration::from_secs(1))
+        .measurement_time(Duration::from_secs(3))
 }
 
 /// The two layouts that benchmarks run in, with their names.
-pub const LAYOUTS: [(&str, Placement); 2] = [("channels-first", Placement::CHANNELS_FIRST), ("channels-last", Placement::CHANNELS_LAST)];
+pub const LAYOUTS: [(&str, Placement); 2] =
+    [("channels-first", Placement::CHANNELS_FIRST), ("channels-last", Placement::CHANNELS_LAST)];
 
 /// An f32 operand on the shared device.
 pub fn operand(shape: &[usize], placement: Placement) -> TensorHandle {
@@ -40,8 +44,16 @@ pub fn operand(shape: &[usize], placement: Placement) -> TensorHandle {
 }
 
 /// Registers a benchmark of a call that writes `output`.
-pub fn measure<E: Into<Failure>>(criterion: &mut Criterion, name: &str, output: &TensorHandle, call: impl Fn() -> Result<(), E>) {
+pub fn measure<E: Into<Failure>>(
+    criterion: &mut Criterion,
+    name: &str,
+    output: &TensorHandle,
+    call: impl Fn() -> Result<(), E>,
+) {
     criterion.bench_function(name, |bencher| {
-        bencher.iter_custom(|count| time_calls(client(), output, count, &call).unwrap_or_else(|failure| panic!("{name}: {failure}")));
+        bencher.iter_custom(|count| {
+            time_calls(client(), output, count, &call)
+                .unwrap_or_else(|failure| panic!("{name}: {failure}"))
+        });
     });
 }

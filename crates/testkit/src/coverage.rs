@@ -35,7 +35,13 @@ pub fn each_variant<V: Copy + Display>(
 }
 
 /// Runs a test that needs something of the device, or records the `obstacle` that prevents it.
-pub fn unless(obstacle: Option<String>, operator: &str, feature: &str, dtype: Dtype, test: impl FnOnce()) {
+pub fn unless(
+    obstacle: Option<String>,
+    operator: &str,
+    feature: &str,
+    dtype: Dtype,
+    test: impl FnOnce(),
+) {
     let obstacle = lacks(dtype).or(obstacle);
     if obstacle.is_none() {
         test();
@@ -58,7 +64,11 @@ fn record(operator: &str, variant: impl Display, dtype: Dtype, obstacle: Option<
     let line = format!("{operator}\t{variant}\t{dtype}\t{outcome}\n");
     // Written to the stream itself, because the test harness hides what a passing test prints.
     let written = match std::env::var_os(LOG_VARIABLE) {
-        Some(path) => OpenOptions::new().create(true).append(true).open(path).and_then(|mut log| log.write_all(line.as_bytes())),
+        Some(path) => OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(path)
+            .and_then(|mut log| log.write_all(line.as_bytes())),
         None if outcome == EXERCISED => Ok(()),
         None => std::io::stderr().write_all(line.as_bytes()),
     };
@@ -78,7 +88,8 @@ pub fn summary(log: &str) -> String {
     for ((_, outcome), groups) in outcomes {
         let _ = writeln!(text, "{outcome}");
         for ((operator, dtype), variants) in groups {
-            let _ = writeln!(text, "  {operator:18} {dtype:4} {}", Vec::from_iter(variants).join(", "));
+            let _ =
+                writeln!(text, "  {operator:18} {dtype:4} {}", Vec::from_iter(variants).join(", "));
         }
     }
     text

@@ -95,7 +95,8 @@ impl FromStr for Dtype {
 
     /// Reads the name of one of [`Self::FLOATS`].
     fn from_str(name: &str) -> Result<Self, String> {
-        let found = Self::FLOATS.into_iter().find(|dtype| dtype.to_string().eq_ignore_ascii_case(name));
+        let found =
+            Self::FLOATS.into_iter().find(|dtype| dtype.to_string().eq_ignore_ascii_case(name));
         found.ok_or_else(|| format!("`{name}` is not one of f32, f16, bf16"))
     }
 }

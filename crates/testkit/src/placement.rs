@@ -64,21 +64,38 @@ impl Placement {
 
     /// Any placement that an output may have: permuted, pitched, offset or stepped.
     pub fn writable() -> impl Strategy<Value = Self> + Clone {
-        let orders = vec![Order::ChannelsFirst, Order::ChannelsLast, Order::Reversed, Order::LastSecond];
+        let orders =
+            vec![Order::ChannelsFirst, Order::ChannelsLast, Order::Reversed, Order::LastSecond];
         let amounts = || prop::sample::select(vec![0, 1, 2, 8]);
-        let awkward = (prop::sample::select(orders), amounts(), amounts(), prop_oneof![3 => Just(1), 1 => Just(2)])
-            .prop_map(|(order, offset, gap, step)| Self { order, offset, gap, step, broadcast: None });
+        let awkward = (
+            prop::sample::select(orders),
+            amounts(),
+            amounts(),
+            prop_oneof![3 => Just(1), 1 => Just(2)],
+        )
+            .prop_map(|(order, offset, gap, step)| Self {
+                order,
+                offset,
+                gap,
+                step,
+                broadcast: None,
+            });
         prop_oneof![1 => Just(Self::CHANNELS_FIRST), 2 => Just(Self::CHANNELS_LAST), 3 => awkward]
     }
 
     /// Those, and broadcast ones.
     pub fn readable() -> impl Strategy<Value = Self> + Clone {
-        (Self::writable(), prop::option::weighted(0.15, 0..5usize)).prop_map(|(placement, broadcast)| Self { broadcast, ..placement })
+        (Self::writable(), prop::option::weighted(0.15, 0..5usize))
+            .prop_map(|(placement, broadcast)| Self { broadcast, ..placement })
     }
 
     /// Placements in one order that leave room for vectors of at least two elements.
     pub fn aligned(order: Order) -> impl Strategy<Value = Self> + Clone {
         let amounts = || prop::sample::select(vec![0, 0, 2, 8]);
-        (amounts(), amounts()).prop_map(move |(offset, gap)| Self { offset, gap, ..Self::packed(order) })
+        (amounts(), amounts()).prop_map(move |(offset, gap)| Self {
+            offset,
+            gap,
+            ..Self::packed(order)
+        })
     }
 }

@@ -26,8 +26,11 @@ impl Poisoned {
         let (shape, size) = (values.shape(), dtype.size());
         let (strides, length) = placement.strides(shape);
         let starts: Vec<usize> = (0..length + TRAILING).map(|element| element * size).collect();
-        let places: ArrayViewD<usize> = ArrayView::from_shape(IxDyn(shape).strides(IxDyn(&strides)), &starts[placement.offset..])
-            .expect("the placement sized the buffer");
+        let places: ArrayViewD<usize> = ArrayView::from_shape(
+            IxDyn(shape).strides(IxDyn(&strides)),
+            &starts[placement.offset..],
+        )
+        .expect("the placement sized the buffer");
 
         let mut uploaded = vec![0; starts.len() * size];
         uploaded.chunks_exact_mut(size).for_each(|element| dtype.encode(dtype.poison(), element));
@@ -79,13 +82,20 @@ impl Poisoned {
 
     fn expect_uploaded(&self, bytes: &[u8]) -> Result<(), Failure> {
         match bytes.iter().zip(&self.uploaded).position(|(found, uploaded)| found != uploaded) {
-            Some(byte) => Err(format!("element {} of the buffer was overwritten", byte / self.dtype.size()).into()),
+            Some(byte) => {
+                Err(format!("element {} of the buffer was overwritten", byte / self.dtype.size())
+                    .into())
+            }
             None => Ok(()),
         }
     }
 
     fn decode(&self, bytes: &[u8]) -> Values {
-        let values = self.places.iter().map(|&place| self.dtype.decode(&bytes[place..][..self.dtype.size()]));
-        Values::from_shape_vec(self.places.shape(), values.collect()).expect("one value for each place")
+        let values = self
+            .places
+            .iter()
+            .map(|&place| self.dtype.decode(&bytes[place..][..self.dtype.size()]));
+        Values::from_shape_vec(self.places.shape(), values.collect())
+            .expect("one value for each place")
     }
 }

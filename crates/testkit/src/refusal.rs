@@ -19,7 +19,8 @@ pub fn blank(shape: &[usize], dtype: Dtype) -> TensorHandle {
 #[track_caller]
 pub fn refusal<E: Debug>(shape: &[usize], call: impl FnOnce(&TensorHandle) -> Result<(), E>) -> E {
     // Not poison, which is what a kernel would make of blank inputs.
-    let output = Poisoned::input(client(), &crate::eighths(shape, 0), Dtype::F32, Placement::CHANNELS_FIRST);
+    let output =
+        Poisoned::input(client(), &crate::eighths(shape, 0), Dtype::F32, Placement::CHANNELS_FIRST);
     let error = call(&output.tensor).expect_err("the call is refused");
     output.expect_untouched().expect("a refused call leaves its output alone");
     error

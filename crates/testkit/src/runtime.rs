@@ -65,7 +65,9 @@ impl Runtime {
                 Device::wgpu(WgpuDeviceKind::DefaultDevice).map_err(missing)?;
                 Ok(WgpuRuntime::<WgslCompiler>::client(&Default::default()))
             }
-            Self::Vulkan => Ok(Device::vulkan(WgpuDeviceKind::DefaultDevice).map_err(missing)?.client()),
+            Self::Vulkan => {
+                Ok(Device::vulkan(WgpuDeviceKind::DefaultDevice).map_err(missing)?.client())
+            }
             Self::Cuda | Self::CudaCpp => {
                 Device::cuda(0).map_err(missing)?;
                 #[cfg(feature = "cuda")]
@@ -96,7 +98,9 @@ impl FromStr for Runtime {
 
     fn from_str(name: &str) -> Result<Self, String> {
         let found = Self::ALL.into_iter().find(|runtime| runtime.name().eq_ignore_ascii_case(name));
-        found.ok_or_else(|| format!("`{name}` is not one of {}", Self::ALL.map(Self::name).join(", ")))
+        found.ok_or_else(|| {
+            format!("`{name}` is not one of {}", Self::ALL.map(Self::name).join(", "))
+        })
     }
 }
 

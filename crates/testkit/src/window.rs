@@ -20,7 +20,9 @@ impl Window {
 
     /// Where a tap of a window lies, if that is within `0..size`.
     pub fn tap(&self, window: usize, tap: usize, size: usize) -> Option<usize> {
-        (window * self.stride + tap * self.dilation).checked_sub(self.padding.0).filter(|&place| place < size)
+        (window * self.stride + tap * self.dilation)
+            .checked_sub(self.padding.0)
+            .filter(|&place| place < size)
     }
 
     /// Counts windows by sliding one along until it no longer fits.
@@ -28,7 +30,8 @@ impl Window {
         let (before, after) = self.padding;
         let end = |window: usize| window * self.stride + (self.kernel - 1) * self.dilation + 1;
         let overhang = if ceil_mode { self.stride - 1 } else { 0 };
-        let count = (0..).take_while(|&window| end(window) <= before + size + after + overhang).count();
+        let count =
+            (0..).take_while(|&window| end(window) <= before + size + after + overhang).count();
         let last_starts_outside = count > 0 && (count - 1) * self.stride >= before + size;
         count - usize::from(ceil_mode && last_starts_outside)
     }
@@ -40,7 +43,12 @@ impl Window {
     }
 
     /// Every window with a kernel, stride and dilation from 1, and each padding from 0, up to these.
-    pub fn all(kernel: usize, stride: usize, padding: usize, dilation: usize) -> impl Iterator<Item = Self> {
+    pub fn all(
+        kernel: usize,
+        stride: usize,
+        padding: usize,
+        dilation: usize,
+    ) -> impl Iterator<Item = Self> {
         let choices = ndarray::indices((kernel, stride, padding + 1, padding + 1, dilation));
         choices.into_iter().map(|(kernel, stride, before, after, dilation)| Self {
             kernel: kernel + 1,
@@ -52,8 +60,9 @@ impl Window {
 
     /// Small windows: common ones, and ones with gaps, dilation or padding beyond the kernel.
     pub fn strategy() -> impl Strategy<Value = Self> + Clone {
-        let awkward = (1..=4usize, 1..=5usize, (0..=3usize, 0..=3usize), 1..=3usize)
-            .prop_map(|(kernel, stride, padding, dilation)| Self { kernel, stride, padding, dilation });
+        let awkward = (1..=4usize, 1..=5usize, (0..=3usize, 0..=3usize), 1..=3usize).prop_map(
+            |(kernel, stride, padding, dilation)| Self { kernel, stride, padding, dilation },
+        );
         prop_oneof![1 => Just(Self::new(2, 2, 0)), 1 => Just(Self::new(3, 1, 1)), 3 => awkward]
     }
 }

@@ -4,7 +4,10 @@ use anyhow::{Context, Result};
 use cubecl::{
     prelude::Client,
     std::throughput::measure_peak_throughput,
-    throughput::{MemoryAccess, MemorySpec, ThroughputKey, ThroughputMode, compute_throughput_key, select_cmma_tile},
+    throughput::{
+        MemoryAccess, MemorySpec, ThroughputKey, ThroughputMode, compute_throughput_key,
+        select_cmma_tile,
+    },
 };
 use testkit::Dtype;
 
@@ -22,8 +25,12 @@ impl Rates {
     /// Runs CubeCL's own probes. The copy moves `copy_bytes`, reads and writes together.
     pub fn measure(client: &Client, copy_bytes: u64) -> Result<Self> {
         let (half, single) = (Dtype::F16.elem(), Dtype::F32.elem());
-        let measure = |key| measure_peak_throughput(client, key).with_context(|| format!("cannot measure {key:?}"));
-        let copy = ThroughputKey { mode: ThroughputMode::Memory(MemorySpec::new(MemoryAccess::Copy, copy_bytes)) };
+        let measure = |key| {
+            measure_peak_throughput(client, key).with_context(|| format!("cannot measure {key:?}"))
+        };
+        let copy = ThroughputKey {
+            mode: ThroughputMode::Memory(MemorySpec::new(MemoryAccess::Copy, copy_bytes)),
+        };
         let plain = measure(compute_throughput_key(None, single, single))?.ops_per_s();
         let matrix = match select_cmma_tile(client, half, half, single, (16, 16, 16)) {
             Some(tile) => measure(compute_throughput_key(Some(tile), half, single))?.ops_per_s(),
@@ -39,7 +46,8 @@ impl Rates {
     /// The larger of compulsory bytes over the copy rate and useful FLOPs over the arithmetic rate.
     pub fn floor_micros(&self, layer: &Layer, pass: Pass) -> Result<f64> {
         let (work, size) = (layer.work()?, layer.dtype.size() as f64);
-        let wider_grid = layer.shapes().optional("grid").map_or(0.0, |grid| elements(grid) * (4.0 - size));
+        let wider_grid =
+            layer.shapes().optional("grid").map_or(0.0, |grid| elements(grid) * (4.0 - size));
         // The only backward pass is the max pool's, and a byte for each index would do.
         let indices = if pass == Pass::Backward { elements(&layer.output_shape()?) } else { 0.0 };
         let bytes = work.elements * size + wider_grid + indices;
@@ -57,7 +65,11 @@ mod tests {
 
     #[test]
     fn floors_are_bound_by_arithmetic_or_by_memory() {
-        let rates = Rates { bytes_per_second: 3e12, plain_flops_per_second: 67e12, matrix_flops_per_second: 798e12 };
+        let rates = Rates {
+            bytes_per_second: 3e12,
+            plain_flops_per_second: 67e12,
+            matrix_flops_per_second: 798e12,
+        };
         let floor = |name, pass| rates.floor_micros(&select(None, name).unwrap()[0], pass).unwrap();
         let inputs = 8.0 * 64.0 * 16.0 * 112.0 * 112.0;
         for (found, expected) in [

@@ -54,12 +54,19 @@ pub fn select(path: Option<&Path>, filter: &str) -> Result<Vec<Layer>> {
         Some(path) => {
             let bytes = files::read(path)?;
             let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-            serde_json::from_slice(json).with_context(|| format!("{} is not a layer list", path.display()))?
+            serde_json::from_slice(json)
+                .with_context(|| format!("{} is not a layer list", path.display()))?
         }
         None => serde_json::from_str(DEFAULT_LIST)?,
     };
     let exact = layers.iter().any(|layer| layer.name == filter);
-    layers.retain(|layer| if exact { layer.name == filter } else { layer.name.contains(filter) || layer.class.contains(filter) });
+    layers.retain(|layer| {
+        if exact {
+            layer.name == filter
+        } else {
+            layer.name.contains(filter) || layer.class.contains(filter)
+        }
+    });
     ensure!(!layers.is_empty(), "no layer's name or class contains `{filter}`");
     Ok(layers)
 }
@@ -90,21 +97,33 @@ impl Layer {
         let (shapes, outputs) = (self.shapes(), elements(&self.output_shape()?));
         let products = match Options::parse(&self.options)? {
             Options::Conv { .. } => outputs * elements(&shapes.get("weight")?[1..]),
-            Options::ConvTranspose { .. } => elements(shapes.get("input")?) * elements(&shapes.get("weight")?[1..]),
+            Options::ConvTranspose { .. } => {
+                elements(shapes.get("input")?) * elements(&shapes.get("weight")?[1..])
+            }
             _ => 0.0,
         };
-        Ok(Work { flops: 2.0 * products, elements: outputs + self.shapes.values().map(|shape| elements(shape)).sum::<f64>() })
+        Ok(Work {
+            flops: 2.0 * products,
+            elements: outputs + self.shapes.values().map(|shape| elements(shape)).sum::<f64>(),
+        })
     }
 
     /// Halves the batch, then the longest spatial axis, until the work is within `budget` or the
     /// window would no longer fit. Returns whether it changed anything.
     pub fn shrink(&mut self, budget: Work) -> Result<bool> {
         let original = self.shapes.clone();
-        while self.work().map(|work| work.flops > budget.flops || work.elements > budget.elements)? {
+        while self
+            .work()
+            .map(|work| work.flops > budget.flops || work.elements > budget.elements)?
+        {
             let input = &self.shapes["input"];
             let mut spatial: Vec<usize> = (2..input.len()).collect();
             spatial.sort_by_key(|&axis| std::cmp::Reverse(input[axis]));
-            let mut halved = [0].into_iter().chain(spatial).filter(|&axis| input[axis] > 1).map(|axis| self.halved(axis));
+            let mut halved = [0]
+                .into_iter()
+                .chain(spatial)
+                .filter(|&axis| input[axis] > 1)
+                .map(|axis| self.halved(axis));
             let Some(smaller) = halved.find(|layer| layer.output_shape().is_ok()) else { break };
             *self = smaller;
         }

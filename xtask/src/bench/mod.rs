@@ -73,8 +73,12 @@ impl Budget {
         let simulated = client.properties().identity.physical.is_some();
         match (is_hardware(client), simulated) {
             (true, _) => Self { work: None, copy_bytes: 1 << 30 },
-            (false, false) => Self { work: Some(Work { flops: 2e9, elements: 8e6 }), copy_bytes: 1 << 27 },
-            (false, true) => Self { work: Some(Work { flops: 2e7, elements: 2e5 }), copy_bytes: 1 << 20 },
+            (false, false) => {
+                Self { work: Some(Work { flops: 2e9, elements: 8e6 }), copy_bytes: 1 << 27 }
+            }
+            (false, true) => {
+                Self { work: Some(Work { flops: 2e7, elements: 2e5 }), copy_bytes: 1 << 20 }
+            }
         }
     }
 }
@@ -100,11 +104,16 @@ pub fn run(args: &Args) -> Result<()> {
     let budget = Budget::of(&client);
     let rates = (!args.once).then(|| Rates::measure(&client, budget.copy_bytes)).transpose()?;
     if let Some(rates) = &rates {
-        let [copy, plain, matrix] = [rates.bytes_per_second, rates.plain_flops_per_second, rates.matrix_flops_per_second].map(|rate| rate / 1e9);
-        println!("measured: {copy:.1} GB/s copied, {plain:.1} GFLOP/s in f32, {matrix:.1} GFLOP/s in f16");
+        let [copy, plain, matrix] =
+            [rates.bytes_per_second, rates.plain_flops_per_second, rates.matrix_flops_per_second]
+                .map(|rate| rate / 1e9);
+        println!(
+            "measured: {copy:.1} GB/s copied, {plain:.1} GFLOP/s in f32, {matrix:.1} GFLOP/s in f16"
+        );
         println!("{:26} {:8} {:15} {:>12} {:>12}", "layer", "pass", "variant", "µs", "floor µs");
     }
-    let progress = ProgressBar::new(layers.len() as u64).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}")?);
+    let progress = ProgressBar::new(layers.len() as u64)
+        .with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}")?);
     let mut run = Run { args, client, budget, rates, progress, rows: Vec::new(), launched: 0 };
     for layer in layers {
         run.progress.set_message(layer.name.clone());
@@ -120,7 +129,11 @@ pub fn run(args: &Args) -> Result<()> {
 
 impl Run<'_> {
     fn bench(&mut self, mut layer: Layer, pass: Pass) -> Result<()> {
-        let label = format!("{:26} {:8}", layer.name, if pass == Pass::Forward { "forward" } else { "backward" });
+        let label = format!(
+            "{:26} {:8}",
+            layer.name,
+            if pass == Pass::Forward { "forward" } else { "backward" }
+        );
         if let Some(missing) = Options::missing_feature(&layer.options, &layer.shapes(), pass) {
             self.print(&format!("{label} not run: {missing}"));
             return Ok(());
@@ -129,10 +142,15 @@ impl Run<'_> {
         let client = &self.client;
         let (tensors, result) = operands::make(client, &layer, pass)?;
         for &strategy in &self.args.variant {
-            let operation = Options::parse(&layer.options)?.build(&layer.shapes(), Policy::new().strategy(strategy))?;
+            let operation = Options::parse(&layer.options)?
+                .build(&layer.shapes(), Policy::new().strategy(strategy))?;
             let (plan, call): (_, &dyn Fn() -> Result<()>) = match pass {
-                Pass::Forward => (operation.plan_forward(client, &tensors), &|| operation.forward(client, &tensors)),
-                Pass::Backward => (operation.plan_backward(client, &tensors), &|| operation.backward(client, &tensors)),
+                Pass::Forward => (operation.plan_forward(client, &tensors), &|| {
+                    operation.forward(client, &tensors)
+                }),
+                Pass::Backward => (operation.plan_backward(client, &tensors), &|| {
+                    operation.backward(client, &tensors)
+                }),
             };
             let plan = match plan {
                 Err(reason) if strategy != Strategy::Heuristic => {
@@ -147,11 +165,25 @@ impl Run<'_> {
                 self.print(&format!("{label} {plan}"));
                 continue;
             };
-            let (micros, floor_micros) = (steady_micros(client, &result, call)?, rates.floor_micros(&layer, pass)?);
+            let (micros, floor_micros) =
+                (steady_micros(client, &result, call)?, rates.floor_micros(&layer, pass)?);
             let variant = plan.variant();
-            self.print(&format!("{label} {variant:15} {micros:12.1} {floor_micros:12.1}{}", if scaled { "  scaled" } else { "" }));
-            let (name, class, device) = (layer.name.clone(), layer.class.clone(), describe_device(client));
-            self.rows.push(Row { name, class, pass, variant: variant.name(), micros, floor_micros, scaled, device });
+            self.print(&format!(
+                "{label} {variant:15} {micros:12.1} {floor_micros:12.1}{}",
+                if scaled { "  scaled" } else { "" }
+            ));
+            let (name, class, device) =
+                (layer.name.clone(), layer.class.clone(), describe_device(client));
+            self.rows.push(Row {
+                name,
+                class,
+                pass,
+                variant: variant.name(),
+                micros,
+                floor_micros,
+                scaled,
+                device,
+            });
             // After every row, so that a run that is cut short keeps what it measured.
             if let Some(path) = &self.args.json {
                 files::write(path, &serde_json::to_vec_pretty(&self.rows)?)?;
@@ -174,15 +206,25 @@ impl Run<'_> {
     }
 }
 
-fn time(client: &Client, result: &TensorHandle, count: u64, call: &dyn Fn() -> Result<()>) -> Result<Duration> {
+fn time(
+    client: &Client,
+    result: &TensorHandle,
+    count: u64,
+    call: &dyn Fn() -> Result<()>,
+) -> Result<Duration> {
     time_calls(client, result, count, call).map_err(|failure| anyhow!(failure))
 }
 
 /// The median over five batches of calls, each long enough to hide the wait at its end.
-fn steady_micros(client: &Client, result: &TensorHandle, call: &dyn Fn() -> Result<()>) -> Result<f64> {
+fn steady_micros(
+    client: &Client,
+    result: &TensorHandle,
+    call: &dyn Fn() -> Result<()>,
+) -> Result<f64> {
     let warm = time(client, result, 1, call)?;
     let count = (0.05 / warm.as_secs_f64()).clamp(1.0, 1000.0) as u64;
-    let mut batches = (0..5).map(|_| time(client, result, count, call)).collect::<Result<Vec<_>>>()?;
+    let mut batches =
+        (0..5).map(|_| time(client, result, count, call)).collect::<Result<Vec<_>>>()?;
     batches.sort();
     Ok(batches[2].as_secs_f64() * 1e6 / count as f64)
 }

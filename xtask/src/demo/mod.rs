@@ -38,8 +38,13 @@ pub fn run(args: &Args) -> Result<()> {
 
     let mut panels = vec![("input", picture.clone())];
     for (title, step) in steps::ALL {
-        let (panel, report) = step(&client, &picture).with_context(|| format!("`{title}` failed"))?;
-        println!("{title}: matches the reference, {:.2} ms\n    {}", report.time.as_secs_f64() * 1e3, report.plan);
+        let (panel, report) =
+            step(&client, &picture).with_context(|| format!("`{title}` failed"))?;
+        println!(
+            "{title}: matches the reference, {:.2} ms\n    {}",
+            report.time.as_secs_f64() * 1e3,
+            report.plan
+        );
         panels.push((title, panel));
     }
 

@@ -12,9 +12,11 @@ pub const SIDE: usize = 256;
 /// The middle square of a picture file.
 pub fn open(path: &Path) -> Result<Rgb32FImage> {
     let picture = image::load_from_memory(&files::read(path)?);
-    let picture = picture.with_context(|| format!("{} is not a readable PNG or JPEG", path.display()))?;
+    let picture =
+        picture.with_context(|| format!("{} is not a readable PNG or JPEG", path.display()))?;
     let side = picture.width().min(picture.height());
-    let square = picture.crop_imm((picture.width() - side) / 2, (picture.height() - side) / 2, side, side);
+    let square =
+        picture.crop_imm((picture.width() - side) / 2, (picture.height() - side) / 2, side, side);
     Ok(square.resize_exact(SIDE as u32, SIDE as u32, FilterType::Triangle).into_rgb32f())
 }
 
@@ -31,7 +33,10 @@ pub fn draw() -> Rgb32FImage {
             [0.14, 0.1, 0.28]
         } else if (x - 0.66).hypot(y - 0.33) < 0.14 {
             [1.0, 0.95 - y * 0.6, 0.25]
-        } else if y < 0.35 && ((column / 2).pow(2) * 31 + (row / 2).pow(2) * 17 + column / 2 * (row / 2)) % 251 == 7 {
+        } else if y < 0.35
+            && ((column / 2).pow(2) * 31 + (row / 2).pow(2) * 17 + column / 2 * (row / 2)) % 251
+                == 7
+        {
             [1.0; 3]
         } else {
             [0.08 + 1.4 * y, 0.1 + 0.55 * y, 0.4]

@@ -40,23 +40,37 @@ pub const ALL: [(&str, Step); 5] = [
 
 /// A quarter-size picture through the bilinear weights that upsampling layers start training from.
 fn upsample(client: &Client, picture: &Rgb32FImage) -> Result<(Rgb32FImage, Report)> {
-    let small = values(&[1, 3, SIDE / 4, SIDE / 4], |at| pixel(picture, at[1], 4 * at[2], 4 * at[3]));
+    let small =
+        values(&[1, 3, SIDE / 4, SIDE / 4], |at| pixel(picture, at[1], 4 * at[2], 4 * at[3]));
     let tent = |tap: usize| 1.0 - (tap as f64 - 3.5).abs() / 4.0;
-    let weight = values(&[3, 3, 8, 8], |at| if at[0] == at[1] { tent(at[2]) * tent(at[3]) } else { 0.0 });
-    let expected = reference::conv_transpose(&small, &weight, None, &[Window::new(8, 4, 2); 2], &[0; 2], 1);
+    let weight =
+        values(&[3, 3, 8, 8], |at| if at[0] == at[1] { tent(at[2]) * tent(at[3]) } else { 0.0 });
+    let expected =
+        reference::conv_transpose(&small, &weight, None, &[Window::new(8, 4, 2); 2], &[0; 2], 1);
 
-    let (operation, x, w) = (ConvTranspose2d::new().stride(4).padding(2), upload(client, &small)?, upload(client, &weight)?);
-    let (y, report) = checked(client, &expected, operation.plan(client, &x, &w, None)?, || operation.forward(client, &x, &w, None))?;
+    let (operation, x, w) = (
+        ConvTranspose2d::new().stride(4).padding(2),
+        upload(client, &small)?,
+        upload(client, &weight)?,
+    );
+    let (y, report) = checked(client, &expected, operation.plan(client, &x, &w, None)?, || {
+        operation.forward(client, &x, &w, None)
+    })?;
     Ok((panel(|channel, row, column| y[[0, channel, row, column]]), report))
 }
 
 /// Eight frames of the picture sliding sideways, pooled into one of half the size.
 fn pool(client: &Client, picture: &Rgb32FImage) -> Result<(Rgb32FImage, Report)> {
-    let clip = values(&[1, 3, 8, SIDE, SIDE], |at| pixel(picture, at[1], at[3], at[4].saturating_sub(2 * at[2])));
-    let (expected, _) = reference::max_pool(&clip, &[8, 2, 2].map(|side| Window::new(side, side, 0)), false);
+    let clip = values(&[1, 3, 8, SIDE, SIDE], |at| {
+        pixel(picture, at[1], at[3], at[4].saturating_sub(2 * at[2]))
+    });
+    let (expected, _) =
+        reference::max_pool(&clip, &[8, 2, 2].map(|side| Window::new(side, side, 0)), false);
 
-    let (operation, x) = (MaxPool3d::new([8, 2, 2]), upload_as(client, &clip, MemoryOrder::ChannelsFirst)?);
-    let (y, report) = checked(client, &expected, operation.plan(client, &x)?, || operation.forward(client, &x))?;
+    let (operation, x) =
+        (MaxPool3d::new([8, 2, 2]), upload_as(client, &clip, MemoryOrder::ChannelsFirst)?);
+    let (y, report) =
+        checked(client, &expected, operation.plan(client, &x)?, || operation.forward(client, &x))?;
     Ok((panel(|channel, row, column| y[[0, channel, 0, row / 2, column / 2]]), report))
 }
 
@@ -71,8 +85,13 @@ fn warp(client: &Client, picture: &Rgb32FImage) -> Result<(Rgb32FImage, Report)>
     let expected = reference::grid_sample(&image, &grid, Outside::Reflection, false);
 
     let operation = GridSample2d::new().padding_mode(PaddingMode::Reflection);
-    let (x, grid) = (upload_as(client, &image, MemoryOrder::ChannelsFirst)?, upload_as(client, &grid, MemoryOrder::ChannelsFirst)?);
-    let (y, report) = checked(client, &expected, operation.plan(client, &x, &grid)?, || operation.forward(client, &x, &grid))?;
+    let (x, grid) = (
+        upload_as(client, &image, MemoryOrder::ChannelsFirst)?,
+        upload_as(client, &grid, MemoryOrder::ChannelsFirst)?,
+    );
+    let (y, report) = checked(client, &expected, operation.plan(client, &x, &grid)?, || {
+        operation.forward(client, &x, &grid)
+    })?;
     Ok((panel(|channel, row, column| y[[0, channel, row, column]]), report))
 }
 
@@ -81,13 +100,17 @@ fn patches(client: &Client, picture: &Rgb32FImage) -> Result<(Rgb32FImage, Repor
     const PATCH: usize = 48;
     const STRIDE: usize = 52;
     const ACROSS: usize = (SIDE - PATCH) / STRIDE + 1;
-    let image = values(&[1, 4, SIDE, SIDE], |at| if at[1] < 3 { pixel(picture, at[1], at[2], at[3]) } else { 1.0 });
+    let image = values(&[1, 4, SIDE, SIDE], |at| {
+        if at[1] < 3 { pixel(picture, at[1], at[2], at[3]) } else { 1.0 }
+    });
     let expected = reference::im2col(&image, &[Window::new(PATCH, STRIDE, 0); 2]);
 
     let (operation, x) = (Im2col2d::new(PATCH).stride(STRIDE), upload(client, &image)?);
-    let (matrix, report) = checked(client, &expected, operation.plan(client, &x)?, || operation.forward(client, &x))?;
+    let (matrix, report) =
+        checked(client, &expected, operation.plan(client, &x)?, || operation.forward(client, &x))?;
     let shown = panel(|channel, row, column| {
-        let (patch, y, x) = (row / STRIDE * ACROSS + column / STRIDE, row % STRIDE, column % STRIDE);
+        let (patch, y, x) =
+            (row / STRIDE * ACROSS + column / STRIDE, row % STRIDE, column % STRIDE);
         if y < PATCH && x < PATCH { matrix[[patch, (y * PATCH + x) * 4 + channel]] } else { 0.0 }
     });
     Ok((shown, report))
@@ -97,22 +120,38 @@ fn patches(client: &Client, picture: &Rgb32FImage) -> Result<(Rgb32FImage, Repor
 fn edges(client: &Client, picture: &Rgb32FImage) -> Result<(Rgb32FImage, Report)> {
     let image = whole(picture);
     let sobel = |along: usize, across: usize| (along as f64 - 1.0) * [0.25, 0.5, 0.25][across];
-    let weight = values(&[6, 1, 3, 3], |at| if at[0] % 2 == 0 { sobel(at[3], at[2]) } else { sobel(at[2], at[3]) });
+    let weight = values(&[6, 1, 3, 3], |at| {
+        if at[0] % 2 == 0 { sobel(at[3], at[2]) } else { sobel(at[2], at[3]) }
+    });
     let expected = reference::conv(&image, &weight, None, &[Window::new(3, 1, 1); 2], 3);
 
-    let (operation, x, w) = (Conv2d::new().padding(1).groups(3), upload(client, &image)?, upload(client, &weight)?);
-    let (y, report) = checked(client, &expected, operation.plan(client, &x, &w, None)?, || operation.forward(client, &x, &w, None))?;
-    Ok((panel(|channel, row, column| 2.0 * y[[0, 2 * channel, row, column]].hypot(y[[0, 2 * channel + 1, row, column]])), report))
+    let (operation, x, w) =
+        (Conv2d::new().padding(1).groups(3), upload(client, &image)?, upload(client, &weight)?);
+    let (y, report) = checked(client, &expected, operation.plan(client, &x, &w, None)?, || {
+        operation.forward(client, &x, &w, None)
+    })?;
+    Ok((
+        panel(|channel, row, column| {
+            2.0 * y[[0, 2 * channel, row, column]].hypot(y[[0, 2 * channel + 1, row, column]])
+        }),
+        report,
+    ))
 }
 
 /// Runs an operation, compares it with `expected`, and times a second call.
-fn checked(client: &Client, expected: &Values, plan: Plan, call: impl Fn() -> conv_core::Result<TensorHandle>) -> Result<(Values, Report)> {
+fn checked(
+    client: &Client,
+    expected: &Values,
+    plan: Plan,
+    call: impl Fn() -> conv_core::Result<TensorHandle>,
+) -> Result<(Values, Report)> {
     let output = call()?;
     let found = tensor::download::<f32>(client, &output)?.into_iter().map(f64::from).collect();
     let found = Values::from_shape_vec(&output.shape()[..], found)?;
     // An f32 coordinate is off by up to 3e-5 of a pixel at this width, on slopes of up to 1.
     testkit::compare(expected, &found, Dtype::F32, 1e-4).map_err(|failure| anyhow!(failure))?;
-    let time = time_calls(client, &output, 1, || call().map(drop)).map_err(|failure| anyhow!(failure))?;
+    let time =
+        time_calls(client, &output, 1, || call().map(drop)).map_err(|failure| anyhow!(failure))?;
     Ok((found, Report { plan, time }))
 }
 
@@ -130,14 +169,20 @@ fn pixel(picture: &Rgb32FImage, channel: usize, row: usize, column: usize) -> f6
 }
 
 fn panel(value: impl Fn(usize, usize, usize) -> f64) -> Rgb32FImage {
-    Rgb32FImage::from_fn(SIDE as u32, SIDE as u32, |column, row| Rgb([0, 1, 2].map(|channel| value(channel, row as usize, column as usize) as f32)))
+    Rgb32FImage::from_fn(SIDE as u32, SIDE as u32, |column, row| {
+        Rgb([0, 1, 2].map(|channel| value(channel, row as usize, column as usize) as f32))
+    })
 }
 
 fn upload(client: &Client, values: &Values) -> conv_core::Result<TensorHandle> {
     upload_as(client, values, MemoryOrder::ChannelsLast)
 }
 
-fn upload_as(client: &Client, values: &Values, order: MemoryOrder) -> conv_core::Result<TensorHandle> {
+fn upload_as(
+    client: &Client,
+    values: &Values,
+    order: MemoryOrder,
+) -> conv_core::Result<TensorHandle> {
     let singles: Vec<f32> = values.iter().map(|&value| value as f32).collect();
     tensor::upload_as(client, values.shape(), &singles, order)
 }

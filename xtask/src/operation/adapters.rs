@@ -56,7 +56,12 @@ impl<const D: usize> Operation for MaxPool<D> {
 
     fn plan_backward(&self, client: &Client, tensors: &Tensors) -> Result<Plan> {
         let size = array("grad_input", &tensors.get("grad_input")?.shape()[2..])?;
-        Ok(self.plan_backward_input(client, tensors.get("grad_output")?, tensors.get("indices")?, size)?)
+        Ok(self.plan_backward_input(
+            client,
+            tensors.get("grad_output")?,
+            tensors.get("indices")?,
+            size,
+        )?)
     }
 
     fn backward(&self, client: &Client, tensors: &Tensors) -> Result<()> {

@@ -58,5 +58,8 @@ pub trait Operation {
 }
 
 fn array<T: Copy, const D: usize>(option: &str, values: &[T]) -> Result<[T; D]> {
-    values.try_into().ok().with_context(|| format!("`{option}` has {} entries; expected {D}", values.len()))
+    values
+        .try_into()
+        .ok()
+        .with_context(|| format!("`{option}` has {} entries; expected {D}", values.len()))
 }

@@ -61,19 +61,24 @@ pub enum Options {
 
 impl Options {
     /// What `options` ask for that the op crates do not have, if anything.
-    pub fn missing_feature(options: &serde_json::Value, roles: &Shapes, pass: Pass) -> Option<String> {
+    pub fn missing_feature(
+        options: &serde_json::Value,
+        roles: &Shapes,
+        pass: Pass,
+    ) -> Option<String> {
         let op = options["op"].as_str()?;
-        let missing = if !["conv", "conv_transpose", "max_pool", "im2col", "grid_sample"].contains(&op) {
-            format!("`{op}`")
-        } else if op == "grid_sample" && options["mode"] != "linear" {
-            format!("sampling with the mode {}", options["mode"])
-        } else if !options["activation"].is_null() || roles.optional("residual").is_some() {
-            "an activation or residual".into()
-        } else if pass == Pass::Backward && op != "max_pool" {
-            format!("the backward pass of `{op}`")
-        } else {
-            return None;
-        };
+        let missing =
+            if !["conv", "conv_transpose", "max_pool", "im2col", "grid_sample"].contains(&op) {
+                format!("`{op}`")
+            } else if op == "grid_sample" && options["mode"] != "linear" {
+                format!("sampling with the mode {}", options["mode"])
+            } else if !options["activation"].is_null() || roles.optional("residual").is_some() {
+                "an activation or residual".into()
+            } else if pass == Pass::Backward && op != "max_pool" {
+                format!("the backward pass of `{op}`")
+            } else {
+                return None;
+            };
         Some(format!("{missing} is not implemented"))
     }
 
@@ -111,12 +116,17 @@ impl Options {
             Self::Conv { slide, groups } => finish!(Conv::<D>::new().groups(*groups), slide),
             Self::ConvTranspose { slide, groups, output_padding } => {
                 let output_padding = per_axis("output_padding", output_padding)?;
-                finish!(ConvTranspose::<D>::new().groups(*groups).output_padding(output_padding), slide)
+                finish!(
+                    ConvTranspose::<D>::new().groups(*groups).output_padding(output_padding),
+                    slide
+                )
             }
             Self::MaxPool { slide, kernel, ceil_mode } => {
                 finish!(MaxPool::<D>::new(per_axis("kernel", kernel)?).ceil_mode(*ceil_mode), slide)
             }
-            Self::Im2col { slide, kernel } => finish!(Im2col::<D>::new(per_axis("kernel", kernel)?), slide),
+            Self::Im2col { slide, kernel } => {
+                finish!(Im2col::<D>::new(per_axis("kernel", kernel)?), slide)
+            }
             Self::GridSample { .. } => unreachable!("sampling has no window"),
         })
     }

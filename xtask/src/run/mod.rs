@@ -45,19 +45,34 @@ pub fn run(args: &Args) -> Result<()> {
     let cases = case_file::read(&args.cases)?;
     files::expect_different(&args.cases, &args.out)?;
     let client = args.device.open()?;
-    ensure!(args.dtype.is_on(&client), "{} lacks {}", testkit::describe_device(&client), args.dtype);
+    ensure!(
+        args.dtype.is_on(&client),
+        "{} lacks {}",
+        testkit::describe_device(&client),
+        args.dtype
+    );
 
-    let outcomes: BTreeMap<_, _> = cases.into_iter().progress().map(|(name, case)| (name, run_case(&client, args, case))).collect();
+    let outcomes: BTreeMap<_, _> = cases
+        .into_iter()
+        .progress()
+        .map(|(name, case)| (name, run_case(&client, args, case)))
+        .collect();
     case_file::write(&args.out, &outcomes)?;
     let refused = outcomes.values().filter(|outcome| outcome.is_err()).count();
-    eprintln!("{} cases ran and {refused} were refused on {}", outcomes.len() - refused, testkit::describe_device(&client));
+    eprintln!(
+        "{} cases ran and {refused} were refused on {}",
+        outcomes.len() - refused,
+        testkit::describe_device(&client)
+    );
     Ok(())
 }
 
 fn run_case(client: &Client, args: &Args, case: Case) -> Result<Roles<Values>> {
-    let (inputs, json) = (case.tensors?, serde_json::from_str(&case.options).context("its options are not JSON")?);
+    let (inputs, json) =
+        (case.tensors?, serde_json::from_str(&case.options).context("its options are not JSON")?);
     let shapes = inputs.map(|_, values| values.shape().to_vec());
-    let pass = if inputs.optional("grad_output").is_some() { Pass::Backward } else { Pass::Forward };
+    let pass =
+        if inputs.optional("grad_output").is_some() { Pass::Backward } else { Pass::Forward };
     if let Some(missing) = Options::missing_feature(&json, &shapes, pass) {
         bail!(missing);
     }
@@ -88,12 +103,19 @@ fn run_case(client: &Client, args: &Args, case: Case) -> Result<Roles<Values>> {
     if pass == Pass::Backward {
         operation.backward(client, &tensors)?;
     }
-    let read = |(role, result): (String, Poisoned)| Ok((role, result.read().map_err(|failure| anyhow!(failure))?));
+    let read = |(role, result): (String, Poisoned)| {
+        Ok((role, result.read().map_err(|failure| anyhow!(failure))?))
+    };
     results.0.into_iter().map(read).collect::<Result<_>>().map(Roles)
 }
 
 /// The type and placement of a role's tensor, if the device has room for it.
-fn storage(client: &Client, args: &Args, role: &str, shape: &[usize]) -> Result<(Dtype, Placement)> {
+fn storage(
+    client: &Client,
+    args: &Args,
+    role: &str,
+    shape: &[usize],
+) -> Result<(Dtype, Placement)> {
     let dtype = match role {
         "grid" => Dtype::F32,
         "indices" if Dtype::I64.is_on(client) => Dtype::I64,
@@ -107,8 +129,12 @@ fn storage(client: &Client, args: &Args, role: &str, shape: &[usize]) -> Result<
     };
     ensure!(!shape.is_empty(), "`{role}` has no axes");
     // Gaps, and the bookkeeping that checks them, take many times the tensor's own size.
-    let elements = shape.iter().fold(1u64, |count, &extent| count.saturating_mul(extent.max(1) as u64));
+    let elements =
+        shape.iter().fold(1u64, |count, &extent| count.saturating_mul(extent.max(1) as u64));
     let most = (client.properties().memory.max_page_size / 8 / dtype.size() as u64).min(1 << 26);
-    ensure!(elements <= most, "`{role}` has {elements} elements; the runner takes {most} at most on this device");
+    ensure!(
+        elements <= most,
+        "`{role}` has {elements} elements; the runner takes {most} at most on this device"
+    );
     Ok((dtype, placement))
 }

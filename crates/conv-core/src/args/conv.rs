@@ -59,7 +59,9 @@ impl<const D: usize> ConvArgs<D> {
         expect_image(Operand::Weight, weight, D)?;
         expect_filled(Operand::Weight, weight, 0..1)?;
         let groups = self.groups;
-        for (operand, axis, channels) in [(Operand::Input, 1, input[1]), (Operand::Weight, 0, weight[0])] {
+        for (operand, axis, channels) in
+            [(Operand::Input, 1, input[1]), (Operand::Weight, 0, weight[0])]
+        {
             if !channels.is_multiple_of(groups) {
                 return Err(Error::Groups { operand, axis, channels, groups });
             }

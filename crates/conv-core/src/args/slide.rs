@@ -119,7 +119,13 @@ impl<const D: usize> Slide<D> {
     }
 
     /// (input - 1)·stride + span + extra - before - after outputs.
-    pub fn spreading(&self, index: usize, input: usize, kernel: usize, extra: usize) -> Result<Axis> {
+    pub fn spreading(
+        &self,
+        index: usize,
+        input: usize,
+        kernel: usize,
+        extra: usize,
+    ) -> Result<Axis> {
         let overflow = || Error::Overflow { operand: Operand::Output, axis: index + 2 };
         let stride = self.stride[index];
         let span = self.span(index, kernel).ok_or_else(overflow)?;

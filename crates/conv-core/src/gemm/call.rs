@@ -45,10 +45,14 @@ impl<'a> Call<'a> {
         let mut operands = Operands::new(client);
         let input_layout = operands.input(Operand::Input, input)?;
         let weight_layout = operands.input(Operand::Weight, weight)?;
-        let bias_layout = bias.map(|bias| operands.matching(Operand::Bias, bias, &shape[1..2], dtype)).transpose()?;
-        let output = operands.output(Operand::Output, output, shape, dtype, MemoryOrder::of(input))?;
+        let bias_layout = bias
+            .map(|bias| operands.matching(Operand::Bias, bias, &shape[1..2], dtype))
+            .transpose()?;
+        let output =
+            operands.output(Operand::Output, output, shape, dtype, MemoryOrder::of(input))?;
 
-        let problem = Problem::forward(geometry, input_layout, weight_layout, bias_layout, output.layout());
+        let problem =
+            Problem::forward(geometry, input_layout, weight_layout, bias_layout, output.layout());
         let plan = GemmPlan::new(client.properties(), policy, &problem)?;
         Ok(Self { client, problem, plan, source: input, weight, bias, output })
     }

@@ -29,9 +29,24 @@ pub struct AxisMap {
 
 impl AxisMapLaunch {
     fn of(axis: GatherAxis) -> Self {
-        let GatherAxis { source, output, kernel, phases, row_step, tap_step, tap_period, dilation, lead, lift, .. } = axis;
+        let GatherAxis {
+            source,
+            output,
+            kernel,
+            phases,
+            row_step,
+            tap_step,
+            tap_period,
+            dilation,
+            lead,
+            lift,
+            ..
+        } = axis;
         let common = phases / tap_period;
-        Self::new(source, output, kernel, phases, phases, common, tap_period, tap_period, row_step, tap_step, dilation, lead, lift)
+        Self::new(
+            source, output, kernel, phases, phases, common, tap_period, tap_period, row_step,
+            tap_step, dilation, lead, lift,
+        )
     }
 }
 
@@ -173,17 +188,31 @@ impl Gather {
         Row { batch: digits[0], position }
     }
 
-    pub fn patch<E: Numeric, N: Size>(&self, source: &Strided<E, N>, group: usize, phase: &Phase, row: &Row) -> Patch {
+    pub fn patch<E: Numeric, N: Size>(
+        &self,
+        source: &Strided<E, N>,
+        group: usize,
+        phase: &Phase,
+        row: &Row,
+    ) -> Patch {
         let mut origin = Sequence::new();
         #[unroll]
         for axis in 0..3usize {
-            origin.push(row.position[axis] * self.axes.index(axis).row_step + phase.axes.index(axis).origin);
+            origin.push(
+                row.position[axis] * self.axes.index(axis).row_step + phase.axes.index(axis).origin,
+            );
         }
-        let offset = source.channel_offset(row.batch, group * self.channels) + source.spatial_offset(&origin);
+        let offset = source.channel_offset(row.batch, group * self.channels)
+            + source.spatial_offset(&origin);
         Patch { offset, origin }
     }
 
-    pub fn tap<E: Numeric, N: Size>(&self, source: &Strided<E, N>, phase: &Phase, counter: &TapCounter) -> Tap {
+    pub fn tap<E: Numeric, N: Size>(
+        &self,
+        source: &Strided<E, N>,
+        phase: &Phase,
+        counter: &TapCounter,
+    ) -> Tap {
         let mut shift = Sequence::new();
         let mut position = Sequence::new();
         let mut index = 0;

@@ -8,7 +8,7 @@ use super::{
     tile::Tile,
 };
 use crate::{
-    internal::{BATCH, CHANNEL, Strided, StridedLaunch},
+    internal::{CHANNEL, Strided, StridedLaunch},
     tensor::TensorHandle,
 };
 
@@ -36,7 +36,8 @@ pub struct Epilogue<E: Numeric, N: Size> {
 
 impl<E: Numeric, N: Size> EpilogueLaunch<E, N> {
     pub fn bind(problem: &Problem, output: &TensorHandle, bias: Option<&TensorHandle>) -> Self {
-        let bias = bias.zip(problem.bias.as_ref()).map(|(bias, layout)| StridedLaunch::bind(bias, layout));
+        let bias =
+            bias.zip(problem.bias.as_ref()).map(|(bias, layout)| StridedLaunch::bind(bias, layout));
         Self::new(StridedLaunch::bind(output, &problem.output), bias.into())
     }
 }
@@ -48,11 +49,13 @@ impl<E: Numeric, N: Size> Epilogue<E, N> {
         let mut exists = true;
         #[unroll]
         for axis in 0..3usize {
-            let coordinate = row.position[axis] * gather.axes.index(axis).phases + phase.axes.index(axis).residue;
+            let coordinate = row.position[axis] * gather.axes.index(axis).phases
+                + phase.axes.index(axis).residue;
             exists &= coordinate < gather.axes.index(axis).output;
             position.push(coordinate);
         }
-        let offset = self.output.channel_offset(row.batch, 0) + self.output.spatial_offset(&position);
+        let offset =
+            self.output.channel_offset(row.batch, 0) + self.output.spatial_offset(&position);
         OutputRow { offset, exists }
     }
 
@@ -63,21 +66,44 @@ impl<E: Numeric, N: Size> Epilogue<E, N> {
         OutputRow { offset: place.offset, exists: place.exists & (index < gather.rows) }
     }
 
-    pub fn columns<A: Numeric, R: Size>(&self, gather: &Gather, group: usize, first: usize) -> OutputColumns<A, R> {
+    pub fn columns<A: Numeric, R: Size>(
+        &self,
+        gather: &Gather,
+        group: usize,
+        first: usize,
+    ) -> OutputColumns<A, R> {
         let channel = group * gather.columns + first;
         let count = gather.columns - min(first, gather.columns);
+        let mut bias = Vector::<A, R>::zero();
         #[comptime]
-        let bias = match &self.bias {
-            ComptimeOption::Some(bias) => bias.read_first::<A, R>(bias.channel_offset(channel, 0), bias.stride(BATCH), count),
-            ComptimeOption::None => Vector::<A, R>::zero(),
-        };
+        if let ComptimeOption::Some(biases) = &self.bias {
+            #[unroll]
+            for lane in 0..R::value() {
+                // Clamped rather than skipped, because Mesa 26 may load in a branch that no unit takes.
+                let column = min(first + lane, gather.columns - 1);
+                bias.insert(
+                    lane,
+                    biases.element::<A>(biases.channel_offset(group * gather.columns + column, 0)),
+                );
+            }
+        }
         OutputColumns::<A, R> { offset: channel * self.output.stride(CHANNEL), count, bias }
     }
 
-    pub fn store<A: Numeric, R: Size>(&mut self, row: &OutputRow, columns: &OutputColumns<A, R>, sums: Vector<A, R>) {
+    pub fn store<A: Numeric, R: Size>(
+        &mut self,
+        row: &OutputRow,
+        columns: &OutputColumns<A, R>,
+        sums: Vector<A, R>,
+    ) {
         if row.exists {
             let step = self.output.stride(CHANNEL);
-            self.output.write_first::<A, R>(row.offset + columns.offset, step, sums + columns.bias, columns.count);
+            self.output.write_first::<A, R>(
+                row.offset + columns.offset,
+                step,
+                sums + columns.bias,
+                columns.count,
+            );
         }
     }
 }

@@ -46,8 +46,10 @@ impl GatherAxis {
     fn phased(axis: Axis) -> Self {
         let Axis { input, output, kernel, stride, dilation, before } = axis;
         let common = num_integer::gcd(stride, dilation);
-        let one_tap_in_place = axis.span() <= stride && before == 0 && output.div_ceil(stride) <= input;
-        let sizes = [output, before, axis.span(), stride.saturating_mul(dilation.saturating_add(2))];
+        let one_tap_in_place =
+            axis.span() <= stride && before == 0 && output.div_ceil(stride) <= input;
+        let sizes =
+            [output, before, axis.span(), stride.saturating_mul(dilation.saturating_add(2))];
         Self {
             source: input,
             output,

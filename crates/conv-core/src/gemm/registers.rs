@@ -36,6 +36,7 @@ pub fn register_gemm<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size>(
         patches.push(gather.patch::<E, Load>(source, tile.group, &tile.phase, &place));
     }
 
+    let last_step = weights.runs.len() - (Load::value() - 1) * weights.column_runs - runs;
     let mut sums = Sums::<A, R>::zeros(extent);
     let mut counter = TapCounter::start();
     for _ in 0..tile.phase.tap_count() {
@@ -47,19 +48,38 @@ pub fn register_gemm<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size>(
             #[unroll]
             for row in 0..extent.rows {
                 let inside = gather.inside(&patches[row], &tap);
-                left.push(source.read_or::<A, Load>(patches.index(row).offset + source_offset, 0, inside, A::zero()));
+                left.push(source.read_or::<A, Load>(
+                    patches.index(row).offset + source_offset,
+                    0,
+                    inside,
+                    A::zero(),
+                ));
             }
+            // Mesa 26 runs a loop's body once more with every unit off, and still loads what is
+            // the same for all of them. The limit keeps that load inside the buffer.
+            let first = min(weight_row, last_step);
             #[unroll]
             for channel in 0..Load::value() {
                 #[unroll]
                 for run in 0..runs {
-                    sums.add_products::<Load>(&left, channel, run, weights.runs[weight_row + run]);
+                    sums.add_products::<Load>(
+                        &left,
+                        channel,
+                        run,
+                        weights.runs[first + channel * weights.column_runs + run],
+                    );
                 }
-                weight_row += weights.column_runs;
             }
+            weight_row += Load::value() * weights.column_runs;
             source_offset += Load::value() * source.stride(CHANNEL);
         }
         counter.advance(&tile.phase);
     }
-    sums.store::<E, Store>(gather, &tile, epilogue, (UNIT_POS as usize, 0), comptime![Extent::new(units, 1)]);
+    sums.store::<E, Store>(
+        gather,
+        &tile,
+        epilogue,
+        (UNIT_POS as usize, 0),
+        comptime![Extent::new(units, 1)],
+    );
 }

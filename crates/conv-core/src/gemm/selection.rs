@@ -15,8 +15,8 @@ use super::{
 use crate::{
     Error, Plan, Policy, Precision, Result, Variant,
     internal::{
-        CHANNEL, Dispatch, Layout, choose, describe, dividing_width, expect_loops_finish, expect_within, is_software, not_offered,
-        unavailable, widest_vector,
+        CHANNEL, Dispatch, Layout, choose, describe, dividing_width, expect_loops_finish,
+        expect_within, is_software, not_offered, unavailable, widest_vector,
     },
     tensor::Element,
 };
@@ -65,22 +65,38 @@ impl GemmPlan {
     }
 
     pub fn describe(&self) -> Plan {
-        let Some(Tiling { blueprint, packing, .. }) = self.tiling.as_ref().filter(|_| !self.dispatch.is_empty()) else {
+        let Some(Tiling { blueprint, packing, .. }) =
+            self.tiling.as_ref().filter(|_| !self.dispatch.is_empty())
+        else {
             return describe(self.variant, 0, [("sum one output a unit".into(), &self.dispatch)]);
         };
         let Extent { rows, columns } = blueprint.tile();
         let pack = format!("pack the weight as {}", packing.dtype);
         let multiply = format!("multiply in tiles of {rows}x{columns}x{}", blueprint.depth);
-        describe(self.variant, packing.bytes, [(pack, &packing.dispatch), (multiply, &self.dispatch)])
+        describe(
+            self.variant,
+            packing.bytes,
+            [(pack, &packing.dispatch), (multiply, &self.dispatch)],
+        )
     }
 
     fn scalar(device: &DeviceProperties, problem: &Problem) -> Result<Self> {
         expect_reduction_finishes(device, problem, 1)?;
-        let dispatch = Dispatch::flat(device, output_cells(problem).count(), problem.tensors(), problem.reach())?;
+        let dispatch = Dispatch::flat(
+            device,
+            output_cells(problem).count(),
+            problem.tensors(),
+            problem.reach(),
+        )?;
         Ok(Self { variant: Variant::Scalar, dispatch, tiling: None })
     }
 
-    fn tiled(device: &DeviceProperties, policy: &Policy, problem: &Problem, variant: Variant) -> Result<Self> {
+    fn tiled(
+        device: &DeviceProperties,
+        policy: &Policy,
+        problem: &Problem,
+        variant: Variant,
+    ) -> Result<Self> {
         let (multiply, depth, staged) = shape(device, policy, problem, variant)?;
         let widest = widest_vector(device, staged);
         let (run, widest_load) = match multiply {
@@ -96,7 +112,11 @@ impl GemmPlan {
             store_along_channels: problem.output.lane_axis() == CHANNEL,
         };
         let shared_bytes = blueprint.shared_bytes(staged.size());
-        expect_within("bytes of shared memory", shared_bytes, device.hardware.max_shared_memory_size as u64)?;
+        expect_within(
+            "bytes of shared memory",
+            shared_bytes,
+            device.hardware.max_shared_memory_size as u64,
+        )?;
         expect_reduction_finishes(device, problem, depth)?;
 
         let packing = Packing::new(device, problem, &blueprint, staged)?;
@@ -111,7 +131,11 @@ impl GemmPlan {
         let dispatch = Dispatch::new(device, cubes, blueprint.units(), problem.tensors(), reach)?;
         let load_width = group_vector_width(&problem.source, problem.channels(), widest_load);
         let store_width = group_vector_width(&problem.output, problem.columns(), run);
-        Ok(Self { variant, dispatch, tiling: Some(Tiling { blueprint, packing, load_width, store_width }) })
+        Ok(Self {
+            variant,
+            dispatch,
+            tiling: Some(Tiling { blueprint, packing, load_width, store_width }),
+        })
     }
 }
 
@@ -150,16 +174,21 @@ fn shape(
     let fma = |units, sums, depth| Ok((Multiply::Fma { units, sums }, depth, SUM));
     let cmma = |planes, fragments| {
         let Some(instruction) = matrix_instruction(device, policy, problem.source.dtype) else {
-            return unavailable(variant, "the device has no matrix instruction for this type and precision");
+            return unavailable(
+                variant,
+                "the device has no matrix instruction for this type and precision",
+            );
         };
         let fragment = Extent::new(instruction.m as usize, instruction.n as usize);
-        let (plane_size, fragment_depth) = (device.hardware.plane_size_max as usize, instruction.k as usize);
+        let (plane_size, fragment_depth) =
+            (device.hardware.plane_size_max as usize, instruction.k as usize);
         let multiply = Multiply::Cmma { planes, plane_size, fragments, fragment, fragment_depth };
         Ok((multiply, 2 * fragment_depth, instruction.a_type))
     };
     match variant {
         Variant::Registers => {
-            let depth = group_vector_width(&problem.source, problem.channels(), widest_vector(device, SUM));
+            let depth =
+                group_vector_width(&problem.source, problem.channels(), widest_vector(device, SUM));
             Ok((register_tile(device, problem), depth, SUM))
         }
         Variant::FmaSmall => fma(Extent::new(8, 16), Extent::new(8, 4), 16),
@@ -172,21 +201,38 @@ fn shape(
     }
 }
 
+/// 64 sums a unit at most.
 fn register_tile(device: &DeviceProperties, problem: &Problem) -> Multiply {
-    let env = |name: &str, default: usize| std::env::var(name).map_or(default, |v| v.parse().unwrap());
-    let units = (device.hardware.max_units_per_cube as usize).min(env("TU", 64));
-    let columns = problem.columns().min(env("TN", 16)).next_power_of_two();
-    Multiply::Registers { units, sums: Extent::new(env("TM", 4), columns) }
+    // A software adapter loads a weight once for all its lanes, but a source value lane by lane. On
+    // dcgan-discriminator2, nnunet-stage0 and unet3d-deepest-up, 1×64 beats 2×32 and 4×16.
+    let (rows, widest) = if is_software(device) { (1, 64) } else { (4, 16) };
+    let even_share = problem.columns().div_ceil(problem.columns().div_ceil(widest));
+    let columns = if even_share < 8 {
+        even_share.next_power_of_two()
+    } else {
+        even_share.next_multiple_of(8)
+    };
+    let units = device.hardware.max_units_per_cube.min(64) as usize;
+    Multiply::Registers { units, sums: Extent::new(rows, columns) }
 }
 
 /// The largest square instruction that multiplies `dtype`, or TF32 if allowed, and sums in f32.
-fn matrix_instruction(device: &DeviceProperties, policy: &Policy, dtype: ElemType) -> Option<MmaConfig> {
+fn matrix_instruction(
+    device: &DeviceProperties,
+    policy: &Policy,
+    dtype: ElemType,
+) -> Option<MmaConfig> {
     let rounds = dtype == f32::TYPE && policy.precision == Precision::Tf32;
-    let usable = |operand| operand == dtype || rounds && operand == ElemType::Float(FloatKind::TF32);
+    let usable =
+        |operand| operand == dtype || rounds && operand == ElemType::Float(FloatKind::TF32);
     let instructions = device.features.matmul.cmma.iter().copied();
     instructions
-        .filter(|config| usable(config.a_type) && config.b_type == config.a_type && config.cd_type == SUM)
-        .filter(|config| config.m == config.n && [config.m, config.k].iter().all(|side| [8, 16].contains(side)))
+        .filter(|config| {
+            usable(config.a_type) && config.b_type == config.a_type && config.cd_type == SUM
+        })
+        .filter(|config| {
+            config.m == config.n && [config.m, config.k].iter().all(|side| [8, 16].contains(side))
+        })
         .max_by_key(|config| (config.m, config.k))
 }
 
@@ -195,7 +241,11 @@ fn group_vector_width(layout: &Layout, group_channels: usize, widest: usize) -> 
     layout.vector_width(CHANNEL, dividing_width(group_channels, widest))
 }
 
-fn expect_reduction_finishes(device: &DeviceProperties, problem: &Problem, depth: usize) -> Result<()> {
+fn expect_reduction_finishes(
+    device: &DeviceProperties,
+    problem: &Problem,
+    depth: usize,
+) -> Result<()> {
     // Each loop also spends an iteration on its last test.
     let for_each_tap = problem.channels().div_ceil(depth).saturating_add(2);
     expect_loops_finish(device, problem.phase_taps().saturating_mul(for_each_tap).saturating_add(2))

@@ -27,7 +27,11 @@ pub struct Stages<S: Numeric, R: Size> {
 
 #[cube]
 impl<S: Numeric, R: Size> Stages<S, R> {
-    fn new(#[comptime] block: Block, #[comptime] units: usize, #[comptime] along_runs: bool) -> Self {
+    fn new(
+        #[comptime] block: Block,
+        #[comptime] units: usize,
+        #[comptime] along_runs: bool,
+    ) -> Self {
         Stages::<S, R> {
             // Matrix loads need 32-byte alignment.
             runs: Shared::new_aligned_slice(comptime![2 * block.size()], 32usize),
@@ -69,18 +73,38 @@ pub struct PatchLoader<S: Numeric, R: Size> {
 
 #[cube]
 impl<S: Numeric, R: Size> PatchLoader<S, R> {
-    pub fn new<E: Numeric, N: Size>(gather: &Gather, source: &Strided<E, N>, tile: &Tile, #[comptime] blueprint: Blueprint) -> Self {
-        let stages = Stages::<S, R>::new(comptime![blueprint.left()], comptime![blueprint.units()], blueprint.load_along_channels);
+    pub fn new<E: Numeric, N: Size>(
+        gather: &Gather,
+        source: &Strided<E, N>,
+        tile: &Tile,
+        #[comptime] blueprint: Blueprint,
+    ) -> Self {
+        let stages = Stages::<S, R>::new(
+            comptime![blueprint.left()],
+            comptime![blueprint.units()],
+            blueprint.load_along_channels,
+        );
         let mut patches = Sequence::new();
         #[unroll]
         for turn in 0..stages.fetched.len() {
             let (row, _) = stages.place(turn);
-            patches.push(gather.patch::<E, N>(source, tile.group, &tile.phase, &gather.row(tile.first_row + row)));
+            patches.push(gather.patch::<E, N>(
+                source,
+                tile.group,
+                &tile.phase,
+                &gather.row(tile.first_row + row),
+            ));
         }
         PatchLoader::<S, R> { stages, patches, ragged_channels: blueprint.ragged_channels }
     }
 
-    pub fn fetch<E: Numeric, N: Size>(&mut self, gather: &Gather, source: &Strided<E, N>, tap: &Tap, first_channel: usize) {
+    pub fn fetch<E: Numeric, N: Size>(
+        &mut self,
+        gather: &Gather,
+        source: &Strided<E, N>,
+        tap: &Tap,
+        first_channel: usize,
+    ) {
         let step = source.stride(CHANNEL);
         #[unroll]
         for turn in 0..self.patches.len() {
@@ -89,7 +113,8 @@ impl<S: Numeric, R: Size> PatchLoader<S, R> {
             let offset = self.patches.index(turn).offset + tap.source_offset + channel * step;
             let inside = gather.inside(&self.patches[turn], tap);
             self.stages.fetched[turn] = if comptime![self.ragged_channels] {
-                let count = select(inside & (channel < gather.channels), gather.channels - channel, 0);
+                let count =
+                    select(inside & (channel < gather.channels), gather.channels - channel, 0);
                 source.read_first::<S, R>(offset, step, count)
             } else {
                 source.read_or::<S, R>(offset, step, inside, S::zero())
@@ -107,11 +132,24 @@ pub struct WeightLoader<S: Numeric, R: Size> {
 #[cube]
 impl<S: Numeric, R: Size> WeightLoader<S, R> {
     pub fn new(#[comptime] blueprint: Blueprint) -> Self {
-        WeightLoader::<S, R> { stages: Stages::<S, R>::new(comptime![blueprint.right()], comptime![blueprint.units()], true) }
+        WeightLoader::<S, R> {
+            stages: Stages::<S, R>::new(
+                comptime![blueprint.right()],
+                comptime![blueprint.units()],
+                true,
+            ),
+        }
     }
 
-    pub fn fetch(&mut self, weights: &PackedWeights<S, R>, tile: &Tile, tap: &Tap, first_channel: usize) {
-        let corner = weights.row(tile.group, tap.index, first_channel) + tile.first_column / R::value();
+    pub fn fetch(
+        &mut self,
+        weights: &PackedWeights<S, R>,
+        tile: &Tile,
+        tap: &Tap,
+        first_channel: usize,
+    ) {
+        let corner =
+            weights.row(tile.group, tap.index, first_channel) + tile.first_column / R::value();
         #[unroll]
         for turn in 0..self.stages.fetched.len() {
             let (channel, run) = self.stages.place(turn);

@@ -38,7 +38,13 @@ pub enum Multiply {
     /// A grid of units, each summing `sums` outputs from shared memory.
     Fma { units: Extent, sums: Extent },
     /// A grid of planes, each summing `fragments` matrix fragments from shared memory.
-    Cmma { planes: Extent, plane_size: usize, fragments: Extent, fragment: Extent, fragment_depth: usize },
+    Cmma {
+        planes: Extent,
+        plane_size: usize,
+        fragments: Extent,
+        fragment: Extent,
+        fragment_depth: usize,
+    },
 }
 
 /// Everything that selects a compiled kernel, apart from types and vector widths.
@@ -63,7 +69,9 @@ impl Blueprint {
         match self.multiply {
             Multiply::Registers { units, sums } => Extent::new(units, 1).times(sums),
             Multiply::Fma { units, sums } => units.times(sums),
-            Multiply::Cmma { planes, fragments, fragment, .. } => planes.times(fragments).times(fragment),
+            Multiply::Cmma { planes, fragments, fragment, .. } => {
+                planes.times(fragments).times(fragment)
+            }
         }
     }
 
@@ -92,7 +100,10 @@ impl Blueprint {
             Multiply::Registers { .. } => 0,
             Multiply::Fma { .. } => stages,
             Multiply::Cmma { planes, fragment, .. } => {
-                stages + Block::new(planes.times(fragment), self.run).size() * self.run * size_of::<f32>()
+                stages
+                    + Block::new(planes.times(fragment), self.run).size()
+                        * self.run
+                        * size_of::<f32>()
             }
         }
     }
@@ -162,7 +173,8 @@ pub struct Tiles {
 
 fn tile_counts(problem: &Problem, tile: Extent) -> [usize; 6] {
     let [first, second, third] = problem.axes.map(|axis| axis.phases);
-    let (rows, columns) = (problem.rows().div_ceil(tile.rows), problem.columns().div_ceil(tile.columns));
+    let (rows, columns) =
+        (problem.rows().div_ceil(tile.rows), problem.columns().div_ceil(tile.columns));
     [rows, problem.groups, first, second, third, columns]
 }
 

@@ -28,9 +28,13 @@ pub fn tiled_gemm<E: Numeric, S: Numeric, A: Numeric, Load: Size, R: Size, Store
     #[define(E, S, A)] _types: [ElemType; 3],
 ) {
     if comptime![matches!(blueprint.multiply, Multiply::Cmma { .. })] {
-        main_loop::<E, S, Load, R, Store, CmmaMultiply<A>>(tiles, gather, source, weights, epilogue, blueprint);
+        main_loop::<E, S, Load, R, Store, CmmaMultiply<A>>(
+            tiles, gather, source, weights, epilogue, blueprint,
+        );
     } else {
-        main_loop::<E, S, Load, R, Store, FmaMultiply<A, R>>(tiles, gather, source, weights, epilogue, blueprint);
+        main_loop::<E, S, Load, R, Store, FmaMultiply<A, R>>(
+            tiles, gather, source, weights, epilogue, blueprint,
+        );
     }
 }
 

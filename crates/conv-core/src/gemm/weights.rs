@@ -27,16 +27,23 @@ pub struct Packing {
 }
 
 impl Packing {
-    pub fn new(device: &DeviceProperties, problem: &Problem, blueprint: &Blueprint, dtype: ElemType) -> Result<Self> {
+    pub fn new(
+        device: &DeviceProperties,
+        problem: &Problem,
+        blueprint: &Blueprint,
+        dtype: ElemType,
+    ) -> Result<Self> {
         let (depth, tile, run) = (blueprint.depth, blueprint.tile(), blueprint.run);
         let channels = problem.channels().div_ceil(depth).saturating_mul(depth);
-        let column_runs = problem.columns().div_ceil(tile.columns).saturating_mul(tile.columns / run);
+        let column_runs =
+            problem.columns().div_ceil(tile.columns).saturating_mul(tile.columns / run);
 
         let mut shape = problem.weight.shape;
         shape[BATCH] = column_runs.saturating_mul(problem.groups);
         shape[CHANNEL] = channels;
         // Units lie along the weight's own fastest axis, since reads move one element each.
-        let lane_axis = if problem.weight.strides[BATCH] == 1 { BATCH } else { problem.weight.lane_axis() };
+        let lane_axis =
+            if problem.weight.strides[BATCH] == 1 { BATCH } else { problem.weight.lane_axis() };
         let cells = CellGrid::new(shape, lane_axis);
 
         let elements = cells.count().saturating_mul(run);
@@ -53,7 +60,14 @@ impl Packing {
     pub fn launch(&self, client: &Client, problem: &Problem, weight: &TensorHandle) -> Handle {
         let packed = client.empty(self.bytes);
         let [columns, channels, _, height, width] = problem.weight.shape;
-        let source = WeightShapeLaunch::new(columns, channels, height, width, problem.weight_group_stride, self.column_runs);
+        let source = WeightShapeLaunch::new(
+            columns,
+            channels,
+            height,
+            width,
+            problem.weight_group_stride,
+            self.column_runs,
+        );
         // SAFETY: `Operands` found the weight inside its buffer, the kernel reads only columns and
         // channels that exist, and `packed` has a run for every cell.
         unsafe {
@@ -73,7 +87,11 @@ impl Packing {
         packed
     }
 
-    pub fn bind<S: Numeric, R: Size>(&self, problem: &Problem, packed: Handle) -> PackedWeightsLaunch<S, R> {
+    pub fn bind<S: Numeric, R: Size>(
+        &self,
+        problem: &Problem,
+        packed: Handle,
+    ) -> PackedWeightsLaunch<S, R> {
         // SAFETY: `launch` allocated this many elements.
         let runs = unsafe { BufferArg::from_raw_parts(packed, self.elements()) };
         PackedWeightsLaunch::new(runs, problem.kernel_taps(), self.channels, self.column_runs)
@@ -118,8 +136,14 @@ fn pack_weights<E: Numeric, S: Numeric, R: Size>(
     let (group, column_run) = shape.by_column_runs.div_mod(cell.batch);
     let column = column_run * R::value();
     let exists = (column < shape.columns) & (cell.channel < shape.channels);
-    let offset = group * shape.group_stride + weight.channel_offset(column, cell.channel) + weight.spatial_offset(&cell.position);
-    let run = weight.read_first::<S, R>(offset, weight.stride(BATCH), select(exists, shape.columns - column, 0));
+    let offset = group * shape.group_stride
+        + weight.channel_offset(column, cell.channel)
+        + weight.spatial_offset(&cell.position);
+    let run = weight.read_first::<S, R>(
+        offset,
+        weight.stride(BATCH),
+        select(exists, shape.columns - column, 0),
+    );
 
     let tap = (cell.position[0] * shape.height + cell.position[1]) * shape.width + cell.position[2];
     let index = packed.row(group, tap, cell.channel) + column_run;

@@ -76,11 +76,17 @@ impl Cells {
         for axis in 2..5usize {
             position.push(self.coordinate(&digits, axis));
         }
-        Cell { batch: self.coordinate(&digits, 0usize), channel: self.coordinate(&digits, 1usize), position }
+        Cell {
+            batch: self.coordinate(&digits, 0usize),
+            channel: self.coordinate(&digits, 1usize),
+            position,
+        }
     }
 
     fn coordinate(&self, digits: &Sequence<usize>, #[comptime] axis: usize) -> usize {
-        let place = comptime![axis_order(self.lane_axis).iter().take_while(|&&other| other != axis).count()];
+        let place = comptime![
+            axis_order(self.lane_axis).iter().take_while(|&&other| other != axis).count()
+        ];
         digits[place] * comptime![self.sizes[axis]]
     }
 }

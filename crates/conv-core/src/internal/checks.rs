@@ -20,7 +20,8 @@ pub fn expect_extent(operand: Operand, axis: usize, expected: usize, found: usiz
 
 pub fn expect_shape(operand: Operand, expected: &[usize], found: &[usize]) -> Result<()> {
     expect_rank(operand, expected.len(), found)?;
-    (0..expected.len()).try_for_each(|axis| expect_extent(operand, axis, expected[axis], found[axis]))
+    (0..expected.len())
+        .try_for_each(|axis| expect_extent(operand, axis, expected[axis], found[axis]))
 }
 
 pub fn expect_filled(operand: Operand, shape: &[usize], mut axes: Range<usize>) -> Result<()> {

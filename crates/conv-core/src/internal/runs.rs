@@ -43,7 +43,10 @@ impl Runs {
     /// Refuses a vector variant that would be left with no vector.
     pub fn expect_vectors(&self, run: usize) -> Result<usize> {
         if run == 1 && self.variant != Variant::Scalar {
-            return unavailable(self.variant, "no tensor is contiguous and aligned along that axis");
+            return unavailable(
+                self.variant,
+                "no tensor is contiguous and aligned along that axis",
+            );
         }
         Ok(run)
     }

@@ -35,14 +35,19 @@ impl<'a> Stored<'a> {
             return Err(Error::Tiled { operand });
         }
         if strides.len() != shape.len() {
-            return Err(Error::StrideCount { operand, expected: shape.len(), found: strides.len() });
+            return Err(Error::StrideCount {
+                operand,
+                expected: shape.len(),
+                found: strides.len(),
+            });
         }
         let (offset, element_size) = (handle.offset_start.unwrap_or(0), tensor.dtype.size());
         if !offset.is_multiple_of(element_size as u64) {
             return Err(Error::Misaligned { operand, offset, element_size });
         }
         let expected = spanned_bytes(operand, tensor)? as u64;
-        let found = handle.size().saturating_sub(offset).saturating_sub(handle.offset_end.unwrap_or(0));
+        let found =
+            handle.size().saturating_sub(offset).saturating_sub(handle.offset_end.unwrap_or(0));
         if found < expected {
             return Err(Error::BufferTooShort { operand, expected, found });
         }
@@ -83,7 +88,8 @@ impl<'a> Stored<'a> {
         let moving = || (0..shape.len()).filter(|&axis| shape[axis] > 1);
         for axis in moving() {
             let inner = moving().filter(|&other| (strides[other], other) < (strides[axis], axis));
-            let expected = 1 + inner.map(|other| strides[other] * (shape[other] - 1)).sum::<usize>();
+            let expected =
+                1 + inner.map(|other| strides[other] * (shape[other] - 1)).sum::<usize>();
             if strides[axis] < expected {
                 let (operand, found) = (self.operand, strides[axis]);
                 return Err(Error::SelfOverlap { operand, axis, expected, found });
@@ -96,7 +102,8 @@ impl<'a> Stored<'a> {
 /// The tensor's handle, moved back by `start` elements.
 pub(super) fn rewound(tensor: &TensorHandle, start: usize) -> Handle {
     let mut handle = tensor.handle.clone();
-    handle.offset_start = handle.offset_start.map(|offset| offset - (start * tensor.dtype.size()) as u64);
+    handle.offset_start =
+        handle.offset_start.map(|offset| offset - (start * tensor.dtype.size()) as u64);
     handle
 }
 

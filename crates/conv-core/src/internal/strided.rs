@@ -19,7 +19,8 @@ impl<E: Numeric, N: Size> StridedLaunch<E, N> {
     /// Binds a tensor under the layout that [`Operands`](super::Operands) gave for it, or a view of that.
     pub fn bind(tensor: &TensorHandle, layout: &Layout) -> Self {
         // SAFETY: `Stored::check` found the layout's reach inside the buffer.
-        let data = unsafe { BufferArg::from_raw_parts(rewound(tensor, layout.start), layout.reach()) };
+        let data =
+            unsafe { BufferArg::from_raw_parts(rewound(tensor, layout.start), layout.reach()) };
         Self::new(data, layout.start, layout.strides.into())
     }
 }
@@ -37,7 +38,9 @@ impl<E: Numeric, N: Size> Strided<E, N> {
 
     /// How far a spatial position lies from its channel's first element.
     pub fn spatial_offset(&self, position: &Sequence<usize>) -> usize {
-        position[0] * self.strides[2] + position[1] * self.strides[3] + position[2] * self.strides[4]
+        position[0] * self.strides[2]
+            + position[1] * self.strides[3]
+            + position[2] * self.strides[4]
     }
 
     pub fn offset(&self, cell: &Cell) -> usize {
@@ -64,7 +67,12 @@ impl<E: Numeric, N: Size> Strided<E, N> {
     }
 
     /// The run's first `count` elements, a multiple of `N`, and zeros after them.
-    pub fn read_first<T: Numeric, R: Size>(&self, offset: usize, step: usize, count: usize) -> Vector<T, R> {
+    pub fn read_first<T: Numeric, R: Size>(
+        &self,
+        offset: usize,
+        step: usize,
+        count: usize,
+    ) -> Vector<T, R> {
         let mut run = Vector::<T, R>::zero();
         #[unroll]
         for access in 0..accesses::<R, N>() {
@@ -76,7 +84,13 @@ impl<E: Numeric, N: Size> Strided<E, N> {
     }
 
     /// The run if `inside`, and `fill` in every lane if not.
-    pub fn read_or<T: Numeric, R: Size>(&self, offset: usize, step: usize, inside: bool, fill: T) -> Vector<T, R> {
+    pub fn read_or<T: Numeric, R: Size>(
+        &self,
+        offset: usize,
+        step: usize,
+        inside: bool,
+        fill: T,
+    ) -> Vector<T, R> {
         let mut run = Vector::<T, R>::new(fill);
         if inside {
             run = self.read::<T, R>(offset, step);
@@ -92,7 +106,13 @@ impl<E: Numeric, N: Size> Strided<E, N> {
     }
 
     /// Writes the run's first `count` elements, a multiple of `N`.
-    pub fn write_first<T: Numeric, R: Size>(&mut self, offset: usize, step: usize, run: Vector<T, R>, count: usize) {
+    pub fn write_first<T: Numeric, R: Size>(
+        &mut self,
+        offset: usize,
+        step: usize,
+        run: Vector<T, R>,
+        count: usize,
+    ) {
         #[unroll]
         for access in 0..accesses::<R, N>() {
             if access * N::value() < count {

@@ -36,7 +36,8 @@ impl WindowAxis {
     /// A coordinate in the leading padding wraps around, so one comparison covers both sides.
     pub fn tap(&self, window: usize, tap: usize) -> (usize, bool) {
         let coordinate = window * self.stride - self.before + tap * self.dilation;
-        let inside = if comptime![self.leaves_input] { coordinate < self.input } else { true.runtime() };
+        let inside =
+            if comptime![self.leaves_input] { coordinate < self.input } else { true.runtime() };
         (coordinate, inside)
     }
 }
@@ -54,7 +55,15 @@ impl WindowLaunch {
         let leaves_input = axes.iter().any(Axis::leaves_input);
         let axes = axes.map(|Axis { input, kernel, stride, dilation, before, .. }| {
             let unrolled_kernel = unrolled.then_some(kernel);
-            WindowAxisLaunch::new(input, kernel, stride, dilation, before, unrolled_kernel, leaves_input)
+            WindowAxisLaunch::new(
+                input,
+                kernel,
+                stride,
+                dilation,
+                before,
+                unrolled_kernel,
+                leaves_input,
+            )
         });
         Self::new(axes.into(), unrolled)
     }

@@ -13,43 +13,89 @@ fn error(conv: Conv1d, weight: &[usize], bias: &[usize]) -> Error {
 fn bad_arguments() {
     let error = |conv| error(conv, &[6, 4, 3], &[6]);
     let conv = Conv1d::new();
-    assert_eq!(error(conv.stride(0)), Error::ZeroArgument { argument: Argument::Stride, spatial_axis: 0 });
-    assert_eq!(error(conv.dilation(0)), Error::ZeroArgument { argument: Argument::Dilation, spatial_axis: 0 });
+    assert_eq!(
+        error(conv.stride(0)),
+        Error::ZeroArgument { argument: Argument::Stride, spatial_axis: 0 }
+    );
+    assert_eq!(
+        error(conv.dilation(0)),
+        Error::ZeroArgument { argument: Argument::Dilation, spatial_axis: 0 }
+    );
     assert_eq!(error(conv.groups(0)), Error::ZeroGroups);
-    assert_eq!(error(conv.groups(3)), Error::Groups { operand: Operand::Input, axis: 1, channels: 4, groups: 3 });
-    assert_eq!(error(conv.groups(4)), Error::Groups { operand: Operand::Weight, axis: 0, channels: 6, groups: 4 });
+    assert_eq!(
+        error(conv.groups(3)),
+        Error::Groups { operand: Operand::Input, axis: 1, channels: 4, groups: 3 }
+    );
+    assert_eq!(
+        error(conv.groups(4)),
+        Error::Groups { operand: Operand::Weight, axis: 0, channels: 6, groups: 4 }
+    );
     assert_eq!(error(conv.dilation(4)), Error::WindowTooLarge { axis: 2, window: 9, padded: 8 });
-    assert_eq!(error(conv.padding(usize::MAX)), Error::Overflow { operand: Operand::Input, axis: 2 });
+    assert_eq!(
+        error(conv.padding(usize::MAX)),
+        Error::Overflow { operand: Operand::Input, axis: 2 }
+    );
 }
 
 #[test]
 fn shapes_that_disagree() {
     let error = |weight, bias| error(Conv1d::new(), weight, bias);
-    assert_eq!(error(&[6, 4], &[6]), Error::Rank { operand: Operand::Weight, expected: 3, found: 2 });
+    assert_eq!(
+        error(&[6, 4], &[6]),
+        Error::Rank { operand: Operand::Weight, expected: 3, found: 2 }
+    );
     assert_eq!(error(&[6, 4, 0], &[6]), Error::EmptyAxis { operand: Operand::Weight, axis: 2 });
-    assert_eq!(error(&[6, 2, 3], &[6]), Error::Extent { operand: Operand::Weight, axis: 1, expected: 4, found: 2 });
-    assert_eq!(error(&[6, 4, 3], &[5]), Error::Extent { operand: Operand::Bias, axis: 0, expected: 6, found: 5 });
-    assert_eq!(error(&[6, 4, 2], &[6]), Error::Extent { operand: Operand::Output, axis: 2, expected: 7, found: 6 });
+    assert_eq!(
+        error(&[6, 2, 3], &[6]),
+        Error::Extent { operand: Operand::Weight, axis: 1, expected: 4, found: 2 }
+    );
+    assert_eq!(
+        error(&[6, 4, 3], &[5]),
+        Error::Extent { operand: Operand::Bias, axis: 0, expected: 6, found: 5 }
+    );
+    assert_eq!(
+        error(&[6, 4, 2], &[6]),
+        Error::Extent { operand: Operand::Output, axis: 2, expected: 7, found: 6 }
+    );
 }
 
 #[test]
 fn types_that_disagree() {
     let [float, integer] = [Dtype::F32, Dtype::I32].map(|dtype| blank(&[1, 1, 1], dtype));
-    let error = |input, weight| refusal(&[1, 1, 1], |output| Conv1d::new().forward_into(client(), input, weight, None, output));
-    assert_eq!(error(&float, &integer), Error::Type { operand: Operand::Weight, expected: float.dtype, found: integer.dtype });
-    assert!(matches!(error(&integer, &integer), Error::UnsupportedType { operand: Operand::Input, .. }));
+    let error = |input, weight| {
+        refusal(&[1, 1, 1], |output| {
+            Conv1d::new().forward_into(client(), input, weight, None, output)
+        })
+    };
+    assert_eq!(
+        error(&float, &integer),
+        Error::Type { operand: Operand::Weight, expected: float.dtype, found: integer.dtype }
+    );
+    assert!(matches!(
+        error(&integer, &integer),
+        Error::UnsupportedType { operand: Operand::Input, .. }
+    ));
 }
 
 #[test]
 fn an_output_that_is_the_input() {
     let weight = blank(&[1, 1, 1], Dtype::F32);
-    let error = refusal(&[1, 1, 4], |both| Conv1d::new().forward_into(client(), both, &weight, None, both));
+    let error =
+        refusal(&[1, 1, 4], |both| Conv1d::new().forward_into(client(), both, &weight, None, both));
     assert_eq!(error, Error::Aliased { operand: Operand::Output, other: Operand::Input });
 }
 
 #[test]
 fn a_forced_kernel_never_falls_back() {
-    let error = |policy: Policy, variant| error(Conv1d::new().policy(policy.strategy(Strategy::Force(variant))), &[6, 4, 3], &[6]);
-    assert!(matches!(error(Policy::new(), Variant::VectorWidth), Error::VariantUnavailable { variant: Variant::VectorWidth, .. }));
-    assert!(matches!(error(Policy::new().workspace_limit(0), Variant::Registers), Error::WorkspaceLimit { allowed: 0, .. }));
+    let error = |policy: Policy, variant| {
+        error(Conv1d::new().policy(policy.strategy(Strategy::Force(variant))), &[6, 4, 3], &[6])
+    };
+    assert!(matches!(
+        error(Policy::new(), Variant::VectorWidth),
+        Error::VariantUnavailable { variant: Variant::VectorWidth, .. }
+    ));
+    assert!(matches!(
+        error(Policy::new().workspace_limit(0), Variant::Registers),
+        Error::WorkspaceLimit { allowed: 0, .. }
+    ));
 }

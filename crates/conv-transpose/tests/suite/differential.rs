@@ -1,6 +1,9 @@
 //! Every kernel against the f64 reference.
 
-use conv_transpose::{ConvTranspose, ConvTranspose1d, Padding, Policy, Precision, Result, Strategy, VARIANTS, Variant, tensor};
+use conv_transpose::{
+    ConvTranspose, ConvTranspose1d, Padding, Policy, Precision, Result, Strategy, VARIANTS,
+    Variant, tensor,
+};
 use testkit::{
     Dtype, Failure, Window, blank,
     cases::{ConvCase, ConvKind::Transposed},
@@ -26,43 +29,68 @@ fn check(case: &ConvCase, strategy: Strategy, dtype: Dtype) -> Result<(), Failur
 }
 
 fn obstacle(variant: Variant, dtype: Dtype) -> Option<String> {
-    let (operation, operand) = (ConvTranspose1d::new().policy(policy(Strategy::Force(variant))), blank(&[1, 1, 1], dtype));
-    operation.plan(client(), &operand, &operand, None).err().map(|error| error.to_string().replace(variant.name(), "forced"))
+    let (operation, operand) =
+        (ConvTranspose1d::new().policy(policy(Strategy::Force(variant))), blank(&[1, 1, 1], dtype));
+    operation
+        .plan(client(), &operand, &operand, None)
+        .err()
+        .map(|error| error.to_string().replace(variant.name(), "forced"))
 }
 
 #[test]
 fn every_variant_matches_on_drawn_shapes_and_layouts() {
     coverage::each_variant("conv_transpose", VARIANTS, obstacle, |name, variant, dtype| {
-        check_random(name, 6, ConvCase::strategy(Transposed), |case| check(case, Strategy::Force(variant), dtype));
+        check_random(name, 6, ConvCase::strategy(Transposed), |case| {
+            check(case, Strategy::Force(variant), dtype)
+        });
     });
 }
 
 #[test]
 fn every_variant_matches_around_its_tile() {
     coverage::each_variant("conv_transpose", VARIANTS, obstacle, |name, variant, dtype| {
-        check_all(name, ConvCase::tile_edges(Transposed), |case| check(case, Strategy::Force(variant), dtype));
+        check_all(name, ConvCase::tile_edges(Transposed), |case| {
+            check(case, Strategy::Force(variant), dtype)
+        });
     });
 }
 
 #[test]
 fn every_small_geometry_matches() {
     for variant in [Variant::Scalar, Variant::Registers, Variant::FmaNarrow] {
-        coverage::unless(obstacle(variant, Dtype::F32), "conv_transpose", variant.name(), Dtype::F32, || {
-            check_all(variant.name(), ConvCase::sweep(Transposed), |case| check(case, Strategy::Force(variant), Dtype::F32));
-        });
+        coverage::unless(
+            obstacle(variant, Dtype::F32),
+            "conv_transpose",
+            variant.name(),
+            Dtype::F32,
+            || {
+                check_all(variant.name(), ConvCase::sweep(Transposed), |case| {
+                    check(case, Strategy::Force(variant), Dtype::F32)
+                });
+            },
+        );
     }
 }
 
 #[test]
 fn the_heuristic_matches_on_drawn_shapes_and_layouts() {
-    check_random("conv_transpose default", 12, ConvCase::strategy(Transposed), |case| check(case, Strategy::Heuristic, Dtype::F32));
+    check_random("conv_transpose default", 12, ConvCase::strategy(Transposed), |case| {
+        check(case, Strategy::Heuristic, Dtype::F32)
+    });
 }
 
 #[test]
 fn coordinates_past_32_bits_match() {
-    coverage::unless(coverage::lacks_wide_addresses(), "conv_transpose", "64-bit addresses", Dtype::F32, || {
-        check(&ConvCase::wide_coordinates(Transposed), Strategy::Heuristic, Dtype::F32).unwrap();
-    });
+    coverage::unless(
+        coverage::lacks_wide_addresses(),
+        "conv_transpose",
+        "64-bit addresses",
+        Dtype::F32,
+        || {
+            check(&ConvCase::wide_coordinates(Transposed), Strategy::Heuristic, Dtype::F32)
+                .unwrap();
+        },
+    );
 }
 
 #[test]

@@ -14,7 +14,10 @@ fn paddings_that_are_too_large() {
     let (plain, weight) = (ConvTranspose2d::new(), &[4, 2, 2, 2]);
     let found = error(plain.stride(2).dilation([1, 3]).output_padding([1, 3]), weight);
     assert_eq!(found, Error::OutputPadding { spatial_axis: 1, limit: 3, found: 3 });
-    assert_eq!(error(plain.padding([(0, 0), (3, 1)]), weight), Error::PaddingTooLarge { axis: 3, padding: 4, length: 4 });
+    assert_eq!(
+        error(plain.padding([(0, 0), (3, 1)]), weight),
+        Error::PaddingTooLarge { axis: 3, padding: 4, length: 4 }
+    );
 }
 
 #[test]
@@ -38,6 +41,9 @@ fn an_output_that_ignores_the_groups() {
 #[test]
 fn an_output_too_large_to_allocate() {
     let operand = blank(&[1, 1, 2, 2], Dtype::F32);
-    let found = ConvTranspose2d::new().stride(1 << 24).forward(client(), &operand, &operand, None).unwrap_err();
+    let found = ConvTranspose2d::new()
+        .stride(1 << 24)
+        .forward(client(), &operand, &operand, None)
+        .unwrap_err();
     assert!(matches!(found, Error::DeviceLimit { resource: "bytes in one buffer", .. }), "{found}");
 }

@@ -3,8 +3,9 @@
 use conv_core::{
     Operand, Plan, Result,
     internal::{
-        Axis, CHANNEL, CellGrid, Dispatch, Layout, Operands, Output, Runs, StridedLaunch, choose, describe, expect_float,
-        expect_image, expect_loops_finish, nested_iterations, streaming_preference, widest_vector, window_reach,
+        Axis, CHANNEL, CellGrid, Dispatch, Layout, Operands, Output, Runs, StridedLaunch, choose,
+        describe, expect_float, expect_image, expect_loops_finish, nested_iterations,
+        streaming_preference, widest_vector, window_reach,
     },
     tensor::{MemoryOrder, TensorHandle},
 };
@@ -63,14 +64,32 @@ impl<'a> Backward<'a> {
         let mut operands = Operands::new(client);
         let gradient_layout = operands.matching(Operand::GradOutput, grad_output, shape, dtype)?;
         let index_layout = operands.matching(Operand::Indices, indices, shape, indices.dtype)?;
-        let grad_input = operands.output(Operand::GradInput, grad_input, input_shape, dtype, MemoryOrder::of(grad_output))?;
+        let grad_input = operands.output(
+            Operand::GradInput,
+            grad_input,
+            input_shape,
+            dtype,
+            MemoryOrder::of(grad_output),
+        )?;
 
         let device = client.properties();
         let kernel = choose(&pool.policy, streaming_preference(&grad_input.layout()), |variant| {
             let runs = Runs::new(variant, widest_vector(device, dtype))?;
-            Kernel::new(device, runs, &axes, [&gradient_layout, &index_layout, &grad_input.layout()])
+            Kernel::new(
+                device,
+                runs,
+                &axes,
+                [&gradient_layout, &index_layout, &grad_input.layout()],
+            )
         })?;
-        Ok(Self { client, axes, grad_output: (grad_output, gradient_layout), indices: (indices, index_layout), grad_input, kernel })
+        Ok(Self {
+            client,
+            axes,
+            grad_output: (grad_output, gradient_layout),
+            indices: (indices, index_layout),
+            grad_input,
+            kernel,
+        })
     }
 
     pub fn plan(&self) -> Plan {
@@ -79,7 +98,14 @@ impl<'a> Backward<'a> {
     }
 
     pub fn launch(self) -> TensorHandle {
-        let Self { client, axes, grad_output: (grad_output, gradient_layout), indices: (indices, index_layout), grad_input, kernel } = self;
+        let Self {
+            client,
+            axes,
+            grad_output: (grad_output, gradient_layout),
+            indices: (indices, index_layout),
+            grad_input,
+            kernel,
+        } = self;
         let Kernel { runs, run, loaded, cells, dispatch } = kernel;
         let result_layout = grad_input.layout();
         let grad_input = grad_input.into_tensor(client);
@@ -112,15 +138,22 @@ impl<'a> Backward<'a> {
 }
 
 impl Kernel {
-    fn new(device: &DeviceProperties, runs: Runs, axes: &[Axis; 3], tensors: [&Layout; 3]) -> Result<Self> {
+    fn new(
+        device: &DeviceProperties,
+        runs: Runs,
+        axes: &[Axis; 3],
+        tensors: [&Layout; 3],
+    ) -> Result<Self> {
         let [grad_output, _, grad_input] = tensors;
         let along_channels = runs.axis == CHANNEL;
         let load = if along_channels { runs.widest_access(grad_output) } else { 1 };
         let run = runs.expect_vectors(load.max(runs.widest_access(grad_input)))?;
-        let windows = axes.map(|axis| axis.span().saturating_add(run).div_ceil(axis.stride).min(axis.output));
+        let windows =
+            axes.map(|axis| axis.span().saturating_add(run).div_ceil(axis.stride).min(axis.output));
         expect_loops_finish(device, nested_iterations(windows))?;
 
-        let cells = CellGrid::new(grad_input.shape, grad_input.lane_axis()).with_runs(runs.axis, run);
+        let cells =
+            CellGrid::new(grad_input.shape, grad_input.lane_axis()).with_runs(runs.axis, run);
         let reach = window_reach(axes).saturating_mul(2).max(grad_input.spatial().iter().product());
         let dispatch = Dispatch::flat(device, cells.count(), tensors, reach)?;
         Ok(Self { runs, run, loaded: if along_channels { run } else { 1 }, cells, dispatch })

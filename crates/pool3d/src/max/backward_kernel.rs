@@ -21,7 +21,15 @@ pub struct Covering {
 impl CoveringLaunch {
     pub fn of(axis: Axis) -> Self {
         let dilation = (axis.dilation > 1).then_some(axis.dilation);
-        Self::new(axis.input, axis.output, axis.span(), axis.before, axis.stride, axis.stride, dilation.into())
+        Self::new(
+            axis.input,
+            axis.output,
+            axis.span(),
+            axis.before,
+            axis.stride,
+            axis.stride,
+            dilation.into(),
+        )
     }
 }
 
@@ -38,7 +46,9 @@ impl Covering {
     fn has_tap(&self, window: usize, coordinate: usize) -> bool {
         #[comptime]
         match &self.by_dilation {
-            ComptimeOption::Some(by_dilation) => by_dilation.modulo(coordinate + self.before - window * self.stride) == 0,
+            ComptimeOption::Some(by_dilation) => {
+                by_dilation.modulo(coordinate + self.before - window * self.stride) == 0
+            }
             ComptimeOption::None => true.runtime(),
         }
     }
@@ -56,7 +66,9 @@ pub fn max_pool_backward<E: Numeric, I: Int, R: Size, Load: Size, IndexLoad: Siz
 ) {
     let cell = cells.claim();
     let along_width = comptime![run_axis == WIDTH];
-    let first = (cell.position[0] * axes.index(1usize).input + cell.position[1]) * axes.index(2usize).input + cell.position[2];
+    let first = (cell.position[0] * axes.index(1usize).input + cell.position[1])
+        * axes.index(2usize).input
+        + cell.position[2];
     let mut own = Vector::<I, R>::empty();
     #[unroll]
     for lane in 0..R::value() {
@@ -66,17 +78,32 @@ pub fn max_pool_backward<E: Numeric, I: Int, R: Size, Load: Size, IndexLoad: Siz
     let run = R::value();
     let (first_z, end_z) = axes.index(0usize).windows(cell.position[0], 1);
     let (first_y, end_y) = axes.index(1usize).windows(cell.position[1], 1);
-    let (first_x, end_x) = axes.index(2usize).windows(cell.position[2], comptime![if along_width { run } else { 1 }]);
+    let (first_x, end_x) =
+        axes.index(2usize).windows(cell.position[2], comptime![if along_width { run } else { 1 }]);
     let mut sums = Vector::<f32, R>::zero();
     for z in first_z..end_z {
         for y in first_y..select(axes.index(0usize).has_tap(z, cell.position[0]), end_y, first_y) {
-            for x in first_x..select(axes.index(1usize).has_tap(y, cell.position[1]), end_x, first_x) {
+            for x in
+                first_x..select(axes.index(1usize).has_tap(y, cell.position[1]), end_x, first_x)
+            {
                 let mut window = Sequence::new();
                 window.push(z);
                 window.push(y);
                 window.push(x);
-                let winners = of_window::<I, I, IndexLoad, R>(indices, cell.batch, cell.channel, &window, along_width);
-                let gradients = of_window::<E, f32, Load, R>(grad_output, cell.batch, cell.channel, &window, along_width);
+                let winners = of_window::<I, I, IndexLoad, R>(
+                    indices,
+                    cell.batch,
+                    cell.channel,
+                    &window,
+                    along_width,
+                );
+                let gradients = of_window::<E, f32, Load, R>(
+                    grad_output,
+                    cell.batch,
+                    cell.channel,
+                    &window,
+                    along_width,
+                );
                 sums += select_many(winners.equal(&own), gradients, Vector::zero());
             }
         }
@@ -95,5 +122,9 @@ fn of_window<E: Numeric, T: Numeric, N: Size, R: Size>(
     #[comptime] one_channel: bool,
 ) -> Vector<T, R> {
     let offset = tensor.channel_offset(batch, channel) + tensor.spatial_offset(window);
-    if one_channel { Vector::new(tensor.element::<T>(offset)) } else { tensor.read::<T, R>(offset, tensor.stride(CHANNEL)) }
+    if one_channel {
+        Vector::new(tensor.element::<T>(offset))
+    } else {
+        tensor.read::<T, R>(offset, tensor.stride(CHANNEL))
+    }
 }

@@ -3,9 +3,9 @@
 use conv_core::{
     Operand, Plan, Result,
     internal::{
-        Axis, CellGrid, Dispatch, Layout, Operands, Output, Runs, StridedLaunch, WIDTH, WindowLaunch, choose, describe,
-        dividing_width, expect_float, expect_loops_finish, nested_iterations, streaming_preference, unavailable, widest_vector,
-        window_reach,
+        Axis, CellGrid, Dispatch, Layout, Operands, Output, Runs, StridedLaunch, WIDTH,
+        WindowLaunch, choose, describe, dividing_width, expect_float, expect_loops_finish,
+        nested_iterations, streaming_preference, unavailable, widest_vector, window_reach,
     },
     tensor::{Element, MemoryOrder, TensorHandle},
 };
@@ -37,9 +37,16 @@ struct Kernel {
     dispatch: Dispatch,
 }
 
-pub fn allocate_indices(client: &Client, input: &TensorHandle, shape: &[usize], index_type: IndexType) -> Result<TensorHandle> {
+pub fn allocate_indices(
+    client: &Client,
+    input: &TensorHandle,
+    shape: &[usize],
+    index_type: IndexType,
+) -> Result<TensorHandle> {
     let order = MemoryOrder::of(input);
-    Ok(Operands::new(client).output(Operand::Indices, None, shape, index_type.dtype(), order)?.into_tensor(client))
+    Ok(Operands::new(client)
+        .output(Operand::Indices, None, shape, index_type.dtype(), order)?
+        .into_tensor(client))
 }
 
 impl<'a> Forward<'a> {
@@ -58,7 +65,12 @@ impl<'a> Forward<'a> {
         let output = operands.output(Operand::Output, output, shape, input.dtype, order)?;
         let check_indices = |tensor: &'a TensorHandle| -> Result<_> {
             expect_index_type(tensor.dtype, input_layout.spatial().iter().product())?;
-            Ok((tensor, operands.output(Operand::Indices, Some(tensor), shape, tensor.dtype, order)?.layout()))
+            Ok((
+                tensor,
+                operands
+                    .output(Operand::Indices, Some(tensor), shape, tensor.dtype, order)?
+                    .layout(),
+            ))
         };
         let indices = indices.map(check_indices).transpose()?;
 
@@ -66,7 +78,14 @@ impl<'a> Forward<'a> {
         expect_loops_finish(device, nested_iterations(axes.map(|axis| axis.kernel)))?;
         let kernel = choose(&pool.policy, streaming_preference(&input_layout), |variant| {
             let runs = Runs::new(variant, widest_vector(device, input.dtype))?;
-            Kernel::new(device, runs, &axes, &input_layout, &output.layout(), indices.as_ref().map(|(_, layout)| layout))
+            Kernel::new(
+                device,
+                runs,
+                &axes,
+                &input_layout,
+                &output.layout(),
+                indices.as_ref().map(|(_, layout)| layout),
+            )
         })?;
         Ok(Self { client, axes, input: (input, input_layout), output, indices, kernel })
     }
@@ -112,7 +131,14 @@ impl<'a> Forward<'a> {
 }
 
 impl Kernel {
-    fn new(device: &DeviceProperties, runs: Runs, axes: &[Axis; 3], input: &Layout, output: &Layout, indices: Option<&Layout>) -> Result<Self> {
+    fn new(
+        device: &DeviceProperties,
+        runs: Runs,
+        axes: &[Axis; 3],
+        input: &Layout,
+        output: &Layout,
+        indices: Option<&Layout>,
+    ) -> Result<Self> {
         let (load, store) = (runs.widest_access(input), runs.widest_access(output));
         let mut run = runs.expect_vectors(load.max(store))?;
         let mut segment = None;
@@ -121,14 +147,18 @@ impl Kernel {
             // The shortest run that lets every segment start at the same place in a vector.
             run = store.max(load / dividing_width(width.stride, load));
             if width.stride.saturating_mul(run).saturating_add(width.span()) > LONGEST_SEGMENT {
-                return unavailable(runs.variant, "the windows of one vector span more than 64 elements");
+                return unavailable(
+                    runs.variant,
+                    "the windows of one vector span more than 64 elements",
+                );
             }
             segment = Some(Segment::new(width, run, load));
         }
         let cells = CellGrid::new(output.shape, input.lane_axis()).with_runs(runs.axis, run);
         let tensors = [input, output].into_iter().chain(indices);
         let positions = input.spatial().iter().product();
-        let dispatch = Dispatch::flat(device, cells.count(), tensors, window_reach(axes).max(positions))?;
+        let dispatch =
+            Dispatch::flat(device, cells.count(), tensors, window_reach(axes).max(positions))?;
         Ok(Self { runs, run, segment, cells, dispatch })
     }
 }

@@ -104,14 +104,32 @@ pub fn max_pool<E: Numeric, I: Int, R: Size, Load: Size, Store: Size, IndexStore
                 lowest,
             };
             match segment {
-                Some(segment) => scan_segment::<E, I, R, Load>(&mut maxima, input, &row, width, cell.position[2], segment),
-                None => scan_taps::<E, I, R, Load>(&mut maxima, input, &row, width, cell.position[2], window.unrolled),
+                Some(segment) => scan_segment::<E, I, R, Load>(
+                    &mut maxima,
+                    input,
+                    &row,
+                    width,
+                    cell.position[2],
+                    segment,
+                ),
+                None => scan_taps::<E, I, R, Load>(
+                    &mut maxima,
+                    input,
+                    &row,
+                    width,
+                    cell.position[2],
+                    window.unrolled,
+                ),
             }
         }
     }
 
     let axis = comptime![if segment.is_some() { WIDTH } else { CHANNEL }];
-    let count = if comptime![axis == WIDTH] { output_width - cell.position[2] } else { R::value().runtime() };
+    let count = if comptime![axis == WIDTH] {
+        output_width - cell.position[2]
+    } else {
+        R::value().runtime()
+    };
     let (offset, step) = (output.offset(&cell), output.stride(axis));
     output.write_first::<f32, R>(offset, step, maxima.values[0], count);
     #[comptime]
@@ -159,7 +177,8 @@ fn scan_segment<E: Numeric, I: Int, R: Size, Load: Size>(
         // The load width divides the row's length, so a vector is wholly inside or wholly outside.
         let x = first_tap - segment.lead + vector * Load::value();
         let inside = row.inside & (x < width.input);
-        let values = input.read_or::<f32, Load>(row.offset + x * input.stride(WIDTH), 0, inside, row.lowest);
+        let values =
+            input.read_or::<f32, Load>(row.offset + x * input.stride(WIDTH), 0, inside, row.lowest);
         #[unroll]
         for lane in 0..Load::value() {
             elements.push(values.extract(lane));

@@ -54,7 +54,12 @@ impl<const D: usize> MaxPool<D> {
     }
 
     /// As [`Self::forward`], overwriting `output`, which may share no memory with the input.
-    pub fn forward_into(&self, client: &Client, input: &TensorHandle, output: &TensorHandle) -> Result<()> {
+    pub fn forward_into(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        output: &TensorHandle,
+    ) -> Result<()> {
         Forward::new(self, client, input, Some(output), None)?.launch();
         Ok(())
     }
@@ -64,7 +69,12 @@ impl<const D: usize> MaxPool<D> {
     /// # Errors
     ///
     /// As [`Self::forward`], and if the index type is too small or the device lacks it.
-    pub fn forward_with_indices(&self, client: &Client, input: &TensorHandle, index_type: IndexType) -> Result<(TensorHandle, TensorHandle)> {
+    pub fn forward_with_indices(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        index_type: IndexType,
+    ) -> Result<(TensorHandle, TensorHandle)> {
         let shape = self.output_shape(input.shape())?;
         let indices = forward::allocate_indices(client, input, &shape, index_type)?;
         let output = Forward::new(self, client, input, None, Some(&indices))?.launch();
@@ -72,7 +82,13 @@ impl<const D: usize> MaxPool<D> {
     }
 
     /// As [`Self::forward_with_indices`], overwriting `output` and `indices`, whose type decides.
-    pub fn forward_with_indices_into(&self, client: &Client, input: &TensorHandle, output: &TensorHandle, indices: &TensorHandle) -> Result<()> {
+    pub fn forward_with_indices_into(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        output: &TensorHandle,
+        indices: &TensorHandle,
+    ) -> Result<()> {
         Forward::new(self, client, input, Some(output), Some(indices))?.launch();
         Ok(())
     }
@@ -84,13 +100,26 @@ impl<const D: usize> MaxPool<D> {
     /// # Errors
     ///
     /// If `grad_output` or `indices` is not what a forward pass over such an input gives.
-    pub fn backward_input(&self, client: &Client, grad_output: &TensorHandle, indices: &TensorHandle, input_size: [usize; D]) -> Result<TensorHandle> {
+    pub fn backward_input(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        indices: &TensorHandle,
+        input_size: [usize; D],
+    ) -> Result<TensorHandle> {
         Ok(Backward::allocating(self, client, grad_output, indices, input_size)?.launch())
     }
 
     /// As [`Self::backward_input`], overwriting every element of `grad_input`.
-    pub fn backward_input_into(&self, client: &Client, grad_output: &TensorHandle, indices: &TensorHandle, grad_input: &TensorHandle) -> Result<()> {
-        Backward::new(self, client, grad_output, indices, grad_input.shape(), Some(grad_input))?.launch();
+    pub fn backward_input_into(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        indices: &TensorHandle,
+        grad_input: &TensorHandle,
+    ) -> Result<()> {
+        Backward::new(self, client, grad_output, indices, grad_input.shape(), Some(grad_input))?
+            .launch();
         Ok(())
     }
 
@@ -100,7 +129,13 @@ impl<const D: usize> MaxPool<D> {
     }
 
     /// What [`Self::backward_input`] would launch. It allocates and runs nothing.
-    pub fn plan_backward_input(&self, client: &Client, grad_output: &TensorHandle, indices: &TensorHandle, input_size: [usize; D]) -> Result<Plan> {
+    pub fn plan_backward_input(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        indices: &TensorHandle,
+        input_size: [usize; D],
+    ) -> Result<Plan> {
         Ok(Backward::allocating(self, client, grad_output, indices, input_size)?.plan())
     }
 }

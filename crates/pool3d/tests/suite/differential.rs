@@ -1,6 +1,8 @@
 //! Every kernel against the f64 reference.
 
-use pool3d::{IndexType, MaxPool, MaxPool1d, MaxPool3d, Policy, Result, Strategy, VARIANTS, Variant, tensor};
+use pool3d::{
+    IndexType, MaxPool, MaxPool1d, MaxPool3d, Policy, Result, Strategy, VARIANTS, Variant, tensor,
+};
 use proptest::prelude::{Strategy as _, any};
 use testkit::{
     Dtype, Failure, Placement, Poisoned, Window,
@@ -28,8 +30,19 @@ fn awkward(value: f64) -> f64 {
 }
 
 /// Checks the forward pass, and with an index type also the indices and the backward pass.
-fn check(case: &ImageCase, ceil_mode: bool, strategy: Strategy, dtype: Dtype, index_type: Option<Dtype>) -> Result<(), Failure> {
-    let input = Poisoned::input(client(), &eighths(&case.shape, case.seed).mapv(awkward), dtype, case.input);
+fn check(
+    case: &ImageCase,
+    ceil_mode: bool,
+    strategy: Strategy,
+    dtype: Dtype,
+    index_type: Option<Dtype>,
+) -> Result<(), Failure> {
+    let input = Poisoned::input(
+        client(),
+        &eighths(&case.shape, case.seed).mapv(awkward),
+        dtype,
+        case.input,
+    );
     let (maxima, positions) = reference::max_pool(&input.values(), &case.windows, ceil_mode);
     let output = Poisoned::output(client(), maxima.shape(), dtype, case.output);
     with_rank!(case.windows.len(), D in [1, 2, 3] => {
@@ -50,13 +63,26 @@ fn check(case: &ImageCase, ceil_mode: bool, strategy: Strategy, dtype: Dtype, in
     })
 }
 
-fn check_drawn(name: &str, cases: u32, layouts: Layouts, strategy: Strategy, dtype: Dtype, index_type: Option<Dtype>) {
+fn check_drawn(
+    name: &str,
+    cases: u32,
+    layouts: Layouts,
+    strategy: Strategy,
+    dtype: Dtype,
+    index_type: Option<Dtype>,
+) {
     let drawn = (ImageCase::strategy(layouts), any::<bool>()).boxed();
-    check_random(name, cases, drawn, |(case, ceil_mode)| check(case, *ceil_mode, strategy, dtype, index_type));
+    check_random(name, cases, drawn, |(case, ceil_mode)| {
+        check(case, *ceil_mode, strategy, dtype, index_type)
+    });
 }
 
 fn each_variant(operator: &str, index_type: Option<Dtype>) {
-    let lacks_indices = |_, _| index_type.filter(|dtype| !dtype.is_on(client())).map(|dtype| format!("the device lacks {dtype}"));
+    let lacks_indices = |_, _| {
+        index_type
+            .filter(|dtype| !dtype.is_on(client()))
+            .map(|dtype| format!("the device lacks {dtype}"))
+    };
     coverage::each_variant(operator, VARIANTS, lacks_indices, |name, variant, dtype| {
         let layouts = match variant {
             Variant::VectorChannels => Layouts::VectorChannels,
@@ -84,17 +110,30 @@ fn every_variant_matches_both_ways_with_i64_indices() {
 
 #[test]
 fn the_heuristic_matches_on_any_layout() {
-    check_drawn("max_pool default", 24, Layouts::Any, Strategy::Heuristic, Dtype::F32, Some(Dtype::I32));
+    check_drawn(
+        "max_pool default",
+        24,
+        Layouts::Any,
+        Strategy::Heuristic,
+        Dtype::F32,
+        Some(Dtype::I32),
+    );
 }
 
 fn check_listed(cases: impl Iterator<Item = ImageCase>, strategy: Strategy) {
-    let cases = cases.flat_map(|case| [(case.clone(), false), (case, true)]).filter(|(case, ceil_mode)| case.fits(*ceil_mode));
-    check_all("max_pool", cases, |(case, ceil_mode)| check(case, *ceil_mode, strategy, Dtype::F32, Some(Dtype::I32)));
+    let cases = cases
+        .flat_map(|case| [(case.clone(), false), (case, true)])
+        .filter(|(case, ceil_mode)| case.fits(*ceil_mode));
+    check_all("max_pool", cases, |(case, ceil_mode)| {
+        check(case, *ceil_mode, strategy, Dtype::F32, Some(Dtype::I32))
+    });
 }
 
 #[test]
 fn every_small_geometry_matches() {
-    let cases = Window::all(4, 4, 2, 3).flat_map(|window| [1, 2, 7].map(|size| ImageCase::new(&[1, 4, size], &[window], Placement::CHANNELS_LAST)));
+    let cases = Window::all(4, 4, 2, 3).flat_map(|window| {
+        [1, 2, 7].map(|size| ImageCase::new(&[1, 4, size], &[window], Placement::CHANNELS_LAST))
+    });
     check_listed(cases, Strategy::Force(Variant::VectorChannels));
 }
 
@@ -102,7 +141,10 @@ fn every_small_geometry_matches() {
 fn every_small_geometry_matches_along_the_width() {
     // Each of these is a kernel of its own, so the sweep is narrower. Steps of 2 keep the stores scalar.
     let output = Placement { step: 2, ..Placement::CHANNELS_FIRST };
-    let cases = Window::all(3, 3, 1, 2).map(|window| ImageCase { output, ..ImageCase::new(&[1, 2, 12], &[window], Placement::CHANNELS_FIRST) });
+    let cases = Window::all(3, 3, 1, 2).map(|window| ImageCase {
+        output,
+        ..ImageCase::new(&[1, 2, 12], &[window], Placement::CHANNELS_FIRST)
+    });
     check_listed(cases, Strategy::Heuristic);
 }
 
@@ -111,23 +153,37 @@ fn the_unrolled_windows_match() {
     let (flat, two, three) = (Window::new(1, 1, 0), Window::new(2, 2, 0), Window::new(3, 1, 1));
     let windows = [[flat, two, two], [flat, three, three], [two; 3], [three; 3]];
     let cases = windows.into_iter().flat_map(|windows| {
-        [Placement::CHANNELS_FIRST, Placement::CHANNELS_LAST].map(|placement| ImageCase::new(&[2, 8, 4, 5, 16], &windows, placement))
+        [Placement::CHANNELS_FIRST, Placement::CHANNELS_LAST]
+            .map(|placement| ImageCase::new(&[2, 8, 4, 5, 16], &windows, placement))
     });
     check_listed(cases, Strategy::Heuristic);
 }
 
 #[test]
 fn coordinates_past_32_bits_match() {
-    coverage::unless(coverage::lacks_wide_addresses(), "max_pool", "64-bit addresses", Dtype::F32, || {
-        let window = Window::new(2, (1 << 32) + 1, 1 << 32);
-        check_listed([ImageCase::new(&[2, 4, 4], &[window], Placement::CHANNELS_LAST)].into_iter(), Strategy::Heuristic);
-    });
+    coverage::unless(
+        coverage::lacks_wide_addresses(),
+        "max_pool",
+        "64-bit addresses",
+        Dtype::F32,
+        || {
+            let window = Window::new(2, (1 << 32) + 1, 1 << 32);
+            check_listed(
+                [ImageCase::new(&[2, 4, 4], &[window], Placement::CHANNELS_LAST)].into_iter(),
+                Strategy::Heuristic,
+            );
+        },
+    );
 }
 
 #[test]
 fn ties_go_to_the_first_and_nan_to_the_last() -> Result<()> {
     let (nan, lowest) = (f32::NAN, f32::NEG_INFINITY);
-    let input = tensor::upload(client(), [1, 1, 9], &[1.0, 5.0, 5.0, nan, nan, 9.0, lowest, lowest, lowest])?;
+    let input = tensor::upload(
+        client(),
+        [1, 1, 9],
+        &[1.0, 5.0, 5.0, nan, nan, 9.0, lowest, lowest, lowest],
+    )?;
     let pool = MaxPool1d::new(3);
     let (output, indices) = pool.forward_with_indices(client(), &input, IndexType::I32)?;
     assert_eq!(format!("{:?}", tensor::download::<f32>(client(), &output)?), "[5.0, NaN, -inf]");
@@ -135,7 +191,10 @@ fn ties_go_to_the_first_and_nan_to_the_last() -> Result<()> {
 
     let grad_output = tensor::upload(client(), [1, 1, 3], &[1.0f32, 2.0, 3.0])?;
     let grad_input = pool.backward_input(client(), &grad_output, &indices, [10])?;
-    assert_eq!(tensor::download::<f32>(client(), &grad_input)?, [0.0, 1.0, 0.0, 0.0, 2.0, 0.0, 3.0, 0.0, 0.0, 0.0]);
+    assert_eq!(
+        tensor::download::<f32>(client(), &grad_input)?,
+        [0.0, 1.0, 0.0, 0.0, 2.0, 0.0, 3.0, 0.0, 0.0, 0.0]
+    );
     Ok(())
 }
 

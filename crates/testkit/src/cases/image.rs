@@ -25,7 +25,9 @@ impl Layouts {
             match self {
                 Self::Any => {}
                 Self::VectorChannels => shape[1] *= 2,
-                Self::VectorWidth => shape[rank + 1] = shape[rank + 1].div_ceil(2) * if batch == 1 { 8 } else { 2 },
+                Self::VectorWidth => {
+                    shape[rank + 1] = shape[rank + 1].div_ceil(2) * if batch == 1 { 8 } else { 2 }
+                }
             }
             shape
         })
@@ -60,7 +62,13 @@ pub struct ImageCase {
 impl ImageCase {
     /// A case with both tensors in one placement.
     pub fn new(shape: &[usize], windows: &[Window], placement: Placement) -> Self {
-        Self { shape: shape.into(), windows: windows.into(), input: placement, output: placement, seed: 0 }
+        Self {
+            shape: shape.into(),
+            windows: windows.into(),
+            input: placement,
+            output: placement,
+            seed: 0,
+        }
     }
 
     /// Draws cases with one to three spatial axes. Some have the same window on every axis.
@@ -74,12 +82,21 @@ impl ImageCase {
         };
         prop::sample::select(vec![1, 2, 3, 3])
             .prop_flat_map(of_rank)
-            .prop_map(|(shape, windows, input, output, seed)| Self { shape, windows, input, output, seed })
+            .prop_map(|(shape, windows, input, output, seed)| Self {
+                shape,
+                windows,
+                input,
+                output,
+                seed,
+            })
             .prop_filter("a window fits", |case| case.fits(false))
     }
 
     /// Whether every axis has at least one window.
     pub fn fits(&self, ceil_mode: bool) -> bool {
-        self.windows.iter().zip(&self.shape[2..]).all(|(window, &size)| window.count(size, ceil_mode) > 0)
+        self.windows
+            .iter()
+            .zip(&self.shape[2..])
+            .all(|(window, &size)| window.count(size, ceil_mode) > 0)
     }
 }

@@ -6,7 +6,13 @@ use super::{Meeting, flat, meetings, unflat, window_counts};
 use crate::{Values, Window};
 
 /// Each output sums its window. The weight is `[out, in/groups, *kernel]`.
-pub fn conv(input: &Values, weight: &Values, bias: Option<&Values>, windows: &[Window], groups: usize) -> Values {
+pub fn conv(
+    input: &Values,
+    weight: &Values,
+    bias: Option<&Values>,
+    windows: &[Window],
+    groups: usize,
+) -> Values {
     let size = &input.shape()[2..];
     let counts = window_counts(windows, size, false);
     let (x, w) = (flat(input), flat(weight));
@@ -31,7 +37,9 @@ pub fn conv_transpose(
     groups: usize,
 ) -> Values {
     let counts = &input.shape()[2..];
-    let size: Vec<usize> = (0..counts.len()).map(|axis| windows[axis].spread(counts[axis], output_padding[axis])).collect();
+    let size: Vec<usize> = (0..counts.len())
+        .map(|axis| windows[axis].spread(counts[axis], output_padding[axis]))
+        .collect();
     let (x, w) = (flat(input), flat(weight));
     let (batch, (ins, group_outs, _)) = (x.dim().0, w.dim());
     let mut y = biases(batch, groups * group_outs, &size, bias);
@@ -45,5 +53,7 @@ pub fn conv_transpose(
 }
 
 fn biases(batch: usize, channels: usize, size: &[usize], bias: Option<&Values>) -> Array3<f64> {
-    Array3::from_shape_fn((batch, channels, size.iter().product()), |(_, channel, _)| bias.map_or(0.0, |bias| bias[channel]))
+    Array3::from_shape_fn((batch, channels, size.iter().product()), |(_, channel, _)| {
+        bias.map_or(0.0, |bias| bias[channel])
+    })
 }

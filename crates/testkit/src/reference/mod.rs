@@ -27,12 +27,19 @@ struct Meeting {
 }
 
 /// Every tap of `counts` windows that lies inside `size`, window by window in row-major order.
-fn meetings<'a>(windows: &'a [Window], counts: &[usize], size: &'a [usize]) -> impl Iterator<Item = Meeting> + 'a {
+fn meetings<'a>(
+    windows: &'a [Window],
+    counts: &[usize],
+    size: &'a [usize],
+) -> impl Iterator<Item = Meeting> + 'a {
     let kernel: Vec<usize> = windows.iter().map(|window| window.kernel).collect();
     indices(IxDyn(counts)).into_iter().enumerate().flat_map(move |(window, at)| {
         indices(IxDyn(&kernel)).into_iter().enumerate().filter_map(move |(tap, offset)| {
             let position = (0..at.ndim()).try_fold(0, |position, axis| {
-                Some(position * size[axis] + windows[axis].tap(at[axis], offset[axis], size[axis])?)
+                Some(
+                    position * size[axis]
+                        + windows[axis].tap(at[axis], offset[axis], size[axis])?,
+                )
             })?;
             Some(Meeting { window, tap, position })
         })

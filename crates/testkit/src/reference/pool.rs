@@ -11,7 +11,8 @@ pub fn max_pool(input: &Values, windows: &[Window], ceil_mode: bool) -> (Values,
     let counts = window_counts(windows, size, ceil_mode);
     let x = flat(input);
     let (batch, channels, _) = x.dim();
-    let mut maxima = Array3::from_elem((batch, channels, counts.iter().product()), f64::NEG_INFINITY);
+    let mut maxima =
+        Array3::from_elem((batch, channels, counts.iter().product()), f64::NEG_INFINITY);
     let mut indices = Array3::from_elem(maxima.dim(), -1.0);
     for Meeting { window, position, .. } in meetings(windows, &counts, size) {
         for (n, c) in ndarray::indices((batch, channels)) {

@@ -31,10 +31,16 @@ pub fn grid_sample(input: &Values, grid: &Values, outside: Outside, align_corner
     for (n, point) in ndarray::indices((batch, count)) {
         let mut pixels = vec![(0, 1.0)];
         for (axis, &extent) in size.iter().enumerate() {
-            let centre = pixel(grid[[n, point, size.len() - 1 - axis]], extent, outside, align_corners);
-            let tents = (0..extent).filter_map(|place| Some((place, 1.0 - (place as f64 - centre?).abs())));
+            let centre =
+                pixel(grid[[n, point, size.len() - 1 - axis]], extent, outside, align_corners);
+            let tents =
+                (0..extent).filter_map(|place| Some((place, 1.0 - (place as f64 - centre?).abs())));
             let near = tents.filter(|&(_, tent)| tent > 0.0);
-            pixels = near.flat_map(|(place, tent)| pixels.iter().map(move |(at, weight)| (at * extent + place, weight * tent))).collect();
+            pixels = near
+                .flat_map(|(place, tent)| {
+                    pixels.iter().map(move |(at, weight)| (at * extent + place, weight * tent))
+                })
+                .collect();
         }
         for c in 0..channels {
             y[[n, c, point]] = pixels.iter().map(|&(at, weight)| weight * x[[n, c, at]]).sum();
@@ -60,6 +66,10 @@ fn pixel(coordinate: f64, size: usize, outside: Outside, align_corners: bool) ->
         }
     }
     let size = size as f64;
-    let pixel = if align_corners { (coordinate + 1.0) / 2.0 * (size - 1.0) } else { ((coordinate + 1.0) * size - 1.0) / 2.0 };
+    let pixel = if align_corners {
+        (coordinate + 1.0) / 2.0 * (size - 1.0)
+    } else {
+        ((coordinate + 1.0) * size - 1.0) / 2.0
+    };
     Some(if outside == Outside::Zeros { pixel } else { pixel.clamp(0.0, size - 1.0) })
 }

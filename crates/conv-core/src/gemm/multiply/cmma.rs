@@ -8,7 +8,7 @@ use cubecl::{
     prelude::*,
 };
 
-use super::{TileMultiply};
+use super::TileMultiply;
 use crate::gemm::{
     coordinates::Gather,
     epilogue::Epilogue,
@@ -28,7 +28,8 @@ struct Shape {
 
 impl Shape {
     fn of(blueprint: Blueprint) -> Self {
-        let Multiply::Cmma { planes, fragments, fragment, fragment_depth, .. } = blueprint.multiply else {
+        let Multiply::Cmma { planes, fragments, fragment, fragment_depth, .. } = blueprint.multiply
+        else {
             unreachable!("{blueprint:?} is another multiply's blueprint");
         };
         let sheet = planes.times(fragment);
@@ -55,7 +56,14 @@ impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
         let mut sums = Sequence::new();
         #[unroll]
         for _ in 0..comptime![shape.fragments.area()] {
-            sums.push(Matrix::<A>::from_value(MatrixIdent::Accumulator, shape.m, shape.n, shape.k, MatrixLayout::Undefined, A::zero()));
+            sums.push(Matrix::<A>::from_value(
+                MatrixIdent::Accumulator,
+                shape.m,
+                shape.n,
+                shape.k,
+                MatrixLayout::Undefined,
+                A::zero(),
+            ));
         }
         let plane = PLANE_POS as usize;
         CmmaMultiply::<A> {
@@ -67,7 +75,12 @@ impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
         }
     }
 
-    fn accumulate<S: Numeric>(this: &mut Self, left: &Stages<S, R>, right: &Stages<S, R>, step: usize) {
+    fn accumulate<S: Numeric>(
+        this: &mut Self,
+        left: &Stages<S, R>,
+        right: &Stages<S, R>,
+        step: usize,
+    ) {
         let shape = comptime![Shape::of(this.blueprint)];
         let run = comptime![this.blueprint.run];
         if this.active {
@@ -77,7 +90,11 @@ impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
                 let mut columns = Sequence::<Matrix<S>>::new();
                 #[unroll]
                 for column in 0..shape.fragments.columns {
-                    let corner = right.index(step, channel, (column * shape.sheet.columns + this.column) / run);
+                    let corner = right.index(
+                        step,
+                        channel,
+                        (column * shape.sheet.columns + this.column) / run,
+                    );
                     columns.push(fragment::<S, R>(right, corner, MatrixIdent::B, shape));
                 }
                 #[unroll]
@@ -94,27 +111,43 @@ impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
         }
     }
 
-    fn finish<E: Numeric, N: Size>(this: &Self, gather: &Gather, tile: &Tile, epilogue: &mut Epilogue<E, N>) {
+    fn finish<E: Numeric, N: Size>(
+        this: &Self,
+        gather: &Gather,
+        tile: &Tile,
+        epilogue: &mut Epilogue<E, N>,
+    ) {
         let blueprint = comptime![this.blueprint];
         let shape = comptime![Shape::of(blueprint)];
         let block = comptime![Block::new(shape.sheet, blueprint.run)];
         let pitch = comptime![block.pitch()];
         let units = comptime![blueprint.units()];
-        let mut sheet = Shared::<[Vector<A, R>]>::new_aligned_slice(comptime![block.size()], 32usize);
+        let mut sheet =
+            Shared::<[Vector<A, R>]>::new_aligned_slice(comptime![block.size()], 32usize);
         #[unroll]
         for index in 0..this.sums.len() {
             if this.active {
                 let corner = this.row * pitch + this.column / blueprint.run;
                 let stride = comptime![(pitch * blueprint.run) as u32];
-                cmma::store(&mut sheet[corner..comptime![block.size()]], &this.sums[index], stride, MatrixLayout::RowMajor);
+                cmma::store(
+                    &mut sheet[corner..comptime![block.size()]],
+                    &this.sums[index],
+                    stride,
+                    MatrixLayout::RowMajor,
+                );
             }
             sync_cube();
             let first_row = comptime![index / shape.fragments.columns * shape.sheet.rows];
-            let first_column = tile.first_column + comptime![index % shape.fragments.columns * shape.sheet.columns];
+            let first_column = tile.first_column
+                + comptime![index % shape.fragments.columns * shape.sheet.columns];
             #[unroll]
             for turn in 0..comptime![block.turns(units)] {
                 let (row, run) = turn_place(block, units, blueprint.store_along_channels, turn);
-                let columns = epilogue.columns::<A, R>(gather, tile.group, first_column + run * blueprint.run);
+                let columns = epilogue.columns::<A, R>(
+                    gather,
+                    tile.group,
+                    first_column + run * blueprint.run,
+                );
                 let output_row = epilogue.tile_row(gather, tile, first_row + row);
                 epilogue.store::<A, R>(&output_row, &columns, sheet[row * pitch + run]);
             }
@@ -132,7 +165,9 @@ fn fragment<S: Numeric, R: Size>(
 ) -> Matrix<S> {
     let run = R::value();
     // SAFETY: the load below fills it.
-    let mut matrix = unsafe { Matrix::<S>::uninitialized(operand, shape.m, shape.n, shape.k, MatrixLayout::RowMajor) };
+    let mut matrix = unsafe {
+        Matrix::<S>::uninitialized(operand, shape.m, shape.n, shape.k, MatrixLayout::RowMajor)
+    };
     let stride = comptime![(stages.block.pitch() * run) as u32];
     cmma::load(&mut matrix, &stages.runs[corner..stages.runs.len()], stride);
     matrix

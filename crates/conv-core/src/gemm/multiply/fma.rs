@@ -31,12 +31,18 @@ impl<A: Numeric, R: Size> TileMultiply<R> for FmaMultiply<A, R> {
     fn start(#[comptime] blueprint: Blueprint) -> Self {
         let units = comptime![units_and_sums(blueprint).0];
         let grid = comptime![Block::new(units, 1)];
-        let (unit_row, unit_column) = turn_place(grid, comptime![units.area()], blueprint.store_along_channels, 0);
+        let (unit_row, unit_column) =
+            turn_place(grid, comptime![units.area()], blueprint.store_along_channels, 0);
         let sums = Sums::<A, R>::zeros(comptime![units_and_sums(blueprint).1]);
         FmaMultiply::<A, R> { sums, unit_row, unit_column, units }
     }
 
-    fn accumulate<S: Numeric>(this: &mut Self, left: &Stages<S, R>, right: &Stages<S, R>, step: usize) {
+    fn accumulate<S: Numeric>(
+        this: &mut Self,
+        left: &Stages<S, R>,
+        right: &Stages<S, R>,
+        step: usize,
+    ) {
         let units = comptime![this.units];
         #[unroll]
         for channel_run in 0..comptime![left.block.runs] {
@@ -50,14 +56,34 @@ impl<A: Numeric, R: Size> TileMultiply<R> for FmaMultiply<A, R> {
             for channel in 0..R::value() {
                 #[unroll]
                 for run in 0..comptime![this.sums.runs] {
-                    let index = right.index(step, channel_run * R::value() + channel, run * units.columns + this.unit_column);
-                    this.sums.add_products::<R>(&rows, channel, run, Vector::cast_from(right.runs[index]));
+                    let index = right.index(
+                        step,
+                        channel_run * R::value() + channel,
+                        run * units.columns + this.unit_column,
+                    );
+                    this.sums.add_products::<R>(
+                        &rows,
+                        channel,
+                        run,
+                        Vector::cast_from(right.runs[index]),
+                    );
                 }
             }
         }
     }
 
-    fn finish<E: Numeric, N: Size>(this: &Self, gather: &Gather, tile: &Tile, epilogue: &mut Epilogue<E, N>) {
-        this.sums.store::<E, N>(gather, tile, epilogue, (this.unit_row, this.unit_column), this.units);
+    fn finish<E: Numeric, N: Size>(
+        this: &Self,
+        gather: &Gather,
+        tile: &Tile,
+        epilogue: &mut Epilogue<E, N>,
+    ) {
+        this.sums.store::<E, N>(
+            gather,
+            tile,
+            epilogue,
+            (this.unit_row, this.unit_column),
+            this.units,
+        );
     }
 }

@@ -41,7 +41,8 @@ impl<A: Numeric, R: Size> Sums<A, R> {
         #[unroll]
         for row in 0..self.rows {
             let index = comptime![row * self.runs + run];
-            self.values[index] = fma(Vector::new(left[row].extract(channel)), right, self.values[index]);
+            self.values[index] =
+                fma(Vector::new(left[row].extract(channel)), right, self.values[index]);
         }
     }
 
@@ -66,7 +67,11 @@ impl<A: Numeric, R: Size> Sums<A, R> {
             let output_row = epilogue.tile_row(gather, tile, row * units.rows + unit_row);
             #[unroll]
             for run in 0..self.runs {
-                epilogue.store::<A, R>(&output_row, &columns[run], self.values[comptime![row * self.runs + run]]);
+                epilogue.store::<A, R>(
+                    &output_row,
+                    &columns[run],
+                    self.values[comptime![row * self.runs + run]],
+                );
             }
         }
     }

@@ -1,0 +1,69 @@
+//! The references against each other, and against finite differences.
+
+use testkit::{
+    Dtype, Values,
+    cases::{ImageCase, Layouts},
+    check_random, compare, eighths, reference, uniform,
+};
+
+fn dot(left: &Values, right: &Values) -> f64 {
+    assert_eq!(left.shape(), right.shape());
+    left.iter().zip(right).map(|(left, right)| left * right).sum()
+}
+
+fn weight(case: &ImageCase, outs: usize, group_ins: usize) -> Values {
+    let kernel = case.windows.iter().map(|window| window.kernel);
+    eighths(&[outs, group_ins].into_iter().chain(kernel).collect::<Vec<_>>(), 1)
+}
+
+#[test]
+fn transposed_convolution_is_the_adjoint_of_convolution() {
+    check_random("adjoint", 200, ImageCase::strategy(Layouts::Any), |case| {
+        let groups = 2 - case.shape[1] % 2;
+        let (x, w) =
+            (eighths(&case.shape, case.seed), weight(case, 2 * groups, case.shape[1] / groups));
+        let y = reference::conv(&x, &w, None, &case.windows, groups);
+        let gradient = eighths(y.shape(), 2);
+        let unused_tail = |(window, size): (&testkit::Window, &usize)| {
+            (size + window.padding.0 + window.padding.1 - 1 - (window.kernel - 1) * window.dilation)
+                % window.stride
+        };
+        let tails: Vec<usize> =
+            case.windows.iter().zip(&case.shape[2..]).map(unused_tail).collect();
+        let back = reference::conv_transpose(&gradient, &w, None, &case.windows, &tails, groups);
+        assert_eq!(dot(&y, &gradient), dot(&x, &back));
+        Ok(())
+    });
+}
+
+#[test]
+fn convolution_is_im2col_times_the_weight() {
+    check_random("im2col", 200, ImageCase::strategy(Layouts::Any), |case| {
+        let (x, w) = (eighths(&case.shape, case.seed), weight(case, 1, case.shape[1]));
+        let y = reference::conv(&x, &w, None, &case.windows, 1);
+        let channels_last: Vec<usize> = (2..w.ndim()).chain([0, 1]).collect();
+        let w = w.permuted_axes(channels_last);
+        let matrix = reference::im2col(&x, &case.windows);
+        let products =
+            matrix.outer_iter().map(|row| row.iter().zip(&w).map(|(x, w)| x * w).sum()).collect();
+        compare(&y, &Values::from_shape_vec(y.shape(), products)?, Dtype::I64, 0.0)
+    });
+}
+
+#[test]
+fn the_max_pool_gradient_matches_finite_differences() {
+    check_random("differences", 200, ImageCase::strategy(Layouts::Any), |case| {
+        let (x, direction) = (uniform(&case.shape, case.seed), uniform(&case.shape, !case.seed));
+        let pool = |x: &Values| reference::max_pool(x, &case.windows, true);
+        let (y, indices) = pool(&x);
+        let gradient = eighths(y.shape(), 2);
+        let step = 1e-9;
+        // A window of padding stays at -∞, and its difference is NaN.
+        let slopes = ((pool(&(&x + &direction * step)).0 - y) / step)
+            .mapv(|slope| if slope.is_nan() { 0.0 } else { slope });
+        let exact =
+            dot(&reference::max_pool_backward(&gradient, &indices, &case.shape[2..]), &direction);
+        assert!((dot(&slopes, &gradient) - exact).abs() < 1e-4);
+        Ok(())
+    });
+}

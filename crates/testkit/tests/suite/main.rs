@@ -1,0 +1,5 @@
+//! Checks of the references and of the tools that judge the kernels.
+
+mod identities;
+mod judging;
+mod pytorch;
