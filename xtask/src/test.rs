@@ -32,28 +32,22 @@ pub struct GpuArgs {
     suites: Option<PathBuf>,
 }
 
-/// Every crate's tests and doc examples on the default runtime, then the suites again in WGSL.
+/// Unit tests and doc examples, then the op crates' suites on the default runtime and in WGSL.
 pub fn everything() -> Result<()> {
     driver::ensure_vulkan()?;
-    let device = DeviceArgs { runtime: Runtime::default() };
-    let client = device.open()?;
-    let log = NamedTempFile::new()?;
-    let mut tests = cargo("test");
-    tests
-        .arg("--workspace")
-        .env(RUNTIME_VARIABLE, device.runtime.name())
-        .env(coverage::LOG_VARIABLE, log.path());
-    succeed(&mut tests)?;
-    report(&describe_device(&client), log.path())?;
-
-    if device.runtime == Runtime::Wgpu {
-        return Ok(());
+    let default = Runtime::default();
+    for targets in [
+        "--workspace --lib --bins --examples",
+        "--package xtask --package conv-core --package testkit --test suite",
+        "--workspace --doc",
+    ] {
+        succeed(cargo("test").args(targets.split(' ')).env(RUNTIME_VARIABLE, default.name()))?;
     }
-    suites(&GpuArgs {
-        filter: None,
-        device: DeviceArgs { runtime: Runtime::Wgpu },
-        require_hardware: false,
-        suites: None,
+    let mut runtimes = vec![default, Runtime::Wgpu];
+    runtimes.dedup();
+    runtimes.into_iter().try_for_each(|runtime| {
+        let device = DeviceArgs { runtime };
+        suites(&GpuArgs { filter: None, device, require_hardware: false, suites: None })
     })
 }
 
@@ -86,7 +80,8 @@ pub fn suites(args: &GpuArgs) -> Result<()> {
     });
     let failed = failed.into_inner().expect("no worker panics");
     println!("\n{} passed, {} failed", names.len() - failed.len(), failed.len());
-    report(&device, log.path())?;
+    let coverage = coverage::summary(&std::fs::read_to_string(log.path())?);
+    println!("\ndevice: {device}\n{coverage}");
     ensure!(failed.is_empty(), "these tests failed on {runtime}: {}", failed.join(", "));
     Ok(())
 }
@@ -128,9 +123,4 @@ fn passes(binary: &Path, name: &str, runtime: Runtime, log: &Path) -> bool {
         Some(trouble) => println!("FAILED {name}\n{trouble}"),
     }
     trouble.is_none()
-}
-
-fn report(device: &str, log: &Path) -> Result<()> {
-    println!("\ndevice: {device}\n{}", coverage::summary(&std::fs::read_to_string(log)?));
-    Ok(())
 }

@@ -7,21 +7,18 @@ use cubecl::{future::block_on, prelude::Client, std::tensor::TensorHandle};
 
 use crate::{Dtype, Failure, Placement, Poisoned, client, describe_device, eighths};
 
-/// Waits for the device, and fails if a launch that wrote `output` did.
-pub fn finish(client: &Client, output: &TensorHandle) -> Result<(), Failure> {
-    Ok(block_on(client.sync_buffers([&output.handle]))?)
-}
-
 /// The wall time of `count` calls, queued back to back, until the device has finished them.
+///
+/// It fails if a launch that wrote one of `outputs` did.
 pub fn time_calls<E: Into<Failure>>(
     client: &Client,
-    output: &TensorHandle,
+    outputs: &[TensorHandle],
     count: u64,
     call: impl Fn() -> Result<(), E>,
 ) -> Result<Duration, Failure> {
     let start = Instant::now();
     (0..count).try_for_each(|_| call()).map_err(Into::into)?;
-    finish(client, output)?;
+    block_on(client.sync_buffers(outputs.iter().map(|output| &output.handle)))?;
     Ok(start.elapsed())
 }
 
@@ -52,7 +49,7 @@ pub fn measure<E: Into<Failure>>(
 ) {
     criterion.bench_function(name, |bencher| {
         bencher.iter_custom(|count| {
-            time_calls(client(), output, count, &call)
+            time_calls(client(), std::slice::from_ref(output), count, &call)
                 .unwrap_or_else(|failure| panic!("{name}: {failure}"))
         });
     });

@@ -12,7 +12,7 @@ use cubecl::{
 use testkit::Dtype;
 
 use super::layer::{Layer, elements};
-use crate::operation::Pass;
+use crate::operation::{Pass, holds_points};
 
 pub struct Rates {
     pub bytes_per_second: f64,
@@ -44,17 +44,28 @@ impl Rates {
     }
 
     /// The larger of compulsory bytes over the copy rate and useful FLOPs over the arithmetic rate.
+    ///
+    /// A backward floor is the sum of each gradient's own.
     pub fn floor_micros(&self, layer: &Layer, pass: Pass) -> Result<f64> {
-        let (work, size) = (layer.work()?, layer.dtype.size() as f64);
-        let wider_grid =
-            layer.shapes().optional("grid").map_or(0.0, |grid| elements(grid) * (4.0 - size));
-        // The only backward pass is the max pool's, and a byte for each index would do.
-        let indices = if pass == Pass::Backward { elements(&layer.output_shape()?) } else { 0.0 };
-        let bytes = work.elements * size + wider_grid + indices;
+        let seconds = |role: &str, shape: &[usize]| {
+            let dtype = if holds_points(&layer.options, role) { Dtype::F32 } else { layer.dtype };
+            elements(shape) * dtype.size() as f64 / self.bytes_per_second
+        };
+        let output = layer.output_shape()?;
+        let reading: f64 = layer.shapes.iter().map(|(role, shape)| seconds(role, shape)).sum();
+        let writing = seconds("output", &output);
 
         let plain = layer.dtype == Dtype::F32 || layer.class == "depthwise";
         let rate = if plain { self.plain_flops_per_second } else { self.matrix_flops_per_second };
-        Ok(1e6 * f64::max(bytes / self.bytes_per_second, work.flops / rate))
+        let forward = f64::max(reading + writing, layer.work()?.flops / rate);
+        let backward = match layer.options["op"].as_str() {
+            Some("conv" | "conv_transpose") => 2.0 * forward + writing,
+            // A byte for each index would do.
+            Some("max_pool") => forward + elements(&output) / self.bytes_per_second,
+            Some("grid_sample" | "affine_sample" | "flow_sample" | "lp_pool") => forward + reading,
+            _ => forward,
+        };
+        Ok(1e6 * if pass == Pass::Forward { forward } else { backward })
     }
 }
 

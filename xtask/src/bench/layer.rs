@@ -1,15 +1,15 @@
-//! Layer lists: reading them, picking rows, and shrinking a row for a slow device.
+//! Layer lists: reading them, picking rows, and counting a row's work.
 
 use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use conv_core::Policy;
+use conv_core::{Policy, tensor::MemoryOrder};
 use serde::{Deserialize, Deserializer, de::Error};
 use testkit::Dtype;
 
 use crate::{
     files,
-    operation::{Options, Roles, Shapes},
+    operation::{self, Roles, Shapes},
 };
 
 const DEFAULT_LIST: &str = include_str!("../../layers.json");
@@ -24,7 +24,7 @@ pub struct Layer {
     #[serde(default)]
     pub grid: Grid,
     pub options: serde_json::Value,
-    shapes: BTreeMap<String, Vec<usize>>,
+    pub shapes: BTreeMap<String, Vec<usize>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -32,6 +32,15 @@ pub struct Layer {
 pub enum Layout {
     ChannelsFirst,
     ChannelsLast,
+}
+
+impl Layout {
+    pub fn order(self) -> MemoryOrder {
+        match self {
+            Self::ChannelsFirst => MemoryOrder::ChannelsFirst,
+            Self::ChannelsLast => MemoryOrder::ChannelsLast,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -90,14 +99,14 @@ impl Layer {
 
     pub fn output_shape(&self) -> Result<Vec<usize>> {
         let shapes = self.shapes();
-        Options::parse(&self.options)?.build(&shapes, Policy::new())?.output_shape(&shapes)
+        operation::build(&self.options, &shapes, Policy::new())?.output_shape(&shapes)
     }
 
     pub fn work(&self) -> Result<Work> {
         let (shapes, outputs) = (self.shapes(), elements(&self.output_shape()?));
-        let products = match Options::parse(&self.options)? {
-            Options::Conv { .. } => outputs * elements(&shapes.get("weight")?[1..]),
-            Options::ConvTranspose { .. } => {
+        let products = match self.options["op"].as_str() {
+            Some("conv") => outputs * elements(&shapes.get("weight")?[1..]),
+            Some("conv_transpose") => {
                 elements(shapes.get("input")?) * elements(&shapes.get("weight")?[1..])
             }
             _ => 0.0,
@@ -106,39 +115,6 @@ impl Layer {
             flops: 2.0 * products,
             elements: outputs + self.shapes.values().map(|shape| elements(shape)).sum::<f64>(),
         })
-    }
-
-    /// Halves the batch, then the longest spatial axis, until the work is within `budget` or the
-    /// window would no longer fit. Returns whether it changed anything.
-    pub fn shrink(&mut self, budget: Work) -> Result<bool> {
-        let original = self.shapes.clone();
-        while self
-            .work()
-            .map(|work| work.flops > budget.flops || work.elements > budget.elements)?
-        {
-            let input = &self.shapes["input"];
-            let mut spatial: Vec<usize> = (2..input.len()).collect();
-            spatial.sort_by_key(|&axis| std::cmp::Reverse(input[axis]));
-            let mut halved = [0]
-                .into_iter()
-                .chain(spatial)
-                .filter(|&axis| input[axis] > 1)
-                .map(|axis| self.halved(axis));
-            let Some(smaller) = halved.find(|layer| layer.output_shape().is_ok()) else { break };
-            *self = smaller;
-        }
-        Ok(self.shapes != original)
-    }
-
-    fn halved(&self, axis: usize) -> Self {
-        let mut layer = self.clone();
-        // A grid has no channel axis before its points.
-        for (role, axis) in [("input", axis), ("grid", axis.saturating_sub(1))] {
-            if let Some(extent) = layer.shapes.get_mut(role).and_then(|shape| shape.get_mut(axis)) {
-                *extent = extent.div_ceil(2);
-            }
-        }
-        layer
     }
 }
 
@@ -155,22 +131,5 @@ mod tests {
         assert_eq!(names("hifigan-up"), ["hifigan-up1", "hifigan-up3"]);
         assert_eq!(names("hifigan-up1"), ["hifigan-up1"]);
         assert_eq!(names("columns"), ["nnunet-im2col"]);
-    }
-
-    #[test]
-    fn every_default_row_is_valid_and_shrinks_to_a_budget() {
-        for mut layer in select(None, "").unwrap() {
-            layer.shrink(Work { flops: 1e9, elements: 8e6 }).unwrap();
-            let work = layer.work().unwrap();
-            assert!(work.flops <= 1e9 && work.elements <= 8e6, "{}", layer.name);
-        }
-    }
-
-    #[test]
-    fn the_batch_shrinks_first() {
-        let mut layer = select(None, "dcgan-discriminator2").unwrap().remove(0);
-        assert_eq!(layer.work().unwrap().flops, 2.0 * 64.0 * 128.0 * 256.0 * 1024.0);
-        assert!(layer.shrink(Work { flops: 2e9, elements: 1e9 }).unwrap());
-        assert_eq!(layer.shapes["input"], [16, 64, 32, 32]);
     }
 }

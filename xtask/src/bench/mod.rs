@@ -3,6 +3,7 @@
 mod floor;
 mod layer;
 mod operands;
+mod shrink;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -19,7 +20,7 @@ use self::{
 };
 use crate::{
     DeviceArgs, files,
-    operation::{Options, Pass},
+    operation::{self, NotImplemented, Pass},
 };
 
 #[derive(clap::Args)]
@@ -55,7 +56,7 @@ struct Row {
     name: String,
     class: String,
     pass: Pass,
-    variant: &'static str,
+    variant: String,
     micros: f64,
     floor_micros: f64,
     scaled: bool,
@@ -118,7 +119,12 @@ pub fn run(args: &Args) -> Result<()> {
     for layer in layers {
         run.progress.set_message(layer.name.clone());
         for pass in args.pass.map_or(vec![Pass::Forward, Pass::Backward], |pass| vec![pass]) {
-            run.bench(layer.clone(), pass).with_context(|| format!("layer `{}`", layer.name))?;
+            match run.bench(layer.clone(), pass) {
+                Err(missing) if missing.is::<NotImplemented>() => {
+                    run.print(&format!("{} not run: {missing}", label(&layer, pass)));
+                }
+                outcome => outcome.with_context(|| format!("layer `{}`", layer.name))?,
+            }
         }
         run.progress.inc(1);
     }
@@ -129,45 +135,41 @@ pub fn run(args: &Args) -> Result<()> {
 
 impl Run<'_> {
     fn bench(&mut self, mut layer: Layer, pass: Pass) -> Result<()> {
-        let label = format!(
-            "{:26} {:8}",
-            layer.name,
-            if pass == Pass::Forward { "forward" } else { "backward" }
-        );
-        if let Some(missing) = Options::missing_feature(&layer.options, &layer.shapes(), pass) {
-            self.print(&format!("{label} not run: {missing}"));
-            return Ok(());
-        }
+        let label = label(&layer, pass);
         let scaled = self.fit_to_device(&mut layer)?;
         let client = &self.client;
-        let (tensors, result) = operands::make(client, &layer, pass)?;
+        let (tensors, results) = operands::make(client, &layer, pass)?;
         for &strategy in &self.args.variant {
-            let operation = Options::parse(&layer.options)?
-                .build(&layer.shapes(), Policy::new().strategy(strategy))?;
-            let (plan, call): (_, &dyn Fn() -> Result<()>) = match pass {
-                Pass::Forward => (operation.plan_forward(client, &tensors), &|| {
-                    operation.forward(client, &tensors)
-                }),
+            let policy = Policy::new().strategy(strategy);
+            let operation = operation::build(&layer.options, &layer.shapes(), policy)?;
+            let (plans, call): (_, &dyn Fn() -> Result<()>) = match pass {
+                Pass::Forward => {
+                    (operation.plan_forward(client, &tensors).map(|plan| vec![plan]), &|| {
+                        operation.forward(client, &tensors)
+                    })
+                }
                 Pass::Backward => (operation.plan_backward(client, &tensors), &|| {
                     operation.backward(client, &tensors)
                 }),
             };
-            let plan = match plan {
+            let plans = match plans {
                 Err(reason) if strategy != Strategy::Heuristic => {
                     self.print(&format!("{label} not run: {reason}"));
                     continue;
                 }
-                plan => plan?,
+                plans => plans?,
             };
-            time(client, &result, 1, call)?;
+            time(client, &results, 1, call)?;
             self.launched += 1;
             let Some(rates) = &self.rates else {
-                self.print(&format!("{label} {plan}"));
+                plans.iter().for_each(|plan| self.print(&format!("{label} {plan}")));
                 continue;
             };
             let (micros, floor_micros) =
-                (steady_micros(client, &result, call)?, rates.floor_micros(&layer, pass)?);
-            let variant = plan.variant();
+                (steady_micros(client, &results, call)?, rates.floor_micros(&layer, pass)?);
+            let mut variants: Vec<_> = plans.iter().map(|plan| plan.variant().name()).collect();
+            variants.dedup();
+            let variant = variants.join("+");
             self.print(&format!(
                 "{label} {variant:15} {micros:12.1} {floor_micros:12.1}{}",
                 if scaled { "  scaled" } else { "" }
@@ -178,7 +180,7 @@ impl Run<'_> {
                 name,
                 class,
                 pass,
-                variant: variant.name(),
+                variant,
                 micros,
                 floor_micros,
                 scaled,
@@ -206,25 +208,29 @@ impl Run<'_> {
     }
 }
 
+fn label(layer: &Layer, pass: Pass) -> String {
+    format!("{:26} {:8}", layer.name, if pass == Pass::Forward { "forward" } else { "backward" })
+}
+
 fn time(
     client: &Client,
-    result: &TensorHandle,
+    results: &[TensorHandle],
     count: u64,
     call: &dyn Fn() -> Result<()>,
 ) -> Result<Duration> {
-    time_calls(client, result, count, call).map_err(|failure| anyhow!(failure))
+    time_calls(client, results, count, call).map_err(|failure| anyhow!(failure))
 }
 
 /// The median over five batches of calls, each long enough to hide the wait at its end.
 fn steady_micros(
     client: &Client,
-    result: &TensorHandle,
+    results: &[TensorHandle],
     call: &dyn Fn() -> Result<()>,
 ) -> Result<f64> {
-    let warm = time(client, result, 1, call)?;
+    let warm = time(client, results, 1, call)?;
     let count = (0.05 / warm.as_secs_f64()).clamp(1.0, 1000.0) as u64;
     let mut batches =
-        (0..5).map(|_| time(client, result, count, call)).collect::<Result<Vec<_>>>()?;
+        (0..5).map(|_| time(client, results, count, call)).collect::<Result<Vec<_>>>()?;
     batches.sort();
     Ok(batches[2].as_secs_f64() * 1e6 / count as f64)
 }

@@ -150,8 +150,8 @@ fn checked(
     let found = Values::from_shape_vec(&output.shape()[..], found)?;
     // An f32 coordinate is off by up to 3e-5 of a pixel at this width, on slopes of up to 1.
     testkit::compare(expected, &found, Dtype::F32, 1e-4).map_err(|failure| anyhow!(failure))?;
-    let time =
-        time_calls(client, &output, 1, || call().map(drop)).map_err(|failure| anyhow!(failure))?;
+    let time = time_calls(client, &[output], 1, || call().map(drop))
+        .map_err(|failure| anyhow!(failure))?;
     Ok((found, Report { plan, time }))
 }
 

@@ -1,35 +1,21 @@
 //! The operations that case files and layer lists describe, mapped onto the op crates' public API.
 
-mod adapters;
+mod columns;
+mod conv;
 mod options;
+mod pool;
+mod roles;
+mod sample;
 
-use std::collections::BTreeMap;
-
-use anyhow::{Context, Result, bail};
-use conv_core::{Plan, tensor::TensorHandle};
+use anyhow::{Context, Result};
+use conv_core::{Plan, Policy};
 use cubecl::prelude::Client;
+use serde_json::Value;
 
-pub use self::options::Options;
-
-/// Operands by their role: `input`, `weight`, `output` and so on.
-pub struct Roles<T>(pub BTreeMap<String, T>);
-
-impl<T> Roles<T> {
-    pub fn get(&self, role: &str) -> Result<&T> {
-        self.0.get(role).with_context(|| format!("there is no `{role}`"))
-    }
-
-    pub fn optional(&self, role: &str) -> Option<&T> {
-        self.0.get(role)
-    }
-
-    pub fn map<U>(&self, convert: impl Fn(&str, &T) -> U) -> Roles<U> {
-        Roles(self.0.iter().map(|(role, value)| (role.clone(), convert(role, value))).collect())
-    }
-}
-
-pub type Shapes = Roles<Vec<usize>>;
-pub type Tensors = Roles<TensorHandle>;
+pub use self::{
+    options::{NotImplemented, Slide, parse},
+    roles::{Roles, Shapes, Tensors, gradient_roles, holds_points},
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -42,24 +28,36 @@ pub enum Pass {
 pub trait Operation {
     fn output_shape(&self, shapes: &Shapes) -> Result<Vec<usize>>;
 
+    /// Whether [`Self::forward`] can write `indices`.
+    fn writes_indices(&self) -> bool {
+        false
+    }
+
     fn plan_forward(&self, client: &Client, tensors: &Tensors) -> Result<Plan>;
 
     /// Writes `output`, and `indices` if the operation has them and they are given.
     fn forward(&self, client: &Client, tensors: &Tensors) -> Result<()>;
 
-    fn plan_backward(&self, _: &Client, _: &Tensors) -> Result<Plan> {
-        bail!("this backward pass is not implemented")
+    /// A plan for each call that [`Self::backward`] makes.
+    fn plan_backward(&self, _: &Client, _: &Tensors) -> Result<Vec<Plan>> {
+        Err(NotImplemented("this backward pass".into()).into())
     }
 
-    /// Writes `grad_input`.
+    /// Writes `grad_<role>` for every float input.
     fn backward(&self, _: &Client, _: &Tensors) -> Result<()> {
-        bail!("this backward pass is not implemented")
+        Err(NotImplemented("this backward pass".into()).into())
     }
 }
 
-fn array<T: Copy, const D: usize>(option: &str, values: &[T]) -> Result<[T; D]> {
-    values
-        .try_into()
-        .ok()
-        .with_context(|| format!("`{option}` has {} entries; expected {D}", values.len()))
+/// The operation that `options` describe, for operands of these shapes.
+pub fn build(options: &Value, shapes: &Shapes, policy: Policy) -> Result<Box<dyn Operation>> {
+    let op = options["op"].as_str().context("its options name no `op`")?;
+    let build = match op {
+        _ if conv::OPS.contains(&op) => conv::build,
+        _ if pool::OPS.contains(&op) => pool::build,
+        _ if columns::OPS.contains(&op) => columns::build,
+        _ if sample::OPS.contains(&op) => sample::build,
+        _ => return Err(NotImplemented(format!("`{op}`")).into()),
+    };
+    build(options, shapes, policy)
 }

@@ -4,16 +4,17 @@ mod case_file;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use conv_core::Policy;
 use cubecl::prelude::Client;
 use indicatif::ProgressIterator;
+use serde_json::Value;
 use testkit::{Dtype, Placement, Poisoned, Values};
 
 use self::case_file::Case;
 use crate::{
     DeviceArgs, files,
-    operation::{Options, Pass, Roles},
+    operation::{self, Roles, gradient_roles, holds_points},
 };
 
 #[derive(clap::Args)]
@@ -68,39 +69,34 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn run_case(client: &Client, args: &Args, case: Case) -> Result<Roles<Values>> {
-    let (inputs, json) =
-        (case.tensors?, serde_json::from_str(&case.options).context("its options are not JSON")?);
+    let inputs = case.tensors?;
+    let options = serde_json::from_str(&case.options).context("its options are not JSON")?;
     let shapes = inputs.map(|_, values| values.shape().to_vec());
-    let pass =
-        if inputs.optional("grad_output").is_some() { Pass::Backward } else { Pass::Forward };
-    if let Some(missing) = Options::missing_feature(&json, &shapes, pass) {
-        bail!(missing);
-    }
-    let options = Options::parse(&json)?;
-    let operation = options.build(&shapes, Policy::new())?;
+    let backward = inputs.optional("grad_output").is_some();
+    let operation = operation::build(&options, &shapes, Policy::new())?;
     let output_shape = operation.output_shape(&shapes)?;
 
-    let mut result_shapes = vec![("output", &output_shape)];
-    if matches!(options, Options::MaxPool { .. }) {
-        result_shapes.push(("indices", &output_shape));
+    let mut result_shapes = vec![("output".into(), &output_shape)];
+    if operation.writes_indices() {
+        result_shapes.push(("indices".into(), &output_shape));
     }
-    if pass == Pass::Backward {
-        result_shapes.push(("grad_input", shapes.get("input")?));
+    if backward {
+        result_shapes.extend(gradient_roles(&shapes));
     }
     let mut results = Roles(BTreeMap::new());
     for (role, shape) in result_shapes {
-        let (dtype, placement) = storage(client, args, role, shape)?;
-        results.0.insert(role.into(), Poisoned::output(client, shape, dtype, placement));
+        let (dtype, placement) = storage(client, args, &options, &role, shape)?;
+        results.0.insert(role, Poisoned::output(client, shape, dtype, placement));
     }
     let mut tensors = results.map(|_, result| result.tensor.clone());
     for (role, values) in &inputs.0 {
         ensure!(!tensors.0.contains_key(role), "`{role}` is a result, not an input");
-        let (dtype, placement) = storage(client, args, role, values.shape())?;
+        let (dtype, placement) = storage(client, args, &options, role, values.shape())?;
         tensors.0.insert(role.clone(), Poisoned::input(client, values, dtype, placement).tensor);
     }
 
     operation.forward(client, &tensors)?;
-    if pass == Pass::Backward {
+    if backward {
         operation.backward(client, &tensors)?;
     }
     let read = |(role, result): (String, Poisoned)| {
@@ -113,18 +109,20 @@ fn run_case(client: &Client, args: &Args, case: Case) -> Result<Roles<Values>> {
 fn storage(
     client: &Client,
     args: &Args,
+    options: &Value,
     role: &str,
     shape: &[usize],
 ) -> Result<(Dtype, Placement)> {
+    let points = holds_points(options, role);
     let dtype = match role {
-        "grid" => Dtype::F32,
+        _ if points => Dtype::F32,
         "indices" if Dtype::I64.is_on(client) => Dtype::I64,
         "indices" => Dtype::I32,
         _ => args.dtype,
     };
     let placement = match args.layout {
         Layout::Strided => Placement::STRIDED,
-        Layout::ChannelsLast if role != "grid" => Placement::CHANNELS_LAST,
+        Layout::ChannelsLast if !points => Placement::CHANNELS_LAST,
         _ => Placement::CHANNELS_FIRST,
     };
     ensure!(!shape.is_empty(), "`{role}` has no axes");

@@ -8,10 +8,10 @@ mod conv;
 mod pool;
 mod sample;
 
-pub use columns::im2col;
-pub use conv::{conv, conv_transpose};
-pub use pool::{max_pool, max_pool_backward};
-pub use sample::{Outside, grid_sample};
+pub use columns::*;
+pub use conv::*;
+pub use pool::*;
+pub use sample::*;
 
 use ndarray::{Dimension, IxDyn, indices};
 

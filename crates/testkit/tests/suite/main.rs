@@ -1,5 +1,12 @@
 //! Checks of the references and of the tools that judge the kernels.
 
-mod identities;
+mod answers;
+mod conv;
 mod judging;
-mod pytorch;
+mod sample;
+mod windows;
+
+fn dot(left: &testkit::Values, right: &testkit::Values) -> f64 {
+    assert_eq!(left.shape(), right.shape());
+    left.iter().zip(right).map(|(left, right)| left * right).sum()
+}

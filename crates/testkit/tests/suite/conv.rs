@@ -1,15 +1,12 @@
-//! The references against each other, and against finite differences.
+//! The convolutions' references against each other, and against PyTorch.
 
 use testkit::{
     Dtype, Values,
     cases::{ImageCase, Layouts},
-    check_random, compare, eighths, reference, uniform,
+    check_random, compare, eighths, reference,
 };
 
-fn dot(left: &Values, right: &Values) -> f64 {
-    assert_eq!(left.shape(), right.shape());
-    left.iter().zip(right).map(|(left, right)| left * right).sum()
-}
+use crate::{answers, dot};
 
 fn weight(case: &ImageCase, outs: usize, group_ins: usize) -> Values {
     let kernel = case.windows.iter().map(|window| window.kernel);
@@ -51,19 +48,16 @@ fn convolution_is_im2col_times_the_weight() {
 }
 
 #[test]
-fn the_max_pool_gradient_matches_finite_differences() {
-    check_random("differences", 200, ImageCase::strategy(Layouts::Any), |case| {
-        let (x, direction) = (uniform(&case.shape, case.seed), uniform(&case.shape, !case.seed));
-        let pool = |x: &Values| reference::max_pool(x, &case.windows, true);
-        let (y, indices) = pool(&x);
-        let gradient = eighths(y.shape(), 2);
-        let step = 1e-9;
-        // A window of padding stays at -∞, and its difference is NaN.
-        let slopes = ((pool(&(&x + &direction * step)).0 - y) / step)
-            .mapv(|slope| if slope.is_nan() { 0.0 } else { slope });
-        let exact =
-            dot(&reference::max_pool_backward(&gradient, &indices, &case.shape[2..]), &direction);
-        assert!((dot(&slopes, &gradient) - exact).abs() < 1e-4);
-        Ok(())
-    });
+fn both_agree_with_pytorch() {
+    for case in answers::cases(include_str!("../answers/conv.json"), 2) {
+        let [x, w, b] = ["input", "weight", "bias"].map(|role| case.tensor(role));
+        let (windows, groups) = (case.windows(), case.option("groups"));
+        let output = if case.op == "conv" {
+            reference::conv(&x, &w, Some(&b), &windows, groups)
+        } else {
+            let output_padding: Vec<usize> = case.option("output_padding");
+            reference::conv_transpose(&x, &w, Some(&b), &windows, &output_padding, groups)
+        };
+        case.expect("output", &output);
+    }
 }

@@ -1,0 +1,70 @@
+//! A layer's tensors, made on the host so that no kernel but the operator's own runs.
+
+mod indices;
+mod points;
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use conv_core::tensor::{self, MemoryOrder, TensorHandle};
+use cubecl::prelude::Client;
+use testkit::{Dtype, uniform};
+
+use super::layer::Layer;
+use crate::operation::{Pass, Roles, Tensors, gradient_roles, holds_points};
+
+/// Random values repeat after this many. It is prime, so no axis lines up with the repeat.
+const PERIOD: usize = 1_000_003;
+
+/// Every tensor of a pass, and those among them that it writes.
+pub fn make(client: &Client, layer: &Layer, pass: Pass) -> Result<(Tensors, Vec<TensorHandle>)> {
+    let (shapes, output) = (layer.shapes(), layer.output_shape()?);
+    let storage = |role: &str| match holds_points(&layer.options, role) {
+        true => (Dtype::F32, MemoryOrder::ChannelsFirst),
+        false => (layer.dtype, layer.layout.order()),
+    };
+    let mut read: Vec<_> = shapes.0.iter().map(|(role, shape)| (&role[..], shape)).collect();
+    let mut written = vec![("output".into(), &output)];
+    if pass == Pass::Backward {
+        read.push(("grad_output", &output));
+        written = gradient_roles(&shapes).collect();
+    }
+
+    let mut tensors = BTreeMap::new();
+    for (role, shape) in read.into_iter().filter(|&(role, _)| role != "indices") {
+        let (dtype, order) = storage(role);
+        let tensor = match points::make(client, layer, role, shape)? {
+            Some(points) => points,
+            None => random(client, shape, dtype, order)?,
+        };
+        tensors.insert(role.into(), tensor);
+    }
+    tensors.extend(indices::make(client, layer, pass)?.map(|indices| ("indices".into(), indices)));
+    let mut results = Vec::new();
+    for (role, shape) in written {
+        let (dtype, order) = storage(&role);
+        let result = tensor::empty(client, shape, dtype.elem(), order)?;
+        tensors.insert(role, result.clone());
+        results.push(result);
+    }
+    Ok((Roles(tensors), results))
+}
+
+fn random(
+    client: &Client,
+    shape: &[usize],
+    dtype: Dtype,
+    order: MemoryOrder,
+) -> Result<TensorHandle> {
+    let mut tensor = tensor::empty(client, shape, dtype.elem(), order)?;
+    let count = shape.iter().product::<usize>().max(1);
+    let values = uniform(&[count.min(PERIOD)], count as u64);
+    let mut period = vec![0; values.len() * dtype.size()];
+    period
+        .chunks_exact_mut(dtype.size())
+        .zip(values)
+        .for_each(|(element, value)| dtype.encode(value, element));
+    tensor.handle =
+        client.create_from_slice(&period.repeat(count.div_ceil(PERIOD))[..count * dtype.size()]);
+    Ok(tensor)
+}
