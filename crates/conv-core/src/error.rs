@@ -47,6 +47,18 @@ pub enum Error {
     )]
     OutputPadding { spatial_axis: usize, limit: usize, found: usize },
 
+    /// No output padding gives a transposed convolution the size that was asked for.
+    #[error("output axis {axis} is to be {found} long; expected {least} to {most}")]
+    OutputSize { axis: usize, least: usize, most: usize, found: usize },
+
+    /// A gradient or a plain GEMM was asked of a convolution that has an activation.
+    #[error("only a forward call can fuse an activation; apply it apart")]
+    FusedActivation,
+
+    /// A packed weight is used with other arguments than those that it was packed for.
+    #[error("the weight was packed for another stride, dilation, groups, operation or kernel")]
+    PackedForAnother,
+
     /// A size does not fit a `usize`.
     #[error("the size of {operand} overflows on axis {axis}")]
     Overflow { operand: Operand, axis: usize },
@@ -148,11 +160,14 @@ pub enum Operand {
     Input,
     Weight,
     Bias,
+    Residual,
     Grid,
     Indices,
     Output,
     GradOutput,
     GradInput,
+    GradWeight,
+    GradBias,
     /// The tensor of an upload, download or allocation.
     Tensor,
 }
@@ -163,11 +178,14 @@ impl fmt::Display for Operand {
             Self::Input => "input",
             Self::Weight => "weight",
             Self::Bias => "bias",
+            Self::Residual => "residual",
             Self::Grid => "grid",
             Self::Indices => "indices",
             Self::Output => "output",
             Self::GradOutput => "grad_output",
             Self::GradInput => "grad_input",
+            Self::GradWeight => "grad_weight",
+            Self::GradBias => "grad_bias",
             Self::Tensor => "the tensor",
         })
     }

@@ -19,6 +19,8 @@ pub use args::{
 };
 pub use cubecl;
 pub use error::{Argument, Error, Operand, Result};
+#[cfg(feature = "gemm")]
+pub use gemm::{Activation, PackedWeight, Weight};
 pub use half;
 pub use plan::{Launch, Plan};
 pub use policy::{Policy, Precision, Strategy};

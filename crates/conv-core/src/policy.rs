@@ -73,6 +73,11 @@ pub enum Strategy {
     /// From the problem and the device's properties, with no tuning pause.
     #[default]
     Heuristic,
+    /// The fastest that CubeCL's tuner finds, the first time that it meets a problem on a device.
+    ///
+    /// That call waits for the device. Only the convolutions are tuned, and not under a
+    /// deterministic policy, since the winner and its rounding could change between runs.
+    Autotune,
     /// This kernel, or an error that says why it cannot run. It never falls back.
     Force(Variant),
 }

@@ -24,12 +24,20 @@ pub enum Variant {
     FmaNarrow,
     /// As [`Self::FmaSmall`], in tiles for layers that fill the device.
     FmaLarge,
+    /// As [`Self::FmaNarrow`], loading a block of the input with its halo once for all taps.
+    FmaHalo,
     /// A GEMM through shared memory with matrix instructions, in small square tiles.
     CmmaSmall,
     /// As [`Self::CmmaSmall`], in tiles for few output channels.
     CmmaNarrow,
     /// As [`Self::CmmaSmall`], in tiles for layers that fill the device.
     CmmaLarge,
+    /// As [`Self::CmmaNarrow`], loading a block of the input with its halo once for all taps.
+    CmmaHalo,
+    /// A strip of outputs for a few groups in each unit, for groups of very few channels.
+    Depthwise,
+    /// Partial sums that are then added in a fixed order: the one kernel of a bias gradient.
+    Sum,
 }
 
 impl Variant {
@@ -41,9 +49,13 @@ impl Variant {
         Self::FmaSmall,
         Self::FmaNarrow,
         Self::FmaLarge,
+        Self::FmaHalo,
         Self::CmmaSmall,
         Self::CmmaNarrow,
         Self::CmmaLarge,
+        Self::CmmaHalo,
+        Self::Depthwise,
+        Self::Sum,
     ];
 
     /// The name that `Display` writes and `FromStr` reads, such as `cmma-large`.
@@ -56,9 +68,13 @@ impl Variant {
             Self::FmaSmall => "fma-small",
             Self::FmaNarrow => "fma-narrow",
             Self::FmaLarge => "fma-large",
+            Self::FmaHalo => "fma-halo",
             Self::CmmaSmall => "cmma-small",
             Self::CmmaNarrow => "cmma-narrow",
             Self::CmmaLarge => "cmma-large",
+            Self::CmmaHalo => "cmma-halo",
+            Self::Depthwise => "depthwise",
+            Self::Sum => "sum",
         }
     }
 

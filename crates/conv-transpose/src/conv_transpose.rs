@@ -1,6 +1,11 @@
 //! The transposed convolution operation.
 
-use conv_core::{ConvTransposeArgs, Plan, Policy, Result, gemm::Call, tensor::TensorHandle};
+use conv_core::{
+    ConvTransposeArgs, PackedWeight, Plan, Policy, Result, Weight,
+    gemm::{Convolution, Inputs, Nonlinearity, Target},
+    internal::EitherArgs,
+    tensor::TensorHandle,
+};
 use cubecl::prelude::Client;
 
 /// A transposed convolution over `D` spatial axes. Every output starts as its bias, and per axis:
@@ -8,10 +13,13 @@ use cubecl::prelude::Client;
 /// ```text
 /// output[n, o, p·stride + k·dilation - before] += input[n, i, p] · weight[i, o, k]
 /// ```
+///
+/// The weight is `[in, out/groups, *kernel]`. Padding crops the output.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct ConvTranspose<const D: usize> {
     args: ConvTransposeArgs<D>,
+    nonlinearity: Nonlinearity,
     policy: Policy,
 }
 
@@ -28,70 +36,19 @@ impl<const D: usize> ConvTranspose<D> {
         Self::default()
     }
 
-    conv_core::setters!(args: stride, padding, output_padding, dilation, groups);
+    conv_core::setters!(args: stride, padding, output_padding, output_size, dilation, groups);
+    conv_core::setters!(nonlinearity: activation, negative_slope);
     conv_core::policy_setter!();
+    conv_core::convolution_methods!();
 
-    /// The output's shape, or the error that these shapes would get.
-    pub fn output_shape(&self, input: &[usize], weight: &[usize]) -> Result<Vec<usize>> {
-        self.args.output_shape(input, weight)
-    }
-
-    /// Spreads `[N, in, *size]` by a weight of `[in, out/groups, *kernel]` and adds a bias of `[out]`.
-    ///
-    /// The output has the input's type and memory order.
-    ///
-    /// # Errors
-    ///
-    /// If the arguments or the operands disagree, or if no kernel fits the device and the policy.
-    pub fn forward(
-        &self,
-        client: &Client,
-        input: &TensorHandle,
-        weight: &TensorHandle,
-        bias: Option<&TensorHandle>,
-    ) -> Result<TensorHandle> {
-        Ok(self.call(client, input, weight, bias, None)?.launch())
-    }
-
-    /// As [`Self::forward`], overwriting `output`, which may share no memory with another operand.
-    pub fn forward_into(
-        &self,
-        client: &Client,
-        input: &TensorHandle,
-        weight: &TensorHandle,
-        bias: Option<&TensorHandle>,
-        output: &TensorHandle,
-    ) -> Result<()> {
-        self.call(client, input, weight, bias, Some(output))?.launch();
-        Ok(())
-    }
-
-    /// What [`Self::forward`] would launch. It allocates and runs nothing.
-    pub fn plan(
-        &self,
-        client: &Client,
-        input: &TensorHandle,
-        weight: &TensorHandle,
-        bias: Option<&TensorHandle>,
-    ) -> Result<Plan> {
-        Ok(self.call(client, input, weight, bias, None)?.plan())
-    }
-
-    fn call<'a>(
-        &self,
-        client: &'a Client,
-        input: &'a TensorHandle,
-        weight: &'a TensorHandle,
-        bias: Option<&'a TensorHandle>,
-        output: Option<&'a TensorHandle>,
-    ) -> Result<Call<'a>> {
-        let geometry = self.args.geometry(input.shape(), weight.shape())?;
-        Call::forward(client, &self.policy, &geometry, input, weight, bias, output)
+    fn engine(&self) -> Convolution<D> {
+        let Self { args, nonlinearity, policy } = *self;
+        Convolution { args: EitherArgs::Transposed(args), nonlinearity, policy }
     }
 }
 
 impl<const D: usize> From<ConvTransposeArgs<D>> for ConvTranspose<D> {
     fn from(args: ConvTransposeArgs<D>) -> Self {
-        Self { args, policy: Policy::new() }
+        Self { args, ..Self::new() }
     }
 }

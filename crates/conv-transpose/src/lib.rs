@@ -5,8 +5,8 @@ mod conv_transpose;
 #[cfg(feature = "burn")]
 pub use conv_core::burn;
 pub use conv_core::{
-    Argument, ConvTransposeArgs, Error, Launch, Operand, Padding, PerAxis, Plan, Policy, Precision,
-    Result, Strategy, Variant, cubecl, half, tensor,
+    Activation, Argument, ConvTransposeArgs, Error, Launch, Operand, PackedWeight, Padding,
+    PerAxis, Plan, Policy, Precision, Result, Strategy, Variant, Weight, cubecl, half, tensor,
 };
 pub use conv_transpose::{ConvTranspose, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 

@@ -17,6 +17,7 @@ pub enum Dtype {
     F32,
     F16,
     Bf16,
+    F64,
     I32,
     I64,
 }
@@ -31,6 +32,7 @@ impl Dtype {
             Self::F32 => ElemType::Float(FloatKind::F32),
             Self::F16 => ElemType::Float(FloatKind::F16),
             Self::Bf16 => ElemType::Float(FloatKind::BF16),
+            Self::F64 => ElemType::Float(FloatKind::F64),
             Self::I32 => ElemType::Int(IntKind::I32),
             Self::I64 => ElemType::Int(IntKind::I64),
         }
@@ -52,6 +54,7 @@ impl Dtype {
             Self::F32 => f32::EPSILON.into(),
             Self::F16 => f16::EPSILON.into(),
             Self::Bf16 => bf16::EPSILON.into(),
+            Self::F64 => f64::EPSILON,
             Self::I32 | Self::I64 => 0.0,
         }
     }
@@ -67,6 +70,7 @@ impl Dtype {
             Self::F32 => element.copy_from_slice(&(value as f32).to_ne_bytes()),
             Self::F16 => element.copy_from_slice(&f16::from_f64(value).to_ne_bytes()),
             Self::Bf16 => element.copy_from_slice(&bf16::from_f64(value).to_ne_bytes()),
+            Self::F64 => element.copy_from_slice(&value.to_ne_bytes()),
             Self::I32 => element.copy_from_slice(&(value as i32).to_ne_bytes()),
             Self::I64 => element.copy_from_slice(&(value as i64).to_ne_bytes()),
         }
@@ -78,6 +82,7 @@ impl Dtype {
             Self::F32 => pod_read_unaligned::<f32>(element).into(),
             Self::F16 => pod_read_unaligned::<f16>(element).into(),
             Self::Bf16 => pod_read_unaligned::<bf16>(element).into(),
+            Self::F64 => pod_read_unaligned(element),
             Self::I32 => pod_read_unaligned::<i32>(element).into(),
             Self::I64 => pod_read_unaligned::<i64>(element) as f64,
         }

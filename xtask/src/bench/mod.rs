@@ -36,7 +36,7 @@ pub struct Args {
     /// One pass in place of both
     #[arg(long, value_enum)]
     pass: Option<Pass>,
-    /// Kernels to force, a row for each; `default` is the heuristic's choice
+    /// Kernels to force, a row for each; `default` is the heuristic's choice and `autotune` the tuner's
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', default_value = "default", value_parser = strategy_by_name)]
     variant: Vec<Strategy>,
     /// Also writes the rows to this file
@@ -48,7 +48,11 @@ pub struct Args {
 }
 
 fn strategy_by_name(name: &str) -> conv_core::Result<Strategy> {
-    if name == "default" { Ok(Strategy::Heuristic) } else { name.parse().map(Strategy::Force) }
+    match name {
+        "default" => Ok(Strategy::Heuristic),
+        "autotune" => Ok(Strategy::Autotune),
+        _ => name.parse().map(Strategy::Force),
+    }
 }
 
 #[derive(Serialize)]

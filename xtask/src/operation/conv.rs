@@ -1,7 +1,7 @@
 //! Convolution and transposed convolution.
 
 use anyhow::Result;
-use conv_core::{Plan, Policy};
+use conv_core::{Activation, Plan, Policy};
 use conv_gemm_args::Conv;
 use conv_transpose::ConvTranspose;
 use cubecl::prelude::Client;
@@ -10,7 +10,7 @@ use serde_json::Value;
 use testkit::with_rank;
 
 use super::{
-    NotImplemented, Operation, Shapes, Slide, Tensors,
+    Operation, Shapes, Slide, Tensors,
     options::{array, parse, sliding},
 };
 
@@ -23,6 +23,16 @@ struct Options {
     #[serde(flatten)]
     slide: Slide,
     groups: usize,
+    activation: Option<ActivationName>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum ActivationName {
+    Relu,
+    LeakyRelu,
+    Gelu,
+    Silu,
 }
 
 #[derive(Deserialize)]
@@ -33,16 +43,23 @@ enum Kind {
 }
 
 pub fn build(options: &Value, shapes: &Shapes, policy: Policy) -> Result<Box<dyn Operation>> {
-    if !options["activation"].is_null() || shapes.optional("residual").is_some() {
-        return Err(NotImplemented("an activation or residual".into()).into());
-    }
-    let Options { kind, slide, groups } = parse(options)?;
+    let Options { kind, slide, groups, activation } = parse(options)?;
+    let activation = match activation {
+        None => Activation::Identity,
+        Some(ActivationName::Relu) => Activation::Relu,
+        Some(ActivationName::LeakyRelu) => Activation::LeakyRelu,
+        Some(ActivationName::Gelu) => Activation::Gelu,
+        Some(ActivationName::Silu) => Activation::Silu,
+    };
     Ok(with_rank!(shapes.spatial_rank(1)?, D in [1, 2, 3] => match kind {
-        Kind::Conv => Box::new(sliding!(Conv::<D>::new(), slide).groups(groups).policy(policy)),
+        Kind::Conv => Box::new(
+            sliding!(Conv::<D>::new(), slide).groups(groups).activation(activation).policy(policy),
+        ),
         Kind::ConvTranspose { output_padding } => Box::new(
             sliding!(ConvTranspose::<D>::new(), slide)
                 .output_padding(array::<_, D>("output_padding", &output_padding)?)
                 .groups(groups)
+                .activation(activation)
                 .policy(policy),
         ),
     }))
@@ -64,7 +81,37 @@ macro_rules! convolution {
             fn forward(&self, client: &Client, tensors: &Tensors) -> Result<()> {
                 let (input, weight) = (tensors.get("input")?, tensors.get("weight")?);
                 let (bias, output) = (tensors.optional("bias"), tensors.get("output")?);
-                Ok(self.forward_into(client, input, weight, bias, output)?)
+                Ok(match tensors.optional("residual") {
+                    Some(residual) => self
+                        .forward_with_residual_into(client, input, weight, bias, residual, output),
+                    None => self.forward_into(client, input, weight, bias, output),
+                }?)
+            }
+
+            fn plan_backward(&self, client: &Client, tensors: &Tensors) -> Result<Vec<Plan>> {
+                let (input, weight) = (tensors.get("input")?, tensors.get("weight")?);
+                let grad_output = tensors.get("grad_output")?;
+                let (size, kernel) =
+                    (array("input", &input.shape()[2..])?, array("weight", &weight.shape()[2..])?);
+                let mut plans = vec![
+                    self.plan_backward_input(client, grad_output, weight, size)?,
+                    self.plan_backward_weight(client, input, grad_output, kernel)?,
+                ];
+                if tensors.optional("grad_bias").is_some() {
+                    plans.push(self.plan_backward_bias(client, grad_output)?);
+                }
+                Ok(plans)
+            }
+
+            fn backward(&self, client: &Client, tensors: &Tensors) -> Result<()> {
+                let (input, weight) = (tensors.get("input")?, tensors.get("weight")?);
+                let grad_output = tensors.get("grad_output")?;
+                self.backward_input_into(client, grad_output, weight, tensors.get("grad_input")?)?;
+                self.backward_weight_into(client, input, grad_output, tensors.get("grad_weight")?)?;
+                if let Some(grad_bias) = tensors.optional("grad_bias") {
+                    self.backward_bias_into(client, grad_output, grad_bias)?;
+                }
+                Ok(())
             }
         }
     };

@@ -1,6 +1,6 @@
 //! The arguments of convolution and transposed convolution.
 
-use super::slide::{Axis, Slide, output_shape, three_axes};
+use super::slide::{Axis, End, Slide, output_shape, three_axes};
 use crate::{
     Error, Operand, PerAxis, Result,
     internal::{element_count, expect_extent, expect_filled, expect_image},
@@ -58,15 +58,15 @@ impl<const D: usize> ConvArgs<D> {
         expect_image(Operand::Input, input, D)?;
         expect_image(Operand::Weight, weight, D)?;
         expect_filled(Operand::Weight, weight, 0..1)?;
-        let groups = self.groups;
-        for (operand, axis, channels) in
-            [(Operand::Input, 1, input[1]), (Operand::Weight, 0, weight[0])]
-        {
-            if !channels.is_multiple_of(groups) {
-                return Err(Error::Groups { operand, axis, channels, groups });
-            }
+        self.expect_groups_divide(Operand::Input, 1, input[1])?;
+        self.expect_groups_divide(Operand::Weight, 0, weight[0])
+    }
+
+    fn expect_groups_divide(&self, operand: Operand, axis: usize, channels: usize) -> Result<()> {
+        if channels.is_multiple_of(self.groups) {
+            return Ok(());
         }
-        Ok(())
+        Err(Error::Groups { operand, axis, channels, groups: self.groups })
     }
 
     fn resolved(
@@ -95,20 +95,25 @@ impl<const D: usize> Default for ConvArgs<D> {
 #[must_use]
 pub struct ConvTransposeArgs<const D: usize> {
     conv: ConvArgs<D>,
-    output_padding: [usize; D],
+    ends: [End; D],
 }
 
 impl<const D: usize> ConvTransposeArgs<D> {
     /// Stride 1, no padding of either kind, no dilation and one group.
     pub fn new() -> Self {
-        Self { conv: ConvArgs::new(), output_padding: [0; D] }
+        Self { conv: ConvArgs::new(), ends: [End::Padding(0); D] }
     }
 
     crate::setters!(conv: stride, padding, dilation, groups);
 
     /// Lengthens the end of each output axis, by less than the stride or the dilation.
     pub fn output_padding(self, output_padding: impl Into<PerAxis<D>>) -> Self {
-        Self { output_padding: output_padding.into().0, ..self }
+        Self { ends: output_padding.into().0.map(End::Padding), ..self }
+    }
+
+    /// Asks for an output of this size, in place of the output padding that gives it.
+    pub fn output_size(self, output_size: impl Into<PerAxis<D>>) -> Self {
+        Self { ends: output_size.into().0.map(End::Size), ..self }
     }
 
     /// `[N, out, *length]` for an input of `[N, in, *size]` and a weight of `[in, out/groups, *kernel]`.
@@ -126,8 +131,7 @@ impl<const D: usize> ConvTransposeArgs<D> {
         self.conv.expect_operands(input, weight)?;
         expect_extent(Operand::Weight, 0, input[1], weight[0])?;
         let axes = three_axes::<D>(|index| {
-            let extra = self.output_padding[index];
-            self.conv.slide.spreading(index, input[index + 2], weight[index + 2], extra)
+            self.conv.slide.spreading(index, input[index + 2], weight[index + 2], self.ends[index])
         })?;
         // No overflow: the groups divide weight axis 0, and the weight's size was checked.
         self.conv.resolved(true, input[0], weight[1] * self.conv.groups, axes)
@@ -135,9 +139,11 @@ impl<const D: usize> ConvTransposeArgs<D> {
 
     pub(crate) fn validate(&self) -> Result<()> {
         self.conv.validate()?;
-        for (spatial_axis, &found) in self.output_padding.iter().enumerate() {
+        for (spatial_axis, &end) in self.ends.iter().enumerate() {
             let limit = self.conv.slide.output_padding_limit(spatial_axis);
-            if found >= limit {
+            if let End::Padding(found) = end
+                && found >= limit
+            {
                 return Err(Error::OutputPadding { spatial_axis, limit, found });
             }
         }
@@ -151,6 +157,59 @@ impl<const D: usize> Default for ConvTransposeArgs<D> {
     }
 }
 
+/// The arguments of either convolution.
+#[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
+pub enum EitherArgs<const D: usize> {
+    Plain(ConvArgs<D>),
+    Transposed(ConvTransposeArgs<D>),
+}
+
+impl<const D: usize> EitherArgs<D> {
+    pub fn geometry(&self, input: &[usize], weight: &[usize]) -> Result<ConvGeometry> {
+        match self {
+            Self::Plain(args) => args.geometry(input, weight),
+            Self::Transposed(args) => args.geometry(input, weight),
+        }
+    }
+
+    /// The shape of the input that goes with this weight and the batch of this gradient.
+    pub fn input_shape(
+        &self,
+        grad_output: &[usize],
+        weight: &[usize],
+        size: [usize; D],
+    ) -> Result<Vec<usize>> {
+        expect_image(Operand::GradOutput, grad_output, D)?;
+        expect_image(Operand::Weight, weight, D)?;
+        let channels = match self {
+            Self::Plain(args) => weight[1].checked_mul(args.groups),
+            Self::Transposed(_) => Some(weight[0]),
+        };
+        let channels = channels.ok_or(Error::Overflow { operand: Operand::GradInput, axis: 1 })?;
+        Ok([&[grad_output[0], channels], &size[..]].concat())
+    }
+
+    /// The shape of the weight between this input and this gradient.
+    pub fn weight_shape(
+        &self,
+        input: &[usize],
+        grad_output: &[usize],
+        kernel: [usize; D],
+    ) -> Result<Vec<usize>> {
+        expect_image(Operand::Input, input, D)?;
+        expect_image(Operand::GradOutput, grad_output, D)?;
+        let (args, whole, split) = match self {
+            Self::Plain(args) => (args, grad_output[1], input[1]),
+            Self::Transposed(args) => (&args.conv, input[1], grad_output[1]),
+        };
+        args.validate()?;
+        args.expect_groups_divide(Operand::Input, 1, input[1])?;
+        args.expect_groups_divide(Operand::GradOutput, 1, grad_output[1])?;
+        Ok([&[whole, split / args.groups], &kernel[..]].concat())
+    }
+}
+
 /// Either convolution resolved against an input and a weight.
 #[derive(Clone, Debug)]
 #[doc(hidden)]
@@ -159,4 +218,12 @@ pub struct ConvGeometry {
     pub groups: usize,
     pub axes: [Axis; 3],
     pub output_shape: Vec<usize>,
+}
+
+impl ConvGeometry {
+    /// The convolution of the other kind that takes an output's gradient to this input's.
+    pub fn reversed(&self, input: &[usize]) -> Self {
+        let axes = self.axes.map(Axis::reversed);
+        Self { transposed: !self.transposed, groups: self.groups, axes, output_shape: input.into() }
+    }
 }

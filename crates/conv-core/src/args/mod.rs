@@ -7,7 +7,7 @@ mod setters;
 mod slide;
 mod window;
 
-pub use conv::{ConvArgs, ConvGeometry, ConvTransposeArgs};
+pub use conv::{ConvArgs, ConvGeometry, ConvTransposeArgs, EitherArgs};
 pub use per_axis::{Padding, PerAxis};
 pub use sample::{PaddingMode, SampleArgs};
 pub use slide::Axis;

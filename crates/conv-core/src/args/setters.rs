@@ -22,6 +22,18 @@ macro_rules! setters {
         $crate::setters!(@pass $field, output_padding, impl Into<$crate::PerAxis<D>>,
             "Lengthens the end of each output axis, by less than the stride or the dilation.");
     };
+    (@output_size $field:ident) => {
+        $crate::setters!(@pass $field, output_size, impl Into<$crate::PerAxis<D>>,
+            "Asks for an output of this size, in place of the output padding that gives it.");
+    };
+    (@activation $field:ident) => {
+        $crate::setters!(@pass $field, activation, $crate::Activation,
+            "Applies an activation before the output is rounded. The backward calls then refuse.");
+    };
+    (@negative_slope $field:ident) => {
+        $crate::setters!(@pass $field, negative_slope, f64,
+            "Sets the slope of [`Activation::LeakyRelu`](crate::Activation::LeakyRelu). The default is 0.01.");
+    };
     (@groups $field:ident) => {
         $crate::setters!(@pass $field, groups, usize,
             "Splits the channels into groups that do not mix. The default is 1.");

@@ -21,6 +21,11 @@ impl Axis {
     pub const UNIT: Self =
         Self { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, before: 0 };
 
+    /// The same axis as the gradient crosses it, from the output to the input.
+    pub fn reversed(self) -> Self {
+        Self { input: self.output, output: self.input, ..self }
+    }
+
     /// From a window's first tap to its last, both included.
     pub fn span(&self) -> usize {
         self.dilation * (self.kernel - 1) + 1
@@ -58,6 +63,13 @@ pub fn expect_nonzero(argument: Argument, values: &[usize]) -> Result<()> {
         Some(spatial_axis) => Err(Error::ZeroArgument { argument, spatial_axis }),
         None => Ok(()),
     }
+}
+
+/// How far the end of a transposed convolution's output axis is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum End {
+    Padding(usize),
+    Size(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -118,14 +130,8 @@ impl<const D: usize> Slide<D> {
         Ok(Axis { input, output, kernel, stride, dilation: self.tap_step(index, kernel), before })
     }
 
-    /// (input - 1)·stride + span + extra - before - after outputs.
-    pub fn spreading(
-        &self,
-        index: usize,
-        input: usize,
-        kernel: usize,
-        extra: usize,
-    ) -> Result<Axis> {
+    /// (input - 1)·stride + span + output padding - before - after outputs.
+    pub fn spreading(&self, index: usize, input: usize, kernel: usize, end: End) -> Result<Axis> {
         let overflow = || Error::Overflow { operand: Operand::Output, axis: index + 2 };
         let stride = self.stride[index];
         let span = self.span(index, kernel).ok_or_else(overflow)?;
@@ -133,11 +139,21 @@ impl<const D: usize> Slide<D> {
             Padding::Explicit(pairs) => (span, pairs[index]),
             Padding::Same => (span.max(stride), halves(span.saturating_sub(stride))),
         };
-        let length = (input - 1)
-            .checked_mul(stride)
-            .and_then(|start| start.checked_add(last_span)?.checked_add(extra))
-            .ok_or_else(overflow)?;
-        let padding = before.saturating_add(after);
+        let last_start = (input - 1).checked_mul(stride);
+        let reached = last_start.and_then(|start| start.checked_add(last_span));
+        let (reached, padding) = (reached.ok_or_else(overflow)?, before.saturating_add(after));
+        let length = match end {
+            End::Padding(extra) => reached.checked_add(extra).ok_or_else(overflow)?,
+            End::Size(found) => {
+                let longest = reached.saturating_add(self.output_padding_limit(index) - 1);
+                let least = reached.saturating_sub(padding).max(1);
+                match longest.saturating_sub(padding) {
+                    0 => longest,
+                    most if (least..=most).contains(&found) => found + padding,
+                    most => return Err(Error::OutputSize { axis: index + 2, least, most, found }),
+                }
+            }
+        };
         if padding >= length {
             return Err(Error::PaddingTooLarge { axis: index + 2, padding, length });
         }

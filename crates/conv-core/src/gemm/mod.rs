@@ -1,29 +1,29 @@
 //! The implicit-GEMM engine under both convolutions. This is no API: any release may change it.
 //!
-//! For each group and each phase it computes
+//! For each group and each phase a *gather* computes
 //!
 //! ```text
-//! output[row, column] = bias[column] + Σ source[row, (tap, channel)] · weight[(tap, channel), column]
+//! output[row, column] = Σ source[row, (tap, channel)] · weight[(tap, channel), column]
 //! ```
 //!
 //! A row is a batch entry and a position, and a column is an output channel. The left matrix is
 //! never stored: `coordinates` finds each of its elements in the source. A convolution has one
 //! phase. A transposed convolution has one for each output residue modulo the stride, and each
-//! phase uses only the taps that reach it.
+//! phase uses only the taps that reach it. Each is the other's input gradient.
+//!
+//! A *reduction* finds the weight's gradient from the same three matrices, by summing over rows.
 
-mod call;
+mod activation;
+mod calls;
 mod coordinates;
-mod epilogue;
-mod multiply;
+mod kernels;
+mod methods;
+mod plan;
 mod problem;
-mod registers;
-mod scalar;
-mod selection;
-mod stage;
-mod tile;
-mod tiled;
-mod weights;
+mod views;
 
-pub use call::Call;
+pub use activation::{Activation, Nonlinearity};
+pub use calls::{Convolution, Inputs, PackedWeight, Target, Weight, plan_gather};
+pub use plan::VARIANTS;
 pub use problem::Problem;
-pub use selection::{GemmPlan, VARIANTS};
+pub use views::{Coordinates, Matrices};

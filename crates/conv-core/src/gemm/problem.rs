@@ -1,15 +1,29 @@
 //! A convolution of either kind, restated as a gather GEMM.
 
-use crate::internal::{Axis, ConvGeometry, Layout, saturating_product};
+use cubecl::prelude::ElemType;
 
-/// One spatial axis. Row `q` of a phase writes output `q·phases + residue`, and its `j`th tap
-/// reads source `q·row_step + origin + j·tap_step`.
+use crate::{
+    internal::{Axis, CHANNEL, ConvGeometry, Layout, dividing_width, saturating_product},
+    tensor::Element,
+};
+
+/// The type that sums of `dtype` are kept in.
+pub fn sum_type(dtype: ElemType) -> ElemType {
+    if dtype.size() < 4 { f32::TYPE } else { dtype }
+}
+
+/// One spatial axis. Row `q` of a phase writes output `q·spacing + residue - crop`, and its `j`th
+/// tap reads source `q·row_step + origin + j·tap_step`.
 #[derive(Clone, Copy, Debug)]
 pub struct GatherAxis {
     pub source: usize,
     pub output: usize,
     pub kernel: usize,
+    /// Residues that each get a GEMM of their own.
     pub phases: usize,
+    /// Residues that lie side by side in one GEMM's columns. At most one of the two is above 1.
+    pub merged: usize,
+    pub crop: usize,
     pub row_step: usize,
     pub tap_step: isize,
     /// Kernel taps from one tap of a phase to its next.
@@ -31,6 +45,8 @@ impl GatherAxis {
             output: axis.output,
             kernel: axis.kernel,
             phases: 1,
+            merged: 1,
+            crop: 0,
             row_step: axis.stride,
             tap_step: axis.dilation as isize,
             tap_period: 1,
@@ -55,6 +71,8 @@ impl GatherAxis {
             output,
             kernel,
             phases: stride,
+            merged: 1,
+            crop: 0,
             row_step: 1,
             tap_step: ((dilation / common) as isize).wrapping_neg(),
             tap_period: stride / common,
@@ -66,9 +84,41 @@ impl GatherAxis {
         }
     }
 
-    /// Rows in each phase. The last row of a phase may fall past the output.
+    /// All phases as one. Where the stride divides an undilated kernel, the outputs
+    /// `q·stride + r - before` read the same sources `q - j` for every `r`, with taps `r + j·stride`.
+    fn with_merged_phases(self) -> Option<Self> {
+        let Self { phases, kernel, lift, .. } = self;
+        if phases == 1 || self.dilation > 1 || !kernel.is_multiple_of(phases) {
+            return None;
+        }
+        let mut axis = Self {
+            kernel: kernel / phases,
+            phases: 1,
+            merged: phases,
+            crop: (phases - lift) % phases,
+            tap_period: 1,
+            lead: self.lead - isize::from(lift > 0),
+            lift: 0,
+            ..self
+        };
+        axis.leaves_source =
+            axis.kernel > 1 || axis.rows().saturating_add_signed(axis.lead) > axis.source;
+        Some(axis)
+    }
+
+    /// Outputs from one row to the next.
+    pub fn spacing(&self) -> usize {
+        self.phases * self.merged
+    }
+
+    /// Rows in each phase. The first and the last may fall partly outside the output.
     pub fn rows(&self) -> usize {
-        self.output.div_ceil(self.phases)
+        self.output.saturating_add(self.crop).div_ceil(self.spacing())
+    }
+
+    /// The taps of the phase that has the most.
+    pub fn taps(&self) -> usize {
+        self.kernel.div_ceil(self.tap_period)
     }
 }
 
@@ -82,16 +132,16 @@ pub struct Problem {
     pub weight: Layout,
     pub weight_group_stride: usize,
     pub bias: Option<Layout>,
+    pub residual: Option<Layout>,
     pub output: Layout,
 }
 
 impl Problem {
     /// The forward pass of a convolution or a transposed convolution.
-    pub fn forward(
+    pub fn new(
         geometry: &ConvGeometry,
         source: Layout,
         mut weight: Layout,
-        bias: Option<Layout>,
         output: Layout,
     ) -> Self {
         let groups = geometry.groups;
@@ -104,17 +154,60 @@ impl Problem {
         } else {
             geometry.axes.map(GatherAxis::sliding)
         };
-        Self { axes, groups, source, weight, weight_group_stride, bias, output }
+        Self {
+            axes,
+            groups,
+            source,
+            weight,
+            weight_group_stride,
+            bias: None,
+            residual: None,
+            output,
+        }
+    }
+
+    /// The same problem with its phases merged into columns on those of `axes` that allow it.
+    pub fn with_merged_phases(&self, axes: [bool; 3]) -> Self {
+        let merge = |index: usize| {
+            let axis = self.axes[index];
+            axis.with_merged_phases().filter(|_| axes[index]).unwrap_or(axis)
+        };
+        Self { axes: std::array::from_fn(merge), ..self.clone() }
+    }
+
+    /// The same problem, but for a weight whose columns are the groups, and the reverse.
+    pub fn with_groups_as_columns(&self) -> Self {
+        let mut swapped = self.clone();
+        std::mem::swap(&mut swapped.groups, &mut swapped.weight.shape[0]);
+        std::mem::swap(&mut swapped.weight_group_stride, &mut swapped.weight.strides[0]);
+        swapped
     }
 
     /// M: the rows of one phase.
     pub fn rows(&self) -> usize {
-        self.axes.iter().map(GatherAxis::rows).product::<usize>() * self.source.shape[0]
+        saturating_product(self.row_extents()).saturating_mul(self.batch())
     }
 
-    /// N: the output channels of one group.
-    pub fn columns(&self) -> usize {
+    pub fn batch(&self) -> usize {
+        self.source.shape[0]
+    }
+
+    pub fn row_extents(&self) -> [usize; 3] {
+        self.axes.map(|axis| axis.rows())
+    }
+
+    /// The output channels of one group.
+    pub fn outputs(&self) -> usize {
         self.weight.shape[0]
+    }
+
+    /// N: those channels, for each merged phase.
+    pub fn columns(&self) -> usize {
+        self.outputs() * self.merged().iter().product::<usize>()
+    }
+
+    pub fn merged(&self) -> [usize; 3] {
+        self.axes.map(|axis| axis.merged)
     }
 
     /// The source channels of one group. K is this many for each tap of a phase.
@@ -126,13 +219,39 @@ impl Problem {
         saturating_product(self.axes.map(|axis| axis.phases))
     }
 
-    pub fn kernel_taps(&self) -> usize {
-        self.weight.spatial().iter().product()
+    pub fn kernel(&self) -> [usize; 3] {
+        self.axes.map(|axis| axis.kernel)
     }
 
     /// The taps of the phase that has the most.
     pub fn phase_taps(&self) -> usize {
-        self.axes.iter().map(|axis| axis.kernel.div_ceil(axis.tap_period)).product()
+        self.axes.iter().map(GatherAxis::taps).product()
+    }
+
+    /// K of that phase.
+    pub fn depth(&self) -> usize {
+        self.phase_taps() * self.channels()
+    }
+
+    pub fn sum_type(&self) -> ElemType {
+        sum_type(self.source.dtype)
+    }
+
+    /// The widest vector of source channels that stays within a group.
+    pub fn load_width(&self, widest: usize) -> usize {
+        self.source.vector_width(CHANNEL, dividing_width(self.channels(), widest))
+    }
+
+    /// The same for the output and the residual.
+    pub fn store_width(&self, widest: usize) -> usize {
+        let narrowed = |widest, layout: &Layout| layout.vector_width(CHANNEL, widest);
+        let images = self.residual.iter().chain([&self.output]);
+        images.fold(dividing_width(self.outputs(), widest), narrowed)
+    }
+
+    /// A bound on the offsets of all groups' weights.
+    pub fn weight_reach(&self) -> usize {
+        self.weight.reach() + self.weight_group_stride * (self.groups - 1)
     }
 
     pub fn leaves_source(&self) -> bool {
@@ -140,7 +259,10 @@ impl Problem {
     }
 
     pub fn tensors(&self) -> impl Iterator<Item = &Layout> {
-        [&self.source, &self.weight, &self.output].into_iter().chain(&self.bias)
+        [&self.source, &self.weight, &self.output]
+            .into_iter()
+            .chain(&self.bias)
+            .chain(&self.residual)
     }
 
     pub fn operand_bytes(&self) -> usize {
@@ -148,9 +270,21 @@ impl Problem {
         self.tensors().map(Layout::bytes).fold(other_groups, usize::saturating_add)
     }
 
+    /// As [`Self::reach`], where rows and taps are rounded up to bricks of this size.
+    pub fn reach_with(&self, brick: [usize; 3]) -> usize {
+        let reach = |(axis, side): (&GatherAxis, usize)| {
+            let step =
+                axis.row_step.max(axis.spacing()).saturating_add(axis.tap_step.unsigned_abs());
+            axis.reach.saturating_add((side - 1).saturating_mul(step))
+        };
+        self.axes.iter().zip(brick).map(reach).fold(self.reach(), usize::max)
+    }
+
     /// A bound on the indices that the tensors' own layouts do not show.
     pub fn reach(&self) -> usize {
-        let weights = self.weight.reach() + self.weight_group_stride * (self.groups - 1);
-        self.axes.iter().map(|axis| axis.reach).fold(weights.max(self.rows()), usize::max)
+        self.axes
+            .iter()
+            .map(|axis| axis.reach)
+            .fold(self.weight_reach().max(self.rows()), usize::max)
     }
 }

@@ -13,7 +13,7 @@ pub fn choose<T>(
 ) -> Result<T> {
     match policy.strategy {
         Strategy::Force(variant) => plan(variant),
-        Strategy::Heuristic => {
+        Strategy::Heuristic | Strategy::Autotune => {
             let (&last, others) = preferred.split_last().unwrap_or((&Variant::Scalar, &[]));
             others.iter().find_map(|&variant| plan(variant).ok()).map_or_else(|| plan(last), Ok)
         }
@@ -26,6 +26,15 @@ pub fn unavailable<T>(variant: Variant, reason: &'static str) -> Result<T> {
 
 pub fn not_offered<T>(variant: Variant) -> Result<T> {
     unavailable(variant, "this operation has no such kernel")
+}
+
+/// The temporary memory that a call on operands of this size may take.
+pub fn workspace_allowance(policy: &Policy, operand_bytes: usize) -> usize {
+    operand_bytes.saturating_add(64 << 20).min(policy.workspace_limit.unwrap_or(usize::MAX))
+}
+
+pub fn expect_workspace(variant: Variant, needed: usize, allowed: usize) -> Result<()> {
+    if needed <= allowed { Ok(()) } else { Err(Error::WorkspaceLimit { variant, needed, allowed }) }
 }
 
 /// The public account of some dispatches, leaving out those that have no work.

@@ -22,4 +22,4 @@ pub use storage::*;
 pub use strided::*;
 pub use window::*;
 
-pub use crate::args::{Axis, ConvGeometry, WindowGeometry};
+pub use crate::args::{Axis, ConvGeometry, EitherArgs, WindowGeometry};

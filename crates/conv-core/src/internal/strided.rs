@@ -8,39 +8,70 @@ use cubecl::prelude::*;
 use super::{Cell, Layout, storage::rewound};
 use crate::tensor::TensorHandle;
 
+/// Where a tensor's elements lie in its buffer.
+#[derive(CubeType, CubeLaunch, Clone)]
+#[expand(derive(Clone))]
+pub struct Offsets {
+    start: usize,
+    strides: Sequence<usize>,
+}
+
+impl OffsetsLaunch {
+    pub fn of(layout: &Layout) -> Self {
+        Self::new(layout.start, layout.strides.into())
+    }
+}
+
+#[cube]
+impl Offsets {
+    pub fn stride(&self, #[comptime] axis: usize) -> usize {
+        self.strides[axis]
+    }
+
+    /// The offset of a channel's first element.
+    pub fn channel(&self, batch: usize, channel: usize) -> usize {
+        self.start + batch * self.strides[0] + channel * self.strides[1]
+    }
+
+    /// How far a spatial position lies from its channel's first element.
+    pub fn spatial(&self, position: &Sequence<usize>) -> usize {
+        position[0] * self.strides[2]
+            + position[1] * self.strides[3]
+            + position[2] * self.strides[4]
+    }
+}
+
+/// A tensor's buffer, from `start` elements before its first to `reach`.
+pub fn buffer(tensor: &TensorHandle, start: usize, reach: usize) -> BufferArg {
+    // SAFETY: callers take both from a layout that `Stored::check` found inside the buffer.
+    unsafe { BufferArg::from_raw_parts(rewound(tensor, start), reach) }
+}
+
 #[derive(CubeType, CubeLaunch)]
 pub struct Strided<E: Numeric, N: Size> {
     data: Box<[Vector<E, N>]>,
-    start: usize,
-    strides: Sequence<usize>,
+    pub offsets: Offsets,
 }
 
 impl<E: Numeric, N: Size> StridedLaunch<E, N> {
     /// Binds a tensor under the layout that [`Operands`](super::Operands) gave for it, or a view of that.
     pub fn bind(tensor: &TensorHandle, layout: &Layout) -> Self {
-        // SAFETY: `Stored::check` found the layout's reach inside the buffer.
-        let data =
-            unsafe { BufferArg::from_raw_parts(rewound(tensor, layout.start), layout.reach()) };
-        Self::new(data, layout.start, layout.strides.into())
+        Self::new(buffer(tensor, layout.start, layout.reach()), OffsetsLaunch::of(layout))
     }
 }
 
 #[cube]
 impl<E: Numeric, N: Size> Strided<E, N> {
     pub fn stride(&self, #[comptime] axis: usize) -> usize {
-        self.strides[axis]
+        self.offsets.stride(axis)
     }
 
-    /// The offset of a channel's first element.
     pub fn channel_offset(&self, batch: usize, channel: usize) -> usize {
-        self.start + batch * self.strides[0] + channel * self.strides[1]
+        self.offsets.channel(batch, channel)
     }
 
-    /// How far a spatial position lies from its channel's first element.
     pub fn spatial_offset(&self, position: &Sequence<usize>) -> usize {
-        position[0] * self.strides[2]
-            + position[1] * self.strides[3]
-            + position[2] * self.strides[4]
+        self.offsets.spatial(position)
     }
 
     pub fn offset(&self, cell: &Cell) -> usize {
@@ -159,8 +190,9 @@ impl<E: Numeric, N: Size> Strided<E, N> {
     }
 }
 
+/// How many accesses of `N` elements move a run of `R`.
 #[cube]
-fn accesses<R: Size, N: Size>() -> comptime_type!(usize) {
+pub fn accesses<R: Size, N: Size>() -> comptime_type!(usize) {
     let run = R::value();
     let width = N::value();
     comptime![run / width]

@@ -8,7 +8,7 @@ use conv_core::{
         prelude::{DeviceProperties, ElemType},
         profile::TimingMethod,
     },
-    gemm::{GemmPlan, Problem},
+    gemm::{Problem, plan_gather},
     half::f16,
     internal::Packed,
     tensor::{Element, MemoryOrder},
@@ -73,14 +73,9 @@ fn plan(
             .unwrap()
             .layout()
     };
-    let problem = Problem::forward(
-        &geometry,
-        layout(&input),
-        layout(&weight),
-        None,
-        layout(&geometry.output_shape),
-    );
-    Ok(GemmPlan::new(device, &policy, &problem)?.describe())
+    let problem =
+        Problem::new(&geometry, layout(&input), layout(&weight), layout(&geometry.output_shape));
+    plan_gather(device, &policy, &problem)
 }
 
 fn variant(

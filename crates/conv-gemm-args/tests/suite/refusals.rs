@@ -1,6 +1,6 @@
 //! Bad arguments get a typed error, and leave the output alone.
 
-use conv_gemm_args::{Argument, Conv1d, Error, Operand, Policy, Strategy, Variant};
+use conv_gemm_args::{Activation, Argument, Conv1d, Error, Operand, Policy, Strategy, Variant};
 use testkit::{Dtype, blank, client, refusal};
 
 /// The error for an input of `[1, 4, 8]` and an output of `[1, 6, 6]`.
@@ -71,10 +71,52 @@ fn types_that_disagree() {
         error(&float, &integer),
         Error::Type { operand: Operand::Weight, expected: float.dtype, found: integer.dtype }
     );
-    assert!(matches!(
-        error(&integer, &integer),
-        Error::UnsupportedType { operand: Operand::Input, .. }
-    ));
+    let conv = Conv1d::new().activation(Activation::Gelu);
+    let error = conv.forward(client(), &integer, &integer, None).unwrap_err();
+    assert!(matches!(error, Error::UnsupportedType { operand: Operand::Input, .. }));
+}
+
+#[test]
+fn gradients_that_fit_no_forward_pass() {
+    let [x, w, dy] = [[1, 4, 8], [6, 4, 3], [1, 6, 6]].map(|shape| blank(&shape, Dtype::F32));
+    let extent = |operand, axis, expected, found| Error::Extent { operand, axis, expected, found };
+    let conv = Conv1d::new();
+    let input =
+        |shape: &[usize]| refusal(shape, |dx| conv.backward_input_into(client(), &dy, &w, dx));
+    assert_eq!(input(&[1, 4, 9]), extent(Operand::GradOutput, 2, 7, 6));
+    assert_eq!(input(&[1, 5, 8]), extent(Operand::GradInput, 1, 4, 5));
+    assert_eq!(input(&[1, 4]), Error::Rank { operand: Operand::GradInput, expected: 3, found: 2 });
+
+    let weight = |conv: Conv1d, shape: &[usize]| {
+        refusal(shape, |dw| conv.backward_weight_into(client(), &x, &dy, dw))
+    };
+    assert_eq!(weight(conv, &[6, 4, 2]), extent(Operand::GradOutput, 2, 7, 6));
+    assert_eq!(weight(conv, &[5, 4, 3]), extent(Operand::GradWeight, 0, 6, 5));
+    assert_eq!(weight(conv.groups(0), &[6, 4, 3]), Error::ZeroGroups);
+    assert_eq!(
+        weight(conv.groups(4), &[6, 1, 3]),
+        Error::Groups { operand: Operand::GradOutput, axis: 1, channels: 6, groups: 4 }
+    );
+    assert_eq!(weight(conv.activation(Activation::Relu), &[6, 4, 3]), Error::FusedActivation);
+
+    let bias = refusal(&[5], |db| conv.backward_bias_into(client(), &dy, db));
+    assert_eq!(bias, extent(Operand::GradBias, 0, 6, 5));
+}
+
+#[test]
+fn a_residual_of_another_shape_or_in_the_output() {
+    let [x, w] = [[1, 1, 4], [1, 1, 1]].map(|shape| blank(&shape, Dtype::F32));
+    let call = |residual: &_, output: &_| {
+        Conv1d::new().forward_with_residual_into(client(), &x, &w, None, residual, output)
+    };
+    assert_eq!(
+        refusal(&[1, 1, 4], |output| call(&w, output)),
+        Error::Extent { operand: Operand::Residual, axis: 2, expected: 4, found: 1 }
+    );
+    assert_eq!(
+        refusal(&[1, 1, 4], |both| call(both, both)),
+        Error::Aliased { operand: Operand::Output, other: Operand::Residual }
+    );
 }
 
 #[test]

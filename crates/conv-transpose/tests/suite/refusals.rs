@@ -1,6 +1,6 @@
 //! Bad arguments get a typed error, and leave the output alone.
 
-use conv_transpose::{ConvTranspose2d, Error, Operand};
+use conv_transpose::{ConvTranspose1d, ConvTranspose2d, Error, Operand};
 use testkit::{Dtype, blank, client, refusal};
 
 /// The error for an input of `[1, 4, 3, 3]` and an output of `[1, 2, 4, 4]`.
@@ -46,4 +46,28 @@ fn an_output_too_large_to_allocate() {
         .forward(client(), &operand, &operand, None)
         .unwrap_err();
     assert!(matches!(found, Error::DeviceLimit { resource: "bytes in one buffer", .. }), "{found}");
+}
+
+#[test]
+fn an_output_size_that_no_output_padding_gives() {
+    let size = |size| {
+        ConvTranspose1d::new()
+            .stride(3)
+            .padding(1)
+            .output_size(size)
+            .output_shape(&[1, 1, 4], &[1, 1, 2])
+    };
+    assert_eq!((size(9), size(11)), (Ok(vec![1, 1, 9]), Ok(vec![1, 1, 11])));
+    for found in [0, 8, 12, usize::MAX] {
+        assert_eq!(size(found), Err(Error::OutputSize { axis: 2, least: 9, most: 11, found }));
+    }
+}
+
+#[test]
+fn a_weight_packed_for_another_stride() {
+    let [input, weight] = [[1, 8, 4], [8, 8, 4]].map(|shape| blank(&shape, Dtype::F32));
+    let packed = ConvTranspose1d::new().stride(2).pack_weight(client(), &input, &weight).unwrap();
+    let error =
+        ConvTranspose1d::new().stride(4).forward(client(), &input, &packed, None).unwrap_err();
+    assert_eq!(error, Error::PackedForAnother);
 }

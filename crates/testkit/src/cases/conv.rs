@@ -1,9 +1,8 @@
 //! Problems for both convolutions.
 
-use cubecl::std::tensor::TensorHandle;
 use proptest::prelude::*;
 
-use crate::{Dtype, Failure, Placement, Poisoned, Values, Window, client, eighths, reference};
+use crate::{Placement, Window};
 
 /// Which convolution a case is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,6 +10,21 @@ use crate::{Dtype, Failure, Placement, Poisoned, Values, Window, client, eighths
 pub enum ConvKind {
     Plain,
     Transposed,
+}
+
+/// What a test computes: the output, or the gradient of one operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "named after the calls")]
+pub enum Direction {
+    Forward,
+    Input,
+    Weight,
+    Bias,
+}
+
+impl Direction {
+    /// The three that are GEMMs.
+    pub const GEMMS: [Self; 3] = [Self::Forward, Self::Input, Self::Weight];
 }
 
 /// A problem and where its tensors lie.
@@ -29,17 +43,9 @@ pub struct ConvCase {
     pub input: Placement,
     pub weight: Placement,
     pub bias: Option<Placement>,
+    pub residual: Option<Placement>,
     pub output: Placement,
     pub seed: u64,
-}
-
-/// What an `_into` call takes.
-#[allow(missing_docs, reason = "named after the parameters")]
-pub struct ConvTensors<'a> {
-    pub input: &'a TensorHandle,
-    pub weight: &'a TensorHandle,
-    pub bias: Option<&'a TensorHandle>,
-    pub output: &'a TensorHandle,
 }
 
 impl ConvCase {
@@ -57,8 +63,29 @@ impl ConvCase {
             input: packed,
             weight: packed,
             bias: Some(packed),
+            residual: None,
             output: packed,
             seed: 0,
+        }
+    }
+
+    /// A case with the same window on each axis of `size`, and every tensor in `placement`.
+    pub fn layer(
+        kind: ConvKind,
+        channels: (usize, usize),
+        size: &[usize],
+        window: Window,
+        placement: Placement,
+    ) -> Self {
+        Self {
+            batch: 2,
+            size: size.into(),
+            windows: vec![window; size.len()],
+            output_padding: vec![0; size.len()],
+            input: placement,
+            weight: placement,
+            output: placement,
+            ..Self::line(kind, channels, 1, window)
         }
     }
 
@@ -100,6 +127,7 @@ impl ConvCase {
                     input,
                     weight,
                     bias,
+                    residual: None,
                     output,
                     seed,
                 },
@@ -109,16 +137,48 @@ impl ConvCase {
             })
     }
 
-    /// Rows, columns and channels just under, at and over each power of two that is a tile's side.
-    pub fn tile_edges(kind: ConvKind) -> impl Iterator<Item = Self> {
-        let sides = [(32, 16, 4), (64, 32, 8), (128, 64, 16), (256, 128, 32)];
-        // Both give as many GEMM rows as they have inputs.
-        let window =
-            if kind == ConvKind::Plain { Window::new(3, 1, 1) } else { Window::new(4, 2, 1) };
-        sides.into_iter().flat_map(move |(rows, columns, channels)| {
-            (0..3).map(move |over| {
-                Self::line(kind, (channels + over - 1, columns + over - 1), rows + over - 1, window)
-            })
+    /// As [`Self::strategy`]. With `small_halos`, only windows whose halo fits any device.
+    pub fn strategy_within(kind: ConvKind, small_halos: bool) -> impl Strategy<Value = Self> {
+        Self::strategy(kind).prop_filter("the halo is small", move |case| {
+            let spans = case.windows.iter().map(|window| (window.kernel - 1) * window.dilation + 1);
+            let strides = case.windows.iter().map(|window| window.stride);
+            !small_halos || spans.product::<usize>() <= 12 && strides.product::<usize>() <= 2
+        })
+    }
+
+    /// Depthwise layers just under, at and over a strip of 8 rows, 8 taps and 4 groups.
+    pub fn strip_edges(kind: ConvKind) -> [Self; 3] {
+        [7, 8, 9].map(|side| {
+            let window = Window { padding: (3, side - 4), ..Window::new(side, 1, 0) };
+            Self { groups: side - 4, ..Self::line(kind, (1, 1), side, window) }
+        })
+    }
+
+    /// GEMMs whose rows, columns and depth are just under, at and over multiples of `tile`'s.
+    pub fn tile_edges(kind: ConvKind, direction: Direction, tile: [usize; 3]) -> [Self; 3] {
+        [0, 1, 2].map(|over| {
+            let [rows, columns, depth] =
+                [tile[0], tile[1], 4 * tile[2]].map(|side| (side + over - 1).max(1));
+            // These give as many GEMM rows as they have positions, and phases that cannot be merged.
+            let (plain, phased) =
+                (Window::new(3, 1, 1), Window { padding: (1, 0), ..Window::new(3, 2, 0) });
+            let point = Window::new(1, 1, 0);
+            match (kind, direction) {
+                (ConvKind::Plain, Direction::Forward) => {
+                    Self::line(kind, (depth, columns), rows, plain)
+                }
+                (ConvKind::Plain, Direction::Input) => {
+                    Self::line(kind, (columns, depth), 2 * rows, phased)
+                }
+                (ConvKind::Plain, _) => Self::line(kind, (columns, rows), depth, point),
+                (ConvKind::Transposed, Direction::Forward) => {
+                    Self::line(kind, (depth, columns), rows, phased)
+                }
+                (ConvKind::Transposed, Direction::Input) => {
+                    Self::line(kind, (columns, depth), rows, plain)
+                }
+                (ConvKind::Transposed, _) => Self::line(kind, (rows, columns), depth, point),
+            }
         })
     }
 
@@ -150,70 +210,34 @@ impl ConvCase {
         Self::line(kind, (8, 8), 5, window)
     }
 
-    /// Calls `run` on values that f32 sums exactly, and compares the output with the reference.
-    pub fn check<E: Into<Failure>>(
-        &self,
-        dtype: Dtype,
-        run: impl FnOnce(ConvTensors) -> Result<(), E>,
-    ) -> Result<(), Failure> {
-        self.check_on(eighths, 0.0, dtype, run)
+    /// `[N, in, *size]`
+    pub fn input_shape(&self) -> Vec<usize> {
+        [&[self.batch, self.groups * self.channels.0], &self.size[..]].concat()
     }
 
-    /// As [`Self::check`], on `values`, and allowing an `absolute` error.
-    pub fn check_on<E: Into<Failure>>(
-        &self,
-        values: fn(&[usize], u64) -> Values,
-        absolute: f64,
-        dtype: Dtype,
-        run: impl FnOnce(ConvTensors) -> Result<(), E>,
-    ) -> Result<(), Failure> {
+    /// In PyTorch's order for the case's kind.
+    pub fn weight_shape(&self) -> Vec<usize> {
         let (groups, (ins, outs)) = (self.groups, self.channels);
-        let place = |leading: &[usize], rest: &[usize], salt: u64, placement| {
-            Poisoned::input(
-                client(),
-                &values(&[leading, rest].concat(), self.seed ^ salt),
-                dtype,
-                placement,
-            )
-        };
-        let kernel: Vec<usize> = self.windows.iter().map(|window| window.kernel).collect();
-        let weight_channels =
+        let channels =
             if self.kind == ConvKind::Plain { [groups * outs, ins] } else { [groups * ins, outs] };
-        let input = place(&[self.batch, groups * ins], &self.size, 1, self.input);
-        let weight = place(&weight_channels, &kernel, 2, self.weight);
-        let bias = self.bias.map(|placement| place(&[groups * outs], &[], 3, placement));
-
-        let (x, w, b) = (input.values(), weight.values(), bias.as_ref().map(Poisoned::values));
-        let expected = match self.kind {
-            ConvKind::Plain => reference::conv(&x, &w, b.as_ref(), &self.windows, groups),
-            ConvKind::Transposed => reference::conv_transpose(
-                &x,
-                &w,
-                b.as_ref(),
-                &self.windows,
-                &self.output_padding,
-                groups,
-            ),
-        };
-        let output = Poisoned::output(client(), expected.shape(), dtype, self.output);
-        let bias = bias.as_ref().map(|bias| &bias.tensor);
-        run(ConvTensors {
-            input: &input.tensor,
-            weight: &weight.tensor,
-            bias,
-            output: &output.tensor,
-        })
-        .map_err(Into::into)?;
-        output.expect(&expected, absolute)
+        channels.into_iter().chain(self.windows.iter().map(|window| window.kernel)).collect()
     }
 
-    fn positions(&self) -> usize {
+    /// `[N, out, *length]`
+    pub fn output_shape(&self) -> Vec<usize> {
         let extent = |axis: usize| match self.kind {
             ConvKind::Plain => self.windows[axis].count(self.size[axis], false),
             ConvKind::Transposed => {
                 self.windows[axis].spread(self.size[axis], self.output_padding[axis])
             }
         };
-        (0..self.size.len()).map(extent).product()
+        [self.batch, self.groups * self.channels.1]
+            .into_iter()
+            .chain((0..self.size.len()).map(extent))
+            .collect()
+    }
+
+    fn positions(&self) -> usize {
+        self.output_shape()[2..].iter().product()
     }
 }

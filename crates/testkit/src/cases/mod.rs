@@ -1,7 +1,9 @@
 //! Problems for the differential tests: strategies that draw them, and sweeps that list them.
 
 mod conv;
+mod conv_check;
 mod image;
 
-pub use conv::{ConvCase, ConvKind, ConvTensors};
+pub use conv::{ConvCase, ConvKind, Direction};
+pub use conv_check::{ConvCheck, ConvTensors, tile_in};
 pub use image::{ImageCase, Layouts};

@@ -1,6 +1,6 @@
 //! Convolution and transposed convolution.
 
-use ndarray::Array3;
+use ndarray::{Array3, Axis};
 
 use super::{Meeting, flat, meetings, unflat, window_counts};
 use crate::{Values, Window};
@@ -50,6 +50,55 @@ pub fn conv_transpose(
         }
     }
     unflat(y, &size)
+}
+
+/// The gradients of [`conv`]'s input and weight: each product hands its gradient to both factors.
+pub fn conv_backward(
+    input: &Values,
+    weight: &Values,
+    grad_output: &Values,
+    windows: &[Window],
+    groups: usize,
+) -> (Values, Values) {
+    let (size, counts) = (&input.shape()[2..], &grad_output.shape()[2..]);
+    let (x, w, dy) = (flat(input), flat(weight), flat(grad_output));
+    let (batch, (outs, group_ins, _)) = (x.dim().0, w.dim());
+    let (mut dx, mut dw) = (Array3::zeros(x.dim()), Array3::zeros(w.dim()));
+    for Meeting { window, tap, position } in meetings(windows, counts, size) {
+        for (n, out, i) in ndarray::indices((batch, outs, group_ins)) {
+            let at = [n, out / (outs / groups) * group_ins + i, position];
+            dx[at] += dy[[n, out, window]] * w[[out, i, tap]];
+            dw[[out, i, tap]] += dy[[n, out, window]] * x[at];
+        }
+    }
+    (unflat(dx, size), unflat(dw, &weight.shape()[2..]))
+}
+
+/// The same for [`conv_transpose`].
+pub fn conv_transpose_backward(
+    input: &Values,
+    weight: &Values,
+    grad_output: &Values,
+    windows: &[Window],
+    groups: usize,
+) -> (Values, Values) {
+    let (counts, size) = (&input.shape()[2..], &grad_output.shape()[2..]);
+    let (x, w, dy) = (flat(input), flat(weight), flat(grad_output));
+    let (batch, (ins, group_outs, _)) = (x.dim().0, w.dim());
+    let (mut dx, mut dw) = (Array3::zeros(x.dim()), Array3::zeros(w.dim()));
+    for Meeting { window, tap, position } in meetings(windows, counts, size) {
+        for (n, i, out) in ndarray::indices((batch, ins, group_outs)) {
+            let gradient = dy[[n, i / (ins / groups) * group_outs + out, position]];
+            dx[[n, i, window]] += gradient * w[[i, out, tap]];
+            dw[[i, out, tap]] += gradient * x[[n, i, window]];
+        }
+    }
+    (unflat(dx, counts), unflat(dw, &weight.shape()[2..]))
+}
+
+/// The sum of each channel.
+pub fn bias_backward(grad_output: &Values) -> Values {
+    flat(grad_output).sum_axis(Axis(2)).sum_axis(Axis(0)).into_dyn()
 }
 
 fn biases(batch: usize, channels: usize, size: &[usize], bias: Option<&Values>) -> Array3<f64> {

@@ -2,7 +2,7 @@
 
 use testkit::{
     Dtype, Values,
-    cases::{ImageCase, Layouts},
+    cases::{ConvCase, ConvKind, ImageCase, Layouts},
     check_random, compare, eighths, reference,
 };
 
@@ -48,6 +48,29 @@ fn convolution_is_im2col_times_the_weight() {
 }
 
 #[test]
+fn the_gradients_are_adjoint_to_the_forward_pass() {
+    for kind in [ConvKind::Plain, ConvKind::Transposed] {
+        check_random("gradients", 60, ConvCase::strategy(kind), |case| {
+            let (x, w) = (eighths(&case.input_shape(), 1), eighths(&case.weight_shape(), 2));
+            let (gradient, windows, groups) =
+                (eighths(&case.output_shape(), 3), &case.windows, case.groups);
+            let (y, (dx, dw)) = match kind {
+                ConvKind::Plain => (
+                    reference::conv(&x, &w, None, windows, groups),
+                    reference::conv_backward(&x, &w, &gradient, windows, groups),
+                ),
+                ConvKind::Transposed => (
+                    reference::conv_transpose(&x, &w, None, windows, &case.output_padding, groups),
+                    reference::conv_transpose_backward(&x, &w, &gradient, windows, groups),
+                ),
+            };
+            assert_eq!([dot(&x, &dx), dot(&w, &dw)], [dot(&y, &gradient); 2]);
+            Ok(())
+        });
+    }
+}
+
+#[test]
 fn both_agree_with_pytorch() {
     for case in answers::cases(include_str!("../answers/conv.json"), 2) {
         let [x, w, b] = ["input", "weight", "bias"].map(|role| case.tensor(role));
@@ -59,5 +82,16 @@ fn both_agree_with_pytorch() {
             reference::conv_transpose(&x, &w, Some(&b), &windows, &output_padding, groups)
         };
         case.expect("output", &output);
+
+        let gradient = case.tensor("grad_output");
+        let backward = if case.op == "conv" {
+            reference::conv_backward
+        } else {
+            reference::conv_transpose_backward
+        };
+        let (dx, dw) = backward(&x, &w, &gradient, &windows, groups);
+        case.expect("grad_input", &dx);
+        case.expect("grad_weight", &dw);
+        case.expect("grad_bias", &reference::bias_backward(&gradient));
     }
 }

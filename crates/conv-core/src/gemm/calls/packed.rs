@@ -1,0 +1,74 @@
+//! A weight as a forward pass takes it: a tensor, or one that was packed beforehand.
+
+use cubecl::{prelude::ElemType, server::Handle};
+
+use crate::{Variant, gemm::kernels::weights::Format, internal::Layout, tensor::TensorHandle};
+
+/// A copy of a weight in the order and type that one kernel reads, so that calls need not pack it.
+///
+/// It serves inputs of any size and layout, on the device and with the stride, dilation and groups
+/// that it was packed for. A clone shares its memory.
+#[derive(Clone, Debug)]
+pub struct PackedWeight {
+    pub(super) handle: Handle,
+    pub(super) format: Format,
+    pub(super) variant: Variant,
+    pub(super) transposed: bool,
+    pub(super) groups: usize,
+    /// Of the tensor that it was packed from.
+    pub(super) shape: Vec<usize>,
+    pub(super) layout: Layout,
+}
+
+impl PackedWeight {
+    /// The shape of the weight.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The element type of the weight, which inputs must have too.
+    pub fn dtype(&self) -> ElemType {
+        self.layout.dtype
+    }
+
+    /// The kernel that reads it.
+    pub fn variant(&self) -> Variant {
+        self.variant
+    }
+
+    /// The device memory that it holds, in bytes.
+    pub fn bytes(&self) -> usize {
+        self.format.bytes()
+    }
+}
+
+/// What a forward pass takes as its weight. It converts from a reference to either kind.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Weight<'a> {
+    /// A tensor with any strides, which each call packs.
+    Tensor(&'a TensorHandle),
+    /// A weight that was packed beforehand.
+    Packed(&'a PackedWeight),
+}
+
+impl<'a> Weight<'a> {
+    pub(super) fn shape_and_type(self) -> (&'a [usize], ElemType) {
+        match self {
+            Self::Tensor(tensor) => (tensor.shape(), tensor.dtype),
+            Self::Packed(packed) => (packed.shape(), packed.dtype()),
+        }
+    }
+}
+
+impl<'a> From<&'a TensorHandle> for Weight<'a> {
+    fn from(tensor: &'a TensorHandle) -> Self {
+        Self::Tensor(tensor)
+    }
+}
+
+impl<'a> From<&'a PackedWeight> for Weight<'a> {
+    fn from(packed: &'a PackedWeight) -> Self {
+        Self::Packed(packed)
+    }
+}

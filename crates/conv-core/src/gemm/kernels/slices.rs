@@ -1,0 +1,175 @@
+//! Splitting a long sum into slices, and adding their partial sums in a fixed order.
+//!
+//! Partial sums are copies of the target, one after another along its axis 0. The kernel that adds
+//! them has a unit for each element that it writes, and is bound by memory.
+
+use cubecl::prelude::*;
+
+use crate::{
+    Result, Variant,
+    gemm::problem::sum_type,
+    internal::{
+        BATCH, CellGrid, Cells, Dispatch, Layout, Strided, StridedLaunch, expect_loops_finish,
+        expect_within, expect_workspace, is_software, saturating_product,
+    },
+    tensor::TensorHandle,
+};
+
+/// Slices that one unit adds where there are too few elements to fill a device.
+const FAN_IN: usize = 64;
+
+/// How many slices a kernel would like, and how it would like their partial sums to lie.
+pub struct Wish {
+    pub variant: Variant,
+    /// The units that one slice keeps busy.
+    pub units: usize,
+    /// The loop iterations of a unit that had the whole sum to itself.
+    pub iterations: usize,
+    /// The fewest iterations that are worth a partial sum.
+    pub least_iterations: usize,
+    /// The target's axes from the fastest.
+    pub order: [usize; 5],
+}
+
+/// A sum's way from its slices to its target.
+#[derive(Clone, Debug)]
+pub struct Slices {
+    /// 0 for a sum of nothing, and 1 where the kernel writes the target itself.
+    pub count: usize,
+    /// Each buffer of partial sums, and the launch that adds it into the next.
+    levels: Vec<(Layout, Dispatch)>,
+    target: Layout,
+}
+
+impl Slices {
+    pub fn new(
+        device: &DeviceProperties,
+        wish: &Wish,
+        target: Layout,
+        allowance: usize,
+    ) -> Result<Self> {
+        let elements = saturating_product(target.shape);
+        let slice_bytes = elements.saturating_mul(sum_type(target.dtype).size());
+        // Later levels add less than a thirty-second to the first.
+        let room = allowance.min(device.memory.max_page_size as usize) / 33 * 32 / slice_bytes;
+        let filling = busy_units(device).div_ceil(wish.units);
+        let mut count = filling.min(wish.iterations / wish.least_iterations).min(room).max(1);
+        while expect_loops_finish(device, wish.iterations.div_ceil(count).saturating_add(2))
+            .is_err()
+        {
+            count *= 2;
+        }
+        let count = count.min(wish.iterations);
+
+        let mut counts = vec![count];
+        while let Some(&last @ (0 | 2..)) = counts.last() {
+            let wide = last <= FAN_IN || elements >= busy_units(device) / 8;
+            counts.push(if wide { 1 } else { last.div_ceil(FAN_IN) });
+        }
+        let layout = |count| if count == 1 { target } else { partial(target, count, wish.order) };
+        let level = |pair: &[usize]| {
+            let (from, to) = (layout(pair[0]), layout(pair[1]));
+            expect_within("bytes in one buffer", from.bytes(), device.memory.max_page_size)?;
+            Ok((from, Dispatch::flat(device, saturating_product(to.shape), [&from, &to], 0)?))
+        };
+        let levels = counts.windows(2).map(level).collect::<Result<_>>()?;
+        let slices = Self { count, levels, target };
+        expect_workspace(wish.variant, slices.workspace(), allowance).map(|()| slices)
+    }
+
+    /// What the slices are written to.
+    pub fn first(&self) -> Layout {
+        self.levels.first().map_or(self.target, |&(layout, _)| layout)
+    }
+
+    pub fn workspace(&self) -> usize {
+        self.levels.iter().map(|(layout, _)| layout.bytes()).sum()
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = (String, &Dispatch)> {
+        self.levels.iter().map(|(layout, dispatch)| {
+            (
+                format!("add {} partial sums", layout.shape[BATCH] / self.target.shape[BATCH]),
+                dispatch,
+            )
+        })
+    }
+
+    /// Lets `write_slices` fill a tensor laid out as [`Self::first`], and adds that into `target`.
+    pub fn launch(
+        &self,
+        client: &Client,
+        target: &TensorHandle,
+        write_slices: impl FnOnce(&TensorHandle),
+    ) {
+        // With no slice to read, any buffer that is not the target will do.
+        let allocate = |layout: &Layout| {
+            let handle = client.empty(layout.bytes().max(layout.dtype.size()));
+            TensorHandle::new(handle, layout.shape, layout.strides, layout.dtype)
+        };
+        let partials = self.levels.iter().map(|(layout, _)| (allocate(layout), *layout));
+        let tensors: Vec<_> = partials.chain([(target.clone(), self.target)]).collect();
+        if self.count > 0 {
+            write_slices(&tensors[0].0);
+        }
+        for ([(from, from_layout), (to, to_layout)], (_, dispatch)) in
+            tensors.array_windows().zip(&self.levels)
+        {
+            let lane_axis =
+                if from_layout.strides[BATCH] == 1 { BATCH } else { from_layout.lane_axis() };
+            // SAFETY: each partial was allocated for its layout, `Operands` checked the target, and
+            // the kernel stops at the last slice.
+            unsafe {
+                add_slices::launch_unchecked(
+                    client,
+                    dispatch.count(),
+                    dispatch.dim(),
+                    dispatch.address,
+                    CellGrid::new(to_layout.shape, lane_axis).arg(),
+                    StridedLaunch::bind(from, from_layout),
+                    StridedLaunch::bind(to, to_layout),
+                    from_layout.shape[BATCH],
+                    to_layout.shape[BATCH],
+                    [from.dtype, to.dtype],
+                );
+            }
+        }
+    }
+}
+
+/// Enough units to keep a device busy.
+fn busy_units(device: &DeviceProperties) -> usize {
+    if is_software(device) {
+        return 8192;
+    }
+    device.hardware.num_streaming_multiprocessors.unwrap_or(64) as usize * 1024
+}
+
+fn partial(target: Layout, slices: usize, order: [usize; 5]) -> Layout {
+    let (mut shape, mut strides, mut stride) = (target.shape, [0; 5], 1usize);
+    shape[BATCH] = shape[BATCH].saturating_mul(slices);
+    for axis in order.into_iter().filter(|_| slices > 0) {
+        strides[axis] = stride;
+        stride = stride.saturating_mul(shape[axis]);
+    }
+    Layout::new(&shape, &strides, 0, sum_type(target.dtype))
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+fn add_slices<A: Numeric, T: Numeric>(
+    cells: &Cells,
+    from: &Strided<A, Const<1>>,
+    to: &mut Strided<T, Const<1>>,
+    from_length: usize,
+    to_length: usize,
+    #[define(A, T)] _types: [ElemType; 2],
+) {
+    let cell = cells.claim();
+    let within = from.channel_offset(0, cell.channel) + from.spatial_offset(&cell.position);
+    let mut sum = A::zero();
+    for index in range_stepped(cell.batch, from_length, to_length) {
+        sum += from.element::<A>(within + index * from.stride(BATCH));
+    }
+    let offset = to.offset(&cell);
+    to.write::<A, Const<1>>(offset, 0, Vector::new(sum));
+}

@@ -1,0 +1,99 @@
+//! How a gather is restated or walked to suit its kind of layer.
+
+use cubecl::prelude::DeviceProperties;
+
+use super::shapes::Staging;
+use crate::{
+    gemm::{
+        coordinates::RowGrid,
+        kernels::{
+            blueprint::{Blueprint, Multiply, Walk},
+            feed::Halo,
+        },
+        problem::Problem,
+    },
+    internal::{CHANNEL, dividing_width, saturating_product},
+};
+
+/// The axes whose phases are better merged into columns, where they can be.
+///
+/// Merged phases share their loads of the source, at the price of one more row where padding crops.
+pub fn axes_to_merge(problem: &Problem) -> [bool; 3] {
+    let merged = problem.with_merged_phases([true; 3]);
+    let mut columns = problem.outputs();
+    let mut axes = [false; 3];
+    for index in (0..3).rev() {
+        let (before, after) = (problem.axes[index], merged.axes[index]);
+        axes[index] = columns < 32 || (after.rows() - before.rows()) * 16 <= before.rows();
+        columns *= if axes[index] { after.merged } else { 1 };
+    }
+    axes
+}
+
+/// Taps are folded into one axis with the channels where steps of `depth` would be a quarter padding.
+pub fn walk(problem: &Problem, staging: &Staging) -> Walk {
+    let (channels, pointwise) = (problem.channels(), problem.phase_taps() == 1);
+    let padded = channels.next_multiple_of(staging.depth);
+    if problem.phases() == 1 && !pointwise && padded - channels >= padded / 4 {
+        return Walk::Folded { span: dividing_width(channels, staging.run) };
+    }
+    Walk::Taps { ragged: padded > channels, pointwise }
+}
+
+pub fn blueprint(problem: &Problem, staging: &Staging, walk: Walk) -> Blueprint {
+    Blueprint {
+        multiply: staging.multiply,
+        walk,
+        depth: staging.depth,
+        run: staging.run,
+        load_along_channels: problem.source.lane_axis() == CHANNEL,
+        store_along_channels: problem.output.lane_axis() == CHANNEL,
+    }
+}
+
+/// The halo kernel whose brick loads and multiplies the least, if any fits in shared memory.
+pub fn halo_blueprint(
+    device: &DeviceProperties,
+    problem: &Problem,
+    mut staging: Staging,
+) -> Option<Blueprint> {
+    let shared = device.hardware.max_shared_memory_size;
+    let run_bytes = staging.run * staging.dtype.size();
+    let (least_width, alignment) = match staging.multiply {
+        Multiply::Cmma { side, depth, .. } => {
+            if shared < 96 << 10 || problem.channels() <= depth {
+                staging.depth = depth;
+            }
+            // A fragment's rows are evenly spaced, and any position may be its first.
+            (side, 32 / run_bytes)
+        }
+        _ => (8, 1),
+    };
+    let pitch = ((staging.depth / staging.run).div_ceil(alignment) | 1) * alignment;
+    let rows = staging.multiply.tile().rows;
+    let sides = || (0..=rows.ilog2()).map(|power| 1 << power);
+    let bricks = sides()
+        .flat_map(|depth| sides().map(move |height| [depth, height, rows / depth / height]))
+        .filter(|brick| brick[2] >= least_width);
+    bricks
+        .map(|brick| Halo::new(problem, brick, pitch))
+        .filter(|halo| halo.positions() <= shared / run_bytes)
+        .map(|halo| (halo_cost(problem, &halo), blueprint(problem, &staging, Walk::Halo(halo))))
+        .filter(|(_, blueprint)| blueprint.shared_bytes(staging.dtype.size()) <= shared)
+        .min_by_key(|&(cost, _)| cost)
+        .map(|(_, blueprint)| blueprint)
+}
+
+/// In loads of one row from the source, each of which costs about as much as multiplying it.
+fn halo_cost(problem: &Problem, halo: &Halo) -> usize {
+    let bricks = RowGrid::new(1, problem.row_extents(), halo.brick).bricks();
+    let products = saturating_product(halo.brick).saturating_mul(problem.phase_taps());
+    bricks.saturating_mul(products.saturating_add(halo.positions()))
+}
+
+/// Whether a halo saves a quarter of what loading every tap of every row would cost.
+pub fn halo_pays(problem: &Problem, blueprint: &Blueprint) -> bool {
+    let plain = saturating_product(problem.row_extents()).saturating_mul(problem.phase_taps());
+    // Rows that are spread along the width meet in the same banks.
+    matches!(blueprint.walk, Walk::Halo(halo) if halo.row_steps[2] == 1 && halo_cost(problem, &halo) / 3 <= plain / 2)
+}

@@ -1,0 +1,54 @@
+//! Weights that are packed once.
+
+use conv_gemm_args::{Conv, Conv1d, Error, Result, Variant};
+use testkit::{
+    Dtype, blank,
+    cases::{ConvCase, ConvCheck, ConvKind::Plain, ConvTensors, Direction},
+    check_random, client, coverage, with_rank, with_windows,
+};
+
+use super::{forcing, probe};
+
+#[test]
+fn a_weight_packed_for_one_input_serves_another() {
+    let variants = [Variant::Registers, Variant::Depthwise, Variant::FmaNarrow, Variant::CmmaSmall];
+    let obstacle = |variant, dtype| probe(Direction::Forward, variant, dtype).err();
+    coverage::each_variant("conv packed", &variants, obstacle, |name, variant, dtype| {
+        check_random(name, 1, ConvCase::strategy(Plain), |case| {
+            let larger = ConvCase {
+                batch: 3,
+                size: case.size.iter().map(|size| size + 5).collect(),
+                ..case.clone()
+            };
+            ConvCheck::new(Direction::Forward, dtype).run(case, |ConvTensors { input, weight, bias, output, .. }| {
+                with_rank!(case.size.len(), D in [1, 2, 3] => {
+                    let conv = with_windows!(Conv::<D>::new(), D, case);
+                    let typical = blank(&larger.input_shape(), dtype);
+                    let packed = conv.policy(forcing(variant)).pack_weight(client(), &typical, weight)?;
+                    let conv = conv.policy(forcing(variant).strategy(Default::default()));
+                    let plan = conv.plan(client(), input, &packed, bias)?;
+                    assert_eq!((plan.variant(), plan.launches().len(), plan.workspace()), (variant, 1, 0));
+                    conv.forward_into(client(), input, &packed, bias, output)
+                })
+            })
+        });
+    });
+}
+
+#[test]
+fn a_packed_weight_is_refused_for_another_operation() -> Result<()> {
+    let [narrow, wide, weight] =
+        [[1, 2, 8], [1, 4, 8], [6, 2, 3]].map(|shape| blank(&shape, Dtype::F32));
+    let packed = Conv1d::new().pack_weight(client(), &narrow, &weight)?;
+    let error = |conv: Conv1d, input| conv.forward(client(), input, &packed, None).unwrap_err();
+    assert_eq!(error(Conv1d::new().groups(2), &wide), Error::PackedForAnother);
+    assert_eq!(
+        error(Conv1d::new().policy(forcing(Variant::Scalar)), &narrow),
+        Error::PackedForAnother
+    );
+
+    let unpackable =
+        Conv1d::new().policy(forcing(Variant::Scalar)).pack_weight(client(), &narrow, &weight);
+    assert!(matches!(unpackable, Err(Error::VariantUnavailable { .. })));
+    Ok(())
+}

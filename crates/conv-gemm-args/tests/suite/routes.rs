@@ -1,0 +1,106 @@
+//! Each kind of layer takes its route, and matches the reference in both memory orders.
+
+use conv_gemm_args::{Policy, Variant};
+use testkit::{
+    Dtype, Placement, Window,
+    cases::{ConvCase, ConvCheck, ConvKind::Plain, Direction},
+    coverage,
+};
+
+use super::{check, forcing, probe};
+
+/// Checks a layer channels-first on the first variant and channels-last on the second, and
+/// requires their plans to name `route`.
+#[track_caller]
+fn takes(
+    route: &str,
+    direction: Direction,
+    variants: [Variant; 2],
+    layer: impl Fn(Placement) -> ConvCase,
+) {
+    for (variant, placement) in
+        variants.into_iter().zip([Placement::CHANNELS_FIRST, Placement::CHANNELS_LAST])
+    {
+        let dtype = if variant.name().starts_with("cmma") { Dtype::F16 } else { Dtype::F32 };
+        let obstacle = dtype
+            .is_on(testkit::client())
+            .then(|| probe(direction, variant, dtype).err())
+            .flatten();
+        coverage::unless(obstacle, "conv routes", variant.name(), dtype, || {
+            let case = layer(placement);
+            let plan = check(&case, ConvCheck::new(direction, dtype), forcing(variant));
+            let plan = plan.unwrap_or_else(|failure| panic!("{variant}: {failure}\n{case:?}"));
+            assert!(plan.to_string().contains(route), "{plan}");
+        });
+    }
+}
+
+const STAGED: [Variant; 2] = [Variant::FmaNarrow, Variant::CmmaNarrow];
+
+#[test]
+fn a_1x1_layer_has_no_taps_to_count() {
+    takes("pointwise", Direction::Forward, STAGED, |at| {
+        ConvCase::layer(Plain, (40, 24), &[5, 7], Window::new(1, 2, 1), at)
+    });
+}
+
+#[test]
+fn few_input_channels_fold_their_taps() {
+    takes("taps folded", Direction::Forward, STAGED, |at| {
+        ConvCase::layer(Plain, (3, 24), &[4, 5, 7], Window::new(3, 2, 1), at)
+    });
+    takes("taps folded", Direction::Forward, STAGED, |at| {
+        ConvCase::layer(Plain, (4, 8), &[9, 9], Window::new(5, 1, 2), at)
+    });
+}
+
+#[test]
+fn a_kernel_that_is_its_stride_is_one_gemm() {
+    takes("pointwise, phases merged", Direction::Input, STAGED, |at| {
+        ConvCase::layer(Plain, (8, 32), &[4, 6, 7], Window::new(2, 2, 0), at)
+    });
+}
+
+#[test]
+fn few_output_channels_merge_their_phases() {
+    let variants = [Variant::FmaNarrow, Variant::Registers];
+    takes("phases merged", Direction::Input, variants, |at| {
+        ConvCase::layer(Plain, (3, 16), &[10, 9], Window::new(4, 2, 1), at)
+    });
+}
+
+#[test]
+fn a_narrow_layer_loads_its_halo_once() {
+    let variants = [Variant::FmaHalo, Variant::CmmaHalo];
+    for direction in [Direction::Forward, Direction::Input] {
+        takes("halo", direction, variants, |at| {
+            ConvCase::layer(Plain, (20, 36), &[3, 6, 19], Window::new(3, 1, 1), at)
+        });
+    }
+}
+
+#[test]
+fn depthwise_layers_with_and_without_a_multiplier() {
+    for direction in Direction::GEMMS {
+        for (multiplier, window) in
+            [(1, Window::new(7, 1, 3)), (2, Window::new(3, 2, 1)), (1, Window::new(11, 2, 4))]
+        {
+            takes("groups a unit", direction, [Variant::Depthwise; 2], |at| ConvCase {
+                groups: 8,
+                ..ConvCase::layer(Plain, (1, multiplier), &[19, 18], window, at)
+            });
+        }
+    }
+}
+
+#[test]
+fn a_long_weight_gradient_is_split_and_added_in_levels() {
+    let layer = |at| ConvCase::layer(Plain, (2, 3), &[130, 130], Window::new(2, 1, 0), at);
+    let variants = [Variant::FmaNarrow, Variant::Registers];
+    takes("partial sums", Direction::Weight, variants, layer);
+    for placement in [Placement::CHANNELS_FIRST, Placement::CHANNELS_LAST] {
+        let plan =
+            check(&layer(placement), ConvCheck::new(Direction::Bias, Dtype::F32), Policy::new());
+        assert!(plan.unwrap().launches().len() > 2);
+    }
+}

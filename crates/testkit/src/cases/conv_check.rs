@@ -1,0 +1,148 @@
+//! Running one direction of a convolution case, and judging it against the reference.
+
+use cubecl::std::tensor::TensorHandle;
+
+use super::{ConvCase, ConvKind, Direction};
+use crate::{Dtype, Failure, Placement, Poisoned, Values, client, eighths, reference};
+
+/// What an `_into` call takes. In a backward direction `output` is the gradient that is read, and
+/// the operand that the direction names is the one to write.
+#[allow(missing_docs, reason = "named after the parameters")]
+pub struct ConvTensors<'a> {
+    pub direction: Direction,
+    pub input: &'a TensorHandle,
+    pub weight: &'a TensorHandle,
+    pub bias: Option<&'a TensorHandle>,
+    pub residual: Option<&'a TensorHandle>,
+    pub output: &'a TensorHandle,
+}
+
+/// How a case is checked.
+#[derive(Clone, Copy)]
+#[allow(missing_docs, reason = "named after what they hold")]
+pub struct ConvCheck {
+    pub direction: Direction,
+    pub dtype: Dtype,
+    pub values: fn(&[usize], u64) -> Values,
+    pub activation: fn(f64) -> f64,
+    /// The error allowed beside one rounding.
+    pub absolute: f64,
+}
+
+impl ConvCheck {
+    /// On values that f32 sums exactly, with no activation.
+    pub fn new(direction: Direction, dtype: Dtype) -> Self {
+        Self { direction, dtype, values: eighths, activation: |sum| sum, absolute: 0.0 }
+    }
+
+    /// Calls `run` on the case's tensors, and compares what it wrote with the reference.
+    pub fn run<T, E: Into<Failure>>(
+        &self,
+        case: &ConvCase,
+        run: impl FnOnce(ConvTensors) -> Result<T, E>,
+    ) -> Result<T, Failure> {
+        let (direction, dtype, shape) = (self.direction, self.dtype, case.output_shape());
+        let place = |written, shape: &[usize], salt: u64, placement| {
+            if written == Some(direction) {
+                return Poisoned::output(
+                    client(),
+                    shape,
+                    dtype,
+                    Placement { broadcast: None, ..placement },
+                );
+            }
+            Poisoned::input(client(), &(self.values)(shape, case.seed ^ salt), dtype, placement)
+        };
+        let input = place(Some(Direction::Input), &case.input_shape(), 1, case.input);
+        let weight = place(Some(Direction::Weight), &case.weight_shape(), 2, case.weight);
+        let bias = case.bias.or((direction == Direction::Bias).then_some(case.weight));
+        let bias = bias.map(|placement| place(Some(Direction::Bias), &shape[1..2], 3, placement));
+        let residual = case.residual.map(|placement| place(None, &shape, 4, placement));
+        let output = place(Some(Direction::Forward), &shape, 5, case.output);
+
+        let outcome = run(ConvTensors {
+            direction,
+            input: &input.tensor,
+            weight: &weight.tensor,
+            bias: bias.as_ref().map(|bias| &bias.tensor),
+            residual: residual.as_ref().map(|residual| &residual.tensor),
+            output: &output.tensor,
+        });
+        let outcome = outcome.map_err(Into::into)?;
+
+        let (x, w, windows, groups) = (input.values(), weight.values(), &case.windows, case.groups);
+        let gradients = || match case.kind {
+            ConvKind::Plain => reference::conv_backward(&x, &w, &output.values(), windows, groups),
+            ConvKind::Transposed => {
+                reference::conv_transpose_backward(&x, &w, &output.values(), windows, groups)
+            }
+        };
+        let (written, expected) = match (direction, &bias) {
+            (Direction::Input, _) => (&input, gradients().0),
+            (Direction::Weight, _) => (&weight, gradients().1),
+            (Direction::Bias, Some(bias)) => (bias, reference::bias_backward(&output.values())),
+            _ => {
+                let (b, extra) = (bias.as_ref().map(Poisoned::values), &case.output_padding);
+                let mut sums = match case.kind {
+                    ConvKind::Plain => reference::conv(&x, &w, b.as_ref(), windows, groups),
+                    ConvKind::Transposed => {
+                        reference::conv_transpose(&x, &w, b.as_ref(), windows, extra, groups)
+                    }
+                };
+                residual.iter().for_each(|residual| sums += &residual.values());
+                (&output, sums.mapv(self.activation))
+            }
+        };
+        written.expect(&expected, self.absolute).map(|()| outcome)
+    }
+}
+
+/// The rows, columns and depth of the tile that a printed plan names, if it names one.
+pub fn tile_in(plan: &str) -> Option<[usize; 3]> {
+    let sides = plan.split_once("tiles of ")?.1.split(['x', ',', ' ']).take(3);
+    sides.map(|side| side.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok()
+}
+
+/// Sets a case's windows and groups on either convolution with `$d` spatial axes.
+#[macro_export]
+macro_rules! with_windows {
+    ($operation:expr, $d:ident, $case:expr) => {
+        $operation
+            .stride($crate::per_axis::<$d, _, _>(&$case.windows, |window| window.stride))
+            .padding($crate::per_axis::<$d, _, _>(&$case.windows, |window| window.padding))
+            .dilation($crate::per_axis::<$d, _, _>(&$case.windows, |window| window.dilation))
+            .groups($case.groups)
+    };
+}
+
+/// Makes the `_into` call of either convolution that [`ConvTensors`] are for, and gives its plan.
+#[macro_export]
+macro_rules! run_convolution {
+    ($operation:expr, $d:ident, $case:expr, $tensors:expr) => {{
+        use $crate::{
+            cases::{ConvTensors, Direction},
+            client, per_axis,
+        };
+        let ConvTensors { direction, input, weight, bias, residual, output } = $tensors;
+        let operation = $crate::with_windows!($operation, $d, $case);
+        let size = per_axis(&$case.size, |&size| size);
+        let kernel = per_axis(&$case.windows, |window| window.kernel);
+        match (direction, bias, residual) {
+            (Direction::Input, ..) => operation
+                .backward_input_into(client(), output, weight, input)
+                .and_then(|()| operation.plan_backward_input(client(), output, weight, size)),
+            (Direction::Weight, ..) => operation
+                .backward_weight_into(client(), input, output, weight)
+                .and_then(|()| operation.plan_backward_weight(client(), input, output, kernel)),
+            (Direction::Bias, Some(bias), _) => operation
+                .backward_bias_into(client(), output, bias)
+                .and_then(|()| operation.plan_backward_bias(client(), output)),
+            (_, _, Some(residual)) => operation
+                .forward_with_residual_into(client(), input, weight, bias, residual, output)
+                .and_then(|()| operation.plan(client(), input, weight, bias)),
+            _ => operation
+                .forward_into(client(), input, weight, bias, output)
+                .and_then(|()| operation.plan(client(), input, weight, bias)),
+        }
+    }};
+}
