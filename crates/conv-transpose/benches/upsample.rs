@@ -20,16 +20,13 @@ fn upsample(criterion: &mut Criterion) {
 
         let (input, weight, output) =
             (operand(&[4, 128, 8, 8]), operand(&[128, 64, 4, 4]), operand(&[4, 64, 16, 16]));
-        let call = || {
-            ConvTranspose2d::new().stride(2).padding(1).forward_into(
-                client(),
-                &input,
-                &weight,
-                None,
-                &output,
-            )
-        };
+        let upsample = ConvTranspose2d::new().stride(2).padding(1);
+        let call = || upsample.forward_into(client(), &input, &weight, None, &output);
         bench::measure(criterion, &format!("conv_transpose2d/{layout}"), &output, call);
+        let call = || upsample.backward_input_into(client(), &output, &weight, &input);
+        bench::measure(criterion, &format!("conv_transpose2d_grad_input/{layout}"), &input, call);
+        let call = || upsample.backward_weight_into(client(), &input, &output, &weight);
+        bench::measure(criterion, &format!("conv_transpose2d_grad_weight/{layout}"), &weight, call);
     }
 }
 

@@ -21,6 +21,8 @@ fn allocates(plan: Result<Plan>, call: impl Fn() -> Result<()> + Sync) -> usize 
     };
     // A first call leaves whatever a runtime caches for itself in the other pools.
     call().unwrap();
+    cubecl::future::block_on(client().sync()).unwrap();
+    client().memory_cleanup().unwrap();
     let (plan, before) = (plan.unwrap(), reserved());
     client().memory_persistent_allocation((), |()| call()).unwrap();
     let slack = client().properties().memory.alignment as usize * plan.launches().len();
