@@ -22,7 +22,7 @@ use cubecl::prelude::ElemType;
 use half::{bf16, f16};
 
 use crate::{
-    ConvArgs, ConvTransposeArgs, Error, PaddingMode, Result, SampleArgs, WindowArgs,
+    ConvArgs, ConvTransposeArgs, Error, PaddingMode, Result, SampleArgs, SampleMode, WindowArgs,
     tensor::Element,
 };
 
@@ -103,15 +103,20 @@ impl TryFrom<GridSampleOptions> for SampleArgs {
     type Error = Error;
 
     fn try_from(options: GridSampleOptions) -> Result<Self> {
-        if !matches!(options.mode, InterpolateMode::Bilinear) {
-            let value = format!("Burn's sampling mode {:?}", options.mode);
-            return Err(Error::NoCounterpart { value });
-        }
+        let mode = match options.mode {
+            InterpolateMode::Nearest => SampleMode::Nearest,
+            InterpolateMode::Bilinear => SampleMode::Linear,
+            InterpolateMode::Bicubic => SampleMode::Cubic,
+            other => {
+                let value = format!("Burn's sampling mode {other:?}");
+                return Err(Error::NoCounterpart { value });
+            }
+        };
         let padding_mode = match options.padding_mode {
             GridSamplePaddingMode::Zeros => PaddingMode::Zeros,
             GridSamplePaddingMode::Border => PaddingMode::Border,
             GridSamplePaddingMode::Reflection => PaddingMode::Reflection,
         };
-        Ok(Self::new().padding_mode(padding_mode).align_corners(options.align_corners))
+        Ok(Self::new().mode(mode).padding_mode(padding_mode).align_corners(options.align_corners))
     }
 }

@@ -1,113 +1,163 @@
-//! From a normalised point to the input pixels around it and their weights, all in f32.
+//! From an output position to the input pixels that it reads. Every sampling kernel starts here.
 
-use conv_core::{PaddingMode, SampleArgs};
+use conv_core::{
+    SampleArgs, SampleMode,
+    internal::{CHANNEL, Strided, saturating_product},
+};
 use cubecl::prelude::*;
 
-/// One spatial axis of the input, with the map from grid coordinates to its pixels.
-#[derive(CubeType, CubeLaunch)]
-pub struct InputAxis {
-    size: usize,
-    /// Half the distance in pixels between -1 and 1.
-    half_span: f32,
-    /// The pixel coordinate of -1, where the first mirror stands.
-    low: f32,
-    #[cube(comptime)]
-    padding_mode: PaddingMode,
+use crate::{
+    axis::{InputAxis, InputAxisLaunch, Place, Rule, Tap},
+    points::{LatticeLaunch, Points, PointsLaunch, Source, along},
+    view::View,
+};
+
+/// All that decides which pixels each output position reads.
+#[derive(Clone)]
+pub struct Geometry {
+    pub args: SampleArgs,
+    pub source: Source,
+    pub rank: usize,
+    pub points: View,
+    pub input_size: [usize; 3],
+    pub output_size: [usize; 3],
 }
 
-impl InputAxisLaunch {
-    pub fn of(size: usize, args: SampleArgs) -> Self {
-        let (padding_mode, align_corners) = args.parts();
-        let (span, low) = if align_corners { (size - 1, 0.0) } else { (size, -0.5) };
-        Self::new(size, span as f32 / 2.0, low, padding_mode)
+impl Geometry {
+    pub fn rule(&self) -> Rule {
+        Rule::new(self.args, self.source == Source::Flow)
+    }
+
+    /// The pixels that one image's points read, with repeats.
+    pub fn reads(&self) -> usize {
+        saturating_product(self.output_size)
+            .saturating_mul(self.rule().taps().pow(self.rank as u32))
+    }
+
+    /// The loop iterations that one channel of one point takes.
+    pub fn iterations(&self) -> usize {
+        if is_unrolled(self.rule(), self.rank) { 1 } else { self.rule().taps() + 2 }
+    }
+
+    pub fn arg<G: Numeric>(&self) -> LocatorLaunch<G> {
+        let (_, _, align_corners) = self.args.parts();
+        let lattice = (self.source == Source::Theta)
+            .then(|| LatticeLaunch::of(self.output_size, self.rank, align_corners));
+        let x_first = self.input_size.into_iter().rev().take(self.rank);
+        LocatorLaunch::new(
+            PointsLaunch::new(self.points.bind(), lattice.into(), self.rank),
+            x_first.map(|size| InputAxisLaunch::of(size, align_corners, self.rule())).collect(),
+            self.rule(),
+        )
     }
 }
 
-/// One of the two pixels beside a coordinate, or one of the 2^rank around a point.
+/// The 64 corners of a tricubic point would not fit in registers, so its slices stay a loop.
+fn is_unrolled(rule: Rule, rank: usize) -> bool {
+    rank == 2 || rule.mode != SampleMode::Cubic
+}
+
+/// A [`Geometry`] on the device.
+#[derive(CubeType, CubeLaunch)]
+pub struct Locator<G: Numeric> {
+    pub points: Points<G>,
+    axes: Sequence<InputAxis>,
+    #[cube(comptime)]
+    rule: Rule,
+}
+
+/// The pixels around one point, as slices along the depth. A flat image has one slice.
+#[derive(CubeType)]
+pub struct Footprint {
+    /// False for a point that reads nothing: its value and its gradients are 0.
+    pub samples: bool,
+    pub places: Sequence<Place>,
+    pub columns: Sequence<Tap>,
+    pub rows: Sequence<Tap>,
+    #[cube(comptime)]
+    pub slices: usize,
+    #[cube(comptime)]
+    pub unrolled: bool,
+}
+
+/// One pixel of a footprint. Its position can be read even if it stands for one outside.
 #[derive(CubeType)]
 pub struct Corner {
-    pub offset: usize,
-    pub weight: f32,
+    pub position: Sequence<usize>,
     pub inside: bool,
+    pub weight: f32,
 }
 
 #[cube]
-impl InputAxis {
-    /// The pixel coordinate after padding, within a pixel or two of the input, and whether it samples anything.
-    fn pixel(&self, coordinate: f32) -> (f32, bool) {
-        let last = f32::cast_from(self.size - 1);
-        let is_number = !coordinate.is_nan();
-        let samples = if comptime![self.padding_mode == PaddingMode::Border] {
-            is_number
-        } else {
-            is_number & (coordinate.abs() <= f32::MAX)
-        };
-        let coordinate = select(samples, coordinate, 0.0);
-        let from_low = if comptime![self.padding_mode == PaddingMode::Reflection] {
-            // The mirrored input repeats every 4, and taking off whole periods is exact at any size.
-            let distance = (coordinate - (coordinate * 0.25).round() * 4.0 + 1.0).abs();
-            min(distance, 4.0 - distance)
-        } else {
-            coordinate + 1.0
-        };
-        // Beyond these bounds nothing changes, and the product below could be ∞·0.
-        let pixel = clamp(from_low, -4.0, 6.0) * self.half_span + self.low;
-        if comptime![self.padding_mode == PaddingMode::Zeros] {
-            (clamp(pixel, -2.0, last + 2.0), samples)
-        } else {
-            (clamp(pixel, 0.0, last), samples)
-        }
-    }
-
-    /// The pixels before and after a coordinate, on an axis with this stride.
-    fn neighbours(&self, coordinate: f32, stride: usize) -> Sequence<Corner> {
-        let (pixel, samples) = self.pixel(coordinate);
-        let floor = pixel.floor();
-        // A pixel below zero wraps around, so one comparison covers both borders.
-        let before = usize::cast_from(isize::cast_from(floor));
-        let mut pair = Sequence::new();
-        #[unroll]
-        for side in 0..2usize {
-            let weight = if comptime![side == 0] { 1.0 - (pixel - floor) } else { pixel - floor };
-            pair.push(Corner {
-                offset: (before + side) * stride,
-                weight,
-                inside: samples & (before + side < self.size),
-            });
-        }
-        pair
-    }
-}
-
-/// The pixels that a point reads. `axes`, `strides` and `point` are x first.
-#[cube]
-pub fn footprint(
-    axes: &Sequence<InputAxis>,
-    strides: &Sequence<usize>,
-    point: &Sequence<f32>,
-) -> Sequence<Corner> {
-    let rank = axes.len();
-    let mut sides = Sequence::<Corner>::new();
-    #[unroll]
-    for axis in 0..rank {
-        for side in axes.index(axis).neighbours(point[axis], strides[axis]) {
-            sides.push(side);
-        }
-    }
-    let mut corners = Sequence::new();
-    #[unroll]
-    for corner in 0..comptime![1usize << rank] {
-        let mut offset = 0;
-        let mut weight = 1.0f32;
-        let mut inside = true;
+impl<G: Numeric> Locator<G> {
+    pub fn footprint(&self, batch: usize, position: &Sequence<usize>) -> Footprint {
+        let (rank, taps) = comptime![(self.points.rank, self.rule.taps())];
+        let point = self.points.at(batch, position);
+        let mut places = Sequence::<Place>::new();
+        let mut samples = true;
         #[unroll]
         for axis in 0..rank {
-            let side = &sides[comptime![2 * axis + (corner >> axis) % 2]];
-            offset += side.offset;
-            weight *= side.weight;
-            inside &= side.inside;
+            let place = self.axes.index(axis).place(point[axis], along(position, axis));
+            samples &= place.samples;
+            places.push(place);
         }
-        corners.push(Corner { offset, weight, inside });
+        let mut columns = Sequence::new();
+        let mut rows = Sequence::new();
+        #[unroll]
+        for tap in 0..taps {
+            columns.push(places.index(0usize).tap(tap));
+            rows.push(places.index(1usize).tap(tap));
+        }
+        let slices = comptime![if rank == 3 { taps } else { 1 }];
+        let unrolled = comptime![is_unrolled(self.rule, rank)];
+        Footprint { samples, places, columns, rows, slices, unrolled }
     }
-    corners
+}
+
+#[cube]
+impl Footprint {
+    pub fn depth(&self, slice: usize) -> Tap {
+        let rank = self.places.len();
+        if comptime![rank == 3] {
+            self.places.index(2usize).tap(slice)
+        } else {
+            Tap { index: 0, inside: true, weight: 1.0, slope: 0.0 }
+        }
+    }
+
+    /// The pixels of one slice.
+    pub fn corners(&self, slice: usize) -> Sequence<Corner> {
+        let depth = self.depth(slice);
+        let mut corners = Sequence::new();
+        #[unroll]
+        for row in 0..self.rows.len() {
+            #[unroll]
+            for column in 0..self.columns.len() {
+                corners.push(Corner::at(&depth, self.rows.index(row), self.columns.index(column)));
+            }
+        }
+        corners
+    }
+}
+
+#[cube]
+impl Corner {
+    pub fn at(z: &Tap, y: &Tap, x: &Tap) -> Corner {
+        let mut position = Sequence::new();
+        position.push(z.index);
+        position.push(y.index);
+        position.push(x.index);
+        let weight = z.weight * y.weight * x.weight;
+        Corner { position, inside: z.inside & y.inside & x.inside, weight }
+    }
+
+    /// The run of channels here, or zeros for a corner outside: what was read for it may be NaN.
+    pub fn read<E: Numeric, N: Size, R: Size>(
+        &self,
+        input: &Strided<E, N>,
+        volume: usize,
+    ) -> Vector<f32, R> {
+        let offset = volume + input.spatial_offset(&self.position);
+        select(self.inside, input.read::<f32, R>(offset, input.stride(CHANNEL)), Vector::zero())
+    }
 }

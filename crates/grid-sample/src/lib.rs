@@ -1,17 +1,32 @@
 #![doc = include_str!("../README.md")]
 
-mod call;
+mod affine_grid;
+mod axis;
+mod backward;
 mod footprint;
-mod grid_sample;
-mod kernel;
+mod forward;
+mod methods;
+mod points;
+mod samplers;
+mod sampling;
+mod schedule;
+mod view;
 
-pub use self::grid_sample::{GridSample, GridSample2d, GridSample3d};
+pub use self::{
+    affine_grid::{AffineGrid, AffineGrid2d, AffineGrid3d},
+    samplers::{
+        AffineSample, AffineSample2d, AffineSample3d, FlowSample, FlowSample2d, FlowSample3d,
+        GridSample, GridSample2d, GridSample3d,
+    },
+};
 #[cfg(feature = "burn")]
 pub use conv_core::burn;
 pub use conv_core::{
-    Argument, Error, Launch, Operand, PaddingMode, Plan, Policy, Precision, Result, SampleArgs,
-    Strategy, Variant, cubecl, half, tensor,
+    Argument, Error, Launch, Operand, PaddingMode, PerAxis, Plan, Policy, Precision, Result,
+    SampleArgs, SampleMode, Strategy, Variant, cubecl, half, tensor,
 };
 
-/// The kernels that [`Strategy::Force`] can name.
-pub const VARIANTS: &[Variant] = &[Variant::Scalar, Variant::VectorChannels, Variant::VectorWidth];
+/// The kernels that [`Strategy::Force`] can name. [`AffineGrid`] has only the first.
+///
+/// With [`Variant::VectorChannels`] neighbouring units share a point and split its channels.
+pub const VARIANTS: &[Variant] = &[Variant::Scalar, Variant::VectorChannels];

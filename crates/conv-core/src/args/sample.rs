@@ -1,5 +1,18 @@
 //! The arguments of grid sampling.
 
+/// How a point between pixels gets its value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum SampleMode {
+    /// From the nearest pixel. A tie goes to the even one.
+    Nearest,
+    /// From two pixels on each axis: bilinear or trilinear.
+    #[default]
+    Linear,
+    /// From four pixels on each axis, by cubic convolution with A = -0.75. Each is padded by itself.
+    Cubic,
+}
+
 /// What a sample outside the input reads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -13,18 +26,24 @@ pub enum PaddingMode {
     Reflection,
 }
 
-/// How normalised coordinates map to pixels, inside the input and beyond it.
+/// How a coordinate becomes a value, inside the input and beyond it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct SampleArgs {
+    mode: SampleMode,
     padding_mode: PaddingMode,
     align_corners: bool,
 }
 
 impl SampleArgs {
-    /// Zeros outside the input, whose outer edges lie at -1 and 1.
+    /// Linear, with zeros outside the input, whose outer edges lie at -1 and 1.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Sets how a point between pixels gets its value. The default is linear.
+    pub fn mode(self, mode: SampleMode) -> Self {
+        Self { mode, ..self }
     }
 
     /// Sets what lies outside the input. The default is zeros.
@@ -38,7 +57,7 @@ impl SampleArgs {
     }
 
     #[doc(hidden)]
-    pub fn parts(&self) -> (PaddingMode, bool) {
-        (self.padding_mode, self.align_corners)
+    pub fn parts(&self) -> (SampleMode, PaddingMode, bool) {
+        (self.mode, self.padding_mode, self.align_corners)
     }
 }

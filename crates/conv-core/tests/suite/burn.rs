@@ -8,8 +8,8 @@ use burn_backend::{
     },
 };
 use conv_core::{
-    Argument, ConvArgs, ConvTransposeArgs, Error, PaddingMode, SampleArgs, WindowArgs, burn,
-    half::bf16, tensor::Element,
+    Argument, ConvArgs, ConvTransposeArgs, Error, PaddingMode, SampleArgs, SampleMode, WindowArgs,
+    burn, half::bf16, tensor::Element,
 };
 
 #[test]
@@ -50,15 +50,19 @@ fn every_field_is_carried_over() {
     );
     assert_eq!(unfold, Ok(WindowArgs::new([7, 8]).stride([1, 2]).padding([3, 4]).dilation([5, 6])));
 
-    let sample = GridSampleOptions {
-        mode: InterpolateMode::Bilinear,
-        padding_mode: GridSamplePaddingMode::Reflection,
-        align_corners: true,
-    };
-    assert_eq!(
-        sample.try_into(),
-        Ok(SampleArgs::new().padding_mode(PaddingMode::Reflection).align_corners(true))
-    );
+    for (burn_mode, mode) in [
+        (InterpolateMode::Nearest, SampleMode::Nearest),
+        (InterpolateMode::Bilinear, SampleMode::Linear),
+        (InterpolateMode::Bicubic, SampleMode::Cubic),
+    ] {
+        let sample = GridSampleOptions {
+            mode: burn_mode,
+            padding_mode: GridSamplePaddingMode::Reflection,
+            align_corners: true,
+        };
+        let args = SampleArgs::new().mode(mode).padding_mode(PaddingMode::Reflection);
+        assert_eq!(sample.try_into(), Ok(args.align_corners(true)));
+    }
     assert_eq!(burn::element_type(DType::BF16), Ok(bf16::TYPE));
 }
 
@@ -85,8 +89,8 @@ fn options_are_validated_again() {
 
 #[test]
 fn what_has_no_counterpart_is_refused() {
-    let nearest = GridSampleOptions { mode: InterpolateMode::Nearest, ..Default::default() };
-    assert!(matches!(SampleArgs::try_from(nearest), Err(Error::NoCounterpart { .. })));
+    let lanczos = GridSampleOptions { mode: InterpolateMode::Lanczos3, ..Default::default() };
+    assert!(matches!(SampleArgs::try_from(lanczos), Err(Error::NoCounterpart { .. })));
     assert!(matches!(
         burn::element_type(DType::Bool(BoolStore::U8)),
         Err(Error::NoCounterpart { .. })

@@ -1,0 +1,104 @@
+//! `grid[n, p] = theta[n] · (p, 1)`, and `grad_theta[n] = Σ grad_grid[n, p] ⊗ (p, 1)`
+//!
+//! Forward, a unit has one point. Backward, it sums a share of one image's points. Both are bound
+//! by the grid's bytes.
+
+use conv_core::{
+    Result,
+    internal::{CHANNEL, CellGrid, Cells, Dispatch, Strided, WIDTH},
+};
+use cubecl::prelude::*;
+
+use crate::{
+    backward::{Moments, Partials, Walk, WalkShape},
+    points::{Lattice, LatticeLaunch, Points, PointsLaunch, write_point},
+    schedule::Schedule,
+    view::View,
+};
+
+pub fn forward(
+    schedule: &mut Schedule,
+    align_corners: bool,
+    theta: View,
+    grid: View,
+) -> Result<()> {
+    let (layout, rank) = (grid.layout, grid.layout.shape[CHANNEL]);
+    let cells = CellGrid::new(layout.shape, WIDTH).with_runs(CHANNEL, rank);
+    let dispatch = Dispatch::flat(schedule.device(), cells.count(), [&theta.layout, &layout], 0)?;
+    schedule.push("transform each position", dispatch, move |client, dispatch| {
+        let lattice = LatticeLaunch::of(layout.spatial(), rank, align_corners);
+        // SAFETY: `Operands` found both tensors inside their buffers, and the cells are the grid's.
+        unsafe {
+            affine_grid::launch_unchecked(
+                client,
+                dispatch.count(),
+                dispatch.dim(),
+                dispatch.address,
+                cells.arg(),
+                PointsLaunch::new(theta.bind(), Some(lattice).into(), rank),
+                grid.bind(),
+                layout.dtype,
+            );
+        }
+    });
+    Ok(())
+}
+
+pub fn backward(
+    schedule: &mut Schedule,
+    align_corners: bool,
+    grad_grid: View,
+    grad_theta: &View,
+) -> Result<()> {
+    let (layout, rank) = (grad_grid.layout, grad_grid.layout.shape[CHANNEL]);
+    let walk = WalkShape::new(&layout, 1).with_long_shares();
+    let partials = Partials::new(schedule, &walk, rank)?;
+    let sums = partials.view.clone();
+    let dispatch = walk.dispatch(schedule.device(), 1, [&layout, &sums.layout])?;
+    // SAFETY: the walk stays within the grid's shape, and the partial sums were sized for it.
+    schedule.push("sum shares of the points", dispatch, move |client, dispatch| unsafe {
+        affine_grid_backward::launch_unchecked(
+            client,
+            dispatch.count(),
+            dispatch.dim(),
+            dispatch.address,
+            walk.arg(),
+            LatticeLaunch::of(layout.spatial(), rank, align_corners),
+            PointsLaunch::new(grad_grid.bind(), None.into(), rank),
+            sums.bind(),
+            layout.dtype,
+        );
+    });
+    partials.sum_into(schedule, grad_theta)
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+fn affine_grid<G: Numeric>(
+    cells: &Cells,
+    points: &Points<G>,
+    grid: &mut Strided<G, Const<1>>,
+    #[define(G)] _type: ElemType,
+) {
+    let cell = cells.claim();
+    let point = points.at(cell.batch, &cell.position);
+    write_point::<G>(grid, cell.batch, &cell.position, &point);
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+fn affine_grid_backward<G: Numeric>(
+    walk: &Walk,
+    lattice: &Lattice,
+    grad_grid: &Points<G>,
+    partials: &mut Strided<f32, Const<1>>,
+    #[define(G)] _type: ElemType,
+) {
+    let share = walk.claim();
+    let mut moments = Moments::zero(grad_grid.rank);
+    for step in 0..walk.steps() {
+        let (position, exists) = walk.point(&share, step);
+        if exists {
+            moments.add(&grad_grid.at(share.batch, &position), &lattice.homogeneous(&position));
+        }
+    }
+    moments.write(partials, &share);
+}

@@ -1,0 +1,239 @@
+//! `grad_input[n, c, corner] += weight(corner) · grad_output[n, c, p]`, and
+//! `grad_point[n, p] = rate · Σ slope(corner) · input[n, c, corner] · grad_output[n, c, p]`
+//!
+//! One pass over the points gives either or both. A unit has a point and walks its channels.
+//! Channels-last, a group of units shares the point, so that their atomics fill whole sectors, and
+//! meets in shared memory to add up the point's gradient. The atomics bound the kernel.
+
+use conv_core::{Result, SampleMode, internal::Strided};
+use cubecl::prelude::*;
+
+use super::{
+    Backward,
+    sums::{Sums, SumsView},
+    theta::{CUBE_UNITS, Moments},
+    walk::{Share, Walk, WalkShape},
+};
+use crate::{
+    axis::Tap,
+    footprint::{Corner, Footprint, Locator},
+    points::{Source, write_point},
+    schedule::Schedule,
+    view::View,
+};
+
+/// Schedules the pass. For a matrix, `part.grad_points` is the walk's partial sums.
+pub fn scatter_and_gather(
+    schedule: &mut Schedule,
+    part: &Backward,
+    walk: WalkShape,
+    sums: Option<SumsView>,
+) -> Result<()> {
+    let Backward { geometry, grad_output, input, grad_points, .. } = part.clone();
+    let job = match (&sums, &grad_points) {
+        (Some(_), Some(_)) => "scatter to the input and gather for the points",
+        (Some(_), None) => "scatter to the input",
+        (None, _) => "gather for the points",
+    };
+    let has_slopes = grad_points.is_some() && geometry.rule().mode != SampleMode::Nearest;
+    let input = input.filter(|_| has_slopes);
+    let optional = [input.as_ref(), grad_points.as_ref(), sums.as_ref().map(|sums| &sums.words)];
+    let tensors = optional.into_iter().flatten().chain([&geometry.points, &grad_output]);
+    let layouts = tensors.map(|tensor| &tensor.layout);
+    let dispatch = walk.dispatch(schedule.device(), geometry.iterations(), layouts)?;
+
+    let (grad_field, partials) =
+        if geometry.source == Source::Theta { (None, grad_points) } else { (grad_points, None) };
+    // SAFETY: the walk stays within the output's shape, which the points and their gradient share,
+    // and each tap is clamped to the input's shape, which the sums share.
+    schedule.push(job, dispatch, move |client, dispatch| unsafe {
+        sample_backward::launch_unchecked(
+            client,
+            dispatch.count(),
+            dispatch.dim(),
+            dispatch.address,
+            walk.arg(),
+            geometry.arg(),
+            ImagesLaunch::new(
+                grad_output.bind(),
+                input.as_ref().map(View::bind).into(),
+                sums.as_ref().map(SumsView::atomic_arg).into(),
+            ),
+            grad_field.as_ref().map(View::bind).into(),
+            partials.as_ref().map(View::bind).into(),
+            [grad_output.layout.dtype, geometry.points.layout.dtype],
+        );
+    });
+    Ok(())
+}
+
+/// The tensors that have channels.
+#[derive(CubeType, CubeLaunch)]
+struct Images<E: Numeric> {
+    grad_output: Strided<E, Const<1>>,
+    /// Present if the points get a gradient other than 0.
+    input: ComptimeOption<Strided<E, Const<1>>>,
+    /// Present if the input gets a gradient.
+    sums: ComptimeOption<Sums>,
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+fn sample_backward<E: Numeric, G: Numeric>(
+    walk: &Walk,
+    locator: &Locator<G>,
+    images: &Images<E>,
+    grad_field: &mut ComptimeOption<Strided<G, Const<1>>>,
+    partials: &mut ComptimeOption<Strided<f32, Const<1>>>,
+    #[define(E, G)] _types: [ElemType; 2],
+) {
+    let share = walk.claim();
+    let mut moments = Moments::zero(locator.points.rank);
+    #[unroll(walk.has_one_step)]
+    for step in 0..walk.steps() {
+        let (position, exists) = walk.point(&share, step);
+        let footprint = locator.footprint(share.batch, &position);
+        let gradient = images.pull_back(walk, &share, &position, &footprint, exists);
+        #[comptime]
+        if let ComptimeOption::Some(grad_field) = grad_field {
+            let gradient = sum_over_lanes(gradient.clone(), walk, &share);
+            if exists & (share.lane == 0) {
+                write_point::<G>(grad_field, share.batch, &position, &gradient);
+            }
+        }
+        #[comptime]
+        if let ComptimeOption::Some(lattice) = &locator.points.lattice {
+            moments.add(&gradient, &lattice.homogeneous(&position));
+        }
+    }
+    #[comptime]
+    if let ComptimeOption::Some(partials) = partials {
+        moments.write(partials, &share);
+    }
+}
+
+#[cube]
+impl<E: Numeric> Images<E> {
+    /// Scatters this lane's channels of one point, and returns their part of the point's gradient.
+    fn pull_back(
+        &self,
+        walk: &Walk,
+        share: &Share,
+        position: &Sequence<usize>,
+        footprint: &Footprint,
+        exists: bool,
+    ) -> Sequence<f32> {
+        let rank = footprint.places.len();
+        let mut by_pixel = Array::<f32>::new(rank);
+        #[unroll]
+        for axis in 0..rank {
+            by_pixel[axis] = 0.0;
+        }
+        let channels = select(exists & footprint.samples, walk.channels, 0usize);
+        for channel in range_stepped(share.lane, channels, walk.lanes) {
+            let volume = self.grad_output.channel_offset(share.batch, channel);
+            let offset = volume + self.grad_output.spatial_offset(position);
+            let gradient = self.grad_output.element::<f32>(offset);
+            self.gather(&mut by_pixel, footprint, share.batch, channel, gradient);
+            self.scatter(footprint, share.batch, channel, gradient);
+        }
+        let mut by_coordinate = Sequence::new();
+        #[unroll]
+        for axis in 0..rank {
+            let rate = footprint.places.index(axis).rate;
+            by_coordinate.push(select(rate == 0.0, 0.0, rate * by_pixel[axis]));
+        }
+        by_coordinate
+    }
+
+    fn gather(
+        &self,
+        by_pixel: &mut Array<f32>,
+        footprint: &Footprint,
+        batch: usize,
+        channel: usize,
+        gradient: f32,
+    ) {
+        #[comptime]
+        if let ComptimeOption::Some(input) = &self.input {
+            let volume = input.channel_offset(batch, channel);
+            let rank = footprint.places.len();
+            #[unroll(footprint.unrolled)]
+            for slice in 0..footprint.slices {
+                let z = footprint.depth(slice);
+                #[unroll]
+                for row in 0..footprint.rows.len() {
+                    let y = footprint.rows.index(row);
+                    let (value, slope) = along_row::<E>(input, volume, &z, y, &footprint.columns);
+                    by_pixel[0] += gradient * z.weight * y.weight * slope;
+                    by_pixel[1] += gradient * z.weight * y.slope * value;
+                    if comptime![rank == 3] {
+                        by_pixel[2] += gradient * z.slope * y.weight * value;
+                    }
+                }
+            }
+        }
+    }
+
+    fn scatter(&self, footprint: &Footprint, batch: usize, channel: usize, gradient: f32) {
+        #[comptime]
+        if let ComptimeOption::Some(sums) = &self.sums {
+            let scaled = sums.scaled(gradient, batch, channel);
+            #[unroll(footprint.unrolled)]
+            for slice in 0..footprint.slices {
+                for corner in footprint.corners(slice) {
+                    if corner.inside {
+                        sums.add(batch, channel, &corner.position, corner.weight * scaled);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// A row's value at the point and its derivative by x. Going by rows keeps few weights in registers.
+#[cube]
+fn along_row<E: Numeric>(
+    input: &Strided<E, Const<1>>,
+    volume: usize,
+    z: &Tap,
+    y: &Tap,
+    columns: &Sequence<Tap>,
+) -> (f32, f32) {
+    let mut value = 0.0f32;
+    let mut slope = 0.0f32;
+    #[unroll]
+    for column in 0..columns.len() {
+        let x = columns.index(column);
+        let pixel =
+            Corner::at(z, y, x).read::<E, Const<1>, Const<1>>(input, volume).extract(0usize);
+        value += x.weight * pixel;
+        slope += x.slope * pixel;
+    }
+    (value, slope)
+}
+
+/// The sum over the units that share a point, in the first of them.
+#[cube]
+fn sum_over_lanes(parts: Sequence<f32>, walk: &Walk, share: &Share) -> Sequence<f32> {
+    if comptime![walk.splits_channels] {
+        let (rank, unit) = (parts.len(), UNIT_POS as usize);
+        let mut shared = Shared::<[f32]>::new_slice(comptime![rank * CUBE_UNITS]);
+        #[unroll]
+        for axis in 0..rank {
+            shared[axis * CUBE_UNITS + unit] = parts[axis];
+        }
+        sync_cube();
+        let mut sums = Sequence::new();
+        #[unroll]
+        for axis in 0..rank {
+            let mut sum = 0.0f32;
+            for lane in 0..select(share.lane == 0, walk.lanes, 0usize) {
+                sum += shared[axis * CUBE_UNITS + unit + lane];
+            }
+            sums.push(sum);
+        }
+        sums
+    } else {
+        parts
+    }
+}

@@ -1,0 +1,153 @@
+//! The sums that the input gradient is scattered into, with whichever atomics the device has.
+
+use conv_core::{
+    internal::{Layout, Strided},
+    tensor::Element,
+};
+use cubecl::{features::AtomicUsage, ir::UIntKind, prelude::*};
+
+use super::fixed_point::{Exponents, Scales, add_to_pair, add_to_word};
+use crate::view::View;
+
+/// The form of one sum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Format {
+    /// An f32, whose last bits depend on the order of its terms.
+    Float,
+    /// Fixed point in one 64-bit word.
+    Word,
+    /// The same bits in two 32-bit words, which every device can add to.
+    Pair,
+}
+
+impl Format {
+    pub fn choose(device: &DeviceProperties, deterministic: bool) -> Self {
+        let adds = |dtype| device.atomic_type_usage(Type::atomic(dtype)).contains(AtomicUsage::Add);
+        if !deterministic && adds(f32::TYPE) {
+            Self::Float
+        } else if adds(ElemType::UInt(UIntKind::U64)) {
+            Self::Word
+        } else {
+            Self::Pair
+        }
+    }
+
+    /// The 32-bit words in a sum.
+    pub fn words(self) -> usize {
+        if self == Self::Float { 1 } else { 2 }
+    }
+}
+
+/// A sum for each element of an input gradient.
+#[derive(Clone)]
+pub struct SumsView {
+    pub format: Format,
+    /// Its strides count 32-bit words.
+    pub words: View,
+    /// Present for fixed point.
+    pub exponents: Option<Exponents>,
+}
+
+impl SumsView {
+    /// For a kernel that adds to them.
+    pub fn atomic_arg(&self) -> SumsLaunch {
+        let (buffer, Layout { start, strides, .. }) = (self.words.buffer(), self.words.layout);
+        let words = match self.format {
+            Format::Float => WordsArgs::Float(buffer),
+            Format::Word => WordsArgs::Word(buffer),
+            Format::Pair => WordsArgs::Pair(buffer),
+        };
+        let strides = strides.map(|stride| stride / self.format.words());
+        SumsLaunch::new(words, start, strides.into(), self.scales())
+    }
+
+    /// For a kernel that clears or reads them, with `N` the words in a sum.
+    pub fn plain_arg<N: Size>(&self) -> TotalsLaunch<N> {
+        TotalsLaunch::new(self.words.bind(), self.scales())
+    }
+
+    fn scales(&self) -> ComptimeOptionArgs<Scales> {
+        self.exponents.as_ref().map(Exponents::arg).into()
+    }
+}
+
+#[derive(CubeType, CubeLaunch)]
+#[expect(dead_code, reason = "only its launch form is ever built")]
+pub enum Words {
+    Float(Box<[Atomic<f32>]>),
+    Word(Box<[Atomic<u64>]>),
+    Pair(Box<[Atomic<u32>]>),
+}
+
+#[derive(CubeType, CubeLaunch)]
+pub struct Sums {
+    words: Words,
+    start: usize,
+    strides: Sequence<usize>,
+    scales: ComptimeOption<Scales>,
+}
+
+#[cube]
+impl Sums {
+    /// A channel's gradient in the units of its sums.
+    pub fn scaled(&self, gradient: f32, batch: usize, channel: usize) -> f32 {
+        #[comptime]
+        match &self.scales {
+            ComptimeOption::Some(scales) => scales.in_steps(gradient, batch, channel),
+            ComptimeOption::None => gradient,
+        }
+    }
+
+    pub fn add(&self, batch: usize, channel: usize, position: &Sequence<usize>, term: f32) {
+        let mut pixel = 0usize;
+        #[unroll]
+        for axis in 0..3usize {
+            pixel += position[axis] * self.strides[comptime![axis + 2]];
+        }
+        let index = self.start + batch * self.strides[0] + channel * self.strides[1] + pixel;
+        match &self.words {
+            Words::Float(sums) => {
+                sums[index].fetch_add(term);
+            }
+            Words::Word(sums) => add_to_word(&sums[index], term),
+            Words::Pair(words) => add_to_pair(&words[2 * index], &words[2 * index + 1], term),
+        }
+    }
+}
+
+/// The sums while no unit adds to them.
+#[derive(CubeType, CubeLaunch)]
+pub struct Totals<N: Size> {
+    pub words: Strided<u32, N>,
+    scales: ComptimeOption<Scales>,
+}
+
+#[cube]
+impl<N: Size> Totals<N> {
+    /// The value of the sum at `offset`, which belongs to this channel.
+    pub fn value(&self, offset: usize, batch: usize, channel: usize) -> f32 {
+        let words = self.words.load(offset);
+        #[comptime]
+        match &self.scales {
+            ComptimeOption::Some(scales) => {
+                scales.value(words.extract(0usize), words.extract(1usize), batch, channel)
+            }
+            ComptimeOption::None => f32::reinterpret(words.extract(0usize)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_device_without_float_or_wide_atomics_sums_in_pairs() {
+        let mut device = testkit::client().properties().clone();
+        device.features.types.atomic.clear();
+        assert_eq!(Format::choose(&device, false), Format::Pair);
+        device.register_atomic_type_usage(Type::atomic(f32::TYPE), AtomicUsage::Add);
+        assert_eq!(Format::choose(&device, false), Format::Float);
+        assert_eq!(Format::choose(&device, true), Format::Pair);
+    }
+}

@@ -1,0 +1,126 @@
+//! `grad_theta[n] = Σ gradient(p) ⊗ (p, 1)`, summed in one fixed order.
+//!
+//! Each unit of a walk writes the sum over its own share. A cube for each entry then adds those up.
+
+use conv_core::{
+    Result,
+    internal::{Dispatch, Strided, WIDTH, saturating_product},
+    tensor::Element,
+};
+use cubecl::prelude::*;
+
+use super::walk::{Share, WalkShape};
+use crate::{schedule::Schedule, view::View};
+
+/// The most units that [`Dispatch::flat`] gives a cube.
+pub const CUBE_UNITS: usize = 256;
+
+/// Every unit's sums, as `[N, entries, units]`.
+pub struct Partials {
+    pub view: View,
+    rank: usize,
+}
+
+impl Partials {
+    pub fn new(schedule: &mut Schedule, walk: &WalkShape, rank: usize) -> Result<Self> {
+        let shape = [walk.batch(), rank * (rank + 1), walk.units_of_an_image()];
+        Ok(Self { view: schedule.workspace(&shape, f32::TYPE)?, rank })
+    }
+
+    pub fn sum_into(self, schedule: &mut Schedule, grad_theta: &View) -> Result<()> {
+        let (device, grad_theta) = (schedule.device(), grad_theta.clone());
+        let [batch, entries, .., count] = self.view.layout.shape;
+        let units = CUBE_UNITS.min(device.hardware.max_units_per_cube as usize);
+        let (cubes, tensors) =
+            (saturating_product([batch, entries]), [&self.view.layout, &grad_theta.layout]);
+        let dispatch = Dispatch::new(device, cubes, units, tensors, count + units)?;
+        // SAFETY: a cube's index is clamped to the entries that both tensors have.
+        schedule.push("add up the shares", dispatch, move |client, dispatch| unsafe {
+            sum_partials::launch_unchecked(
+                client,
+                dispatch.count(),
+                dispatch.dim(),
+                dispatch.address,
+                self.view.bind(),
+                grad_theta.bind(),
+                cubes,
+                count,
+                self.rank,
+                grad_theta.layout.dtype,
+            );
+        });
+        Ok(())
+    }
+}
+
+/// One unit's sum, row by row.
+#[derive(CubeType)]
+pub struct Moments {
+    entries: Array<f32>,
+    #[cube(comptime)]
+    count: usize,
+}
+
+#[cube]
+impl Moments {
+    pub fn zero(#[comptime] rank: usize) -> Moments {
+        let count = comptime![rank * (rank + 1)];
+        let mut entries = Array::new(count);
+        #[unroll]
+        for entry in 0..count {
+            entries[entry] = 0.0f32;
+        }
+        Moments { entries, count }
+    }
+
+    pub fn add(&mut self, gradient: &Sequence<f32>, point: &Sequence<f32>) {
+        let columns = point.len();
+        #[unroll]
+        for entry in 0..self.count {
+            self.entries[entry] +=
+                gradient[comptime![entry / columns]] * point[comptime![entry % columns]];
+        }
+    }
+
+    pub fn write(&self, partials: &mut Strided<f32, Const<1>>, share: &Share) {
+        if share.exists {
+            #[unroll]
+            for entry in 0..self.count {
+                let offset = partials.channel_offset(share.batch, entry) + share.unit;
+                partials.write::<f32, Const<1>>(offset, 0usize, Vector::new(self.entries[entry]));
+            }
+        }
+    }
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+fn sum_partials<G: Numeric>(
+    partials: &Strided<f32, Const<1>>,
+    grad_theta: &mut Strided<G, Const<1>>,
+    cubes: usize,
+    count: usize,
+    #[comptime] rank: usize,
+    #[define(G)] _type: ElemType,
+) {
+    let (columns, entries) = comptime![(rank + 1, rank * (rank + 1))];
+    let index = min(CUBE_POS, cubes - 1);
+    let (batch, entry) = (index / entries, index % entries);
+    let (unit, units) = (UNIT_POS as usize, CUBE_DIM as usize);
+
+    let mut sum = 0.0f32;
+    for share in range_stepped(unit, count, units) {
+        sum += partials.element::<f32>(partials.channel_offset(batch, entry) + share);
+    }
+    let mut sums = Shared::<[f32]>::new_slice(CUBE_UNITS);
+    sums[unit] = sum;
+    sync_cube();
+
+    if (unit == 0) & (CUBE_POS < cubes) {
+        for other in 1..min(units, count) {
+            sum += sums[other];
+        }
+        let row = grad_theta.channel_offset(batch, entry / columns);
+        let offset = row + entry % columns * grad_theta.stride(WIDTH);
+        grad_theta.write::<f32, Const<1>>(offset, 0usize, Vector::new(sum));
+    }
+}
