@@ -4,7 +4,7 @@ use conv_core::{
     Operand, Policy, Result, SampleArgs, Variant,
     internal::{
         Layout, Operands, choose, expect_extent, expect_float, expect_image, expect_shape,
-        expect_type, is_deterministic, workspace_allowance,
+        expect_type, is_deterministic, is_software, workspace_allowance,
     },
     tensor::{Element, MemoryOrder, TensorHandle},
 };
@@ -159,7 +159,10 @@ impl<'s> Sampling<'s> {
         };
 
         let allowance = workspace_allowance(&self.policy, backward.operand_bytes());
-        choose(&self.policy, PREFERRED, |variant| {
+        // On a processor, units that share a point only repeat its work and wait at a barrier.
+        let preferred =
+            if is_software(client.properties()) { &[Variant::Scalar] } else { PREFERRED };
+        choose(&self.policy, preferred, |variant| {
             let mut schedule = Schedule::new(client, variant, allowance);
             backward.schedule(&mut schedule, variant)?;
             let results =

@@ -95,7 +95,7 @@ fn round_sums<E: Numeric, Words: Size, N: Size>(
     for lane in 0..N::value() {
         let channel = cell.channel + comptime![if axis == CHANNEL { lane } else { 0 }];
         let offset = first + lane * totals.words.stride(axis);
-        values.insert(lane, totals.value(offset, cell.batch, channel));
+        values.insert(lane, totals.value(offset, totals.scale(cell.batch, channel)));
     }
     let offset = grad_input.offset(&cell);
     grad_input.write::<f32, N>(offset, 1usize, values);
@@ -115,6 +115,7 @@ fn visit_sums<E: Numeric, G: Numeric, Words: Size>(
     let footprint = locator.footprint(share.batch, &position);
     for channel in range_stepped(share.lane, walk.channels, walk.lanes) {
         let volume = totals.words.channel_offset(share.batch, channel);
+        let scale = totals.scale(share.batch, channel);
         #[unroll(footprint.unrolled)]
         for slice in 0..footprint.slices {
             for corner in footprint.corners(slice) {
@@ -122,7 +123,7 @@ fn visit_sums<E: Numeric, G: Numeric, Words: Size>(
                 #[comptime]
                 match grad_input {
                     ComptimeOption::Some(grad_input) => {
-                        let value = Vector::new(totals.value(sum, share.batch, channel));
+                        let value = Vector::new(totals.value(sum, scale));
                         let offset = grad_input.channel_offset(share.batch, channel)
                             + grad_input.spatial_offset(&corner.position);
                         grad_input.write::<f32, Const<1>>(offset, 0usize, value);

@@ -13,6 +13,7 @@ use cubecl::prelude::*;
 
 use super::{
     clear::clear,
+    reduction::add_u64,
     walk::{Walk, WalkShape},
 };
 use crate::{schedule::Schedule, view::View};
@@ -114,12 +115,16 @@ impl Scales {
         select(is_finite(gradient), clamp(gradient * inverse, -4.0, 4.0) * self.steps, gradient)
     }
 
-    /// The value of a finished sum.
-    pub fn value(&self, low: u32, high: u32, batch: usize, channel: usize) -> f32 {
+    pub fn scale(&self, batch: usize, channel: usize) -> f32 {
+        power_of_two(self.exponent(batch, channel))
+    }
+
+    /// The value of a finished sum, in a channel with this scale.
+    pub fn value(&self, low: u32, high: u32, scale: f32) -> f32 {
         let (flags, negative) = (low & FLAGS, high >> 31 == 1);
         let (low, high) = negated_if(negative, low - flags, high);
         let magnitude = fma(f32::cast_from(high), WORD, f32::cast_from(low)) * self.resolution;
-        let magnitude = min(magnitude, WORD * WORD) * power_of_two(self.exponent(batch, channel));
+        let magnitude = min(magnitude, WORD * WORD) * scale;
         let finite = u32::reinterpret(select(negative, -magnitude, magnitude));
         // Chosen as bits, because WGSL has no constants for these.
         let infinite = select(flags == POSITIVE, 0x7f80_0000u32, 0xff80_0000u32);
@@ -138,9 +143,9 @@ impl Scales {
 
 /// Adds a term, in steps, to a sum that is one 64-bit word.
 #[cube]
-pub fn add_to_word(sum: &Atomic<u64>, term: f32) {
+pub fn add_to_word(sum: &Atomic<u64>, term: f32, #[comptime] inline_ptx: bool) {
     if is_finite(term) {
-        sum.fetch_add(u64::reinterpret(i64::cast_from(term.round() * STEP)));
+        add_u64(sum, u64::reinterpret(i64::cast_from(term.round() * STEP)), inline_ptx);
     } else {
         sum.fetch_or(u64::cast_from(flags_of(term)));
     }

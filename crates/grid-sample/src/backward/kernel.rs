@@ -15,7 +15,6 @@ use super::{
     walk::{Share, Walk, WalkShape},
 };
 use crate::{
-    axis::Tap,
     footprint::{Corner, Footprint, Locator},
     points::{Source, write_point},
     schedule::Schedule,
@@ -57,7 +56,7 @@ pub fn scatter_and_gather(
             ImagesLaunch::new(
                 grad_output.bind(),
                 input.as_ref().map(View::bind).into(),
-                sums.as_ref().map(SumsView::atomic_arg).into(),
+                sums.as_ref().map(|sums| sums.atomic_arg(client.properties())).into(),
             ),
             grad_field.as_ref().map(View::bind).into(),
             partials.as_ref().map(View::bind).into(),
@@ -133,8 +132,18 @@ impl<E: Numeric> Images<E> {
             let volume = self.grad_output.channel_offset(share.batch, channel);
             let offset = volume + self.grad_output.spatial_offset(position);
             let gradient = self.grad_output.element::<f32>(offset);
-            self.gather(&mut by_pixel, footprint, share.batch, channel, gradient);
-            self.scatter(footprint, share.batch, channel, gradient);
+            #[comptime]
+            if let ComptimeOption::Some(input) = &self.input {
+                let volume = input.channel_offset(share.batch, channel);
+                #[unroll(footprint.unrolled)]
+                for slice in 0..footprint.slices {
+                    gather::<E>(&mut by_pixel, input, volume, footprint, slice, gradient);
+                }
+            }
+            #[comptime]
+            if let ComptimeOption::Some(sums) = &self.sums {
+                scatter(sums, footprint, share.batch, channel, gradient);
+            }
         }
         let mut by_coordinate = Sequence::new();
         #[unroll]
@@ -144,72 +153,59 @@ impl<E: Numeric> Images<E> {
         }
         by_coordinate
     }
+}
 
-    fn gather(
-        &self,
-        by_pixel: &mut Array<f32>,
-        footprint: &Footprint,
-        batch: usize,
-        channel: usize,
-        gradient: f32,
-    ) {
-        #[comptime]
-        if let ComptimeOption::Some(input) = &self.input {
-            let volume = input.channel_offset(batch, channel);
-            let rank = footprint.places.len();
-            #[unroll(footprint.unrolled)]
-            for slice in 0..footprint.slices {
-                let z = footprint.depth(slice);
-                #[unroll]
-                for row in 0..footprint.rows.len() {
-                    let y = footprint.rows.index(row);
-                    let (value, slope) = along_row::<E>(input, volume, &z, y, &footprint.columns);
-                    by_pixel[0] += gradient * z.weight * y.weight * slope;
-                    by_pixel[1] += gradient * z.weight * y.slope * value;
-                    if comptime![rank == 3] {
-                        by_pixel[2] += gradient * z.slope * y.weight * value;
-                    }
-                }
-            }
+/// Adds one slice's part of the derivative by each pixel coordinate.
+///
+/// It goes row by row, which keeps fewer weights in registers than one for each corner and axis.
+#[cube]
+fn gather<E: Numeric>(
+    by_pixel: &mut Array<f32>,
+    input: &Strided<E, Const<1>>,
+    volume: usize,
+    footprint: &Footprint,
+    slice: usize,
+    gradient: f32,
+) {
+    let rank = footprint.places.len();
+    let z = footprint.depth(slice);
+    let mut sample = 0.0f32;
+    let mut by_x = 0.0f32;
+    let mut by_y = 0.0f32;
+    #[unroll]
+    for row in 0..footprint.rows.len() {
+        let y = footprint.rows.index(row);
+        let mut value = 0.0f32;
+        let mut slope = 0.0f32;
+        #[unroll]
+        for column in 0..footprint.columns.len() {
+            let x = footprint.columns.index(column);
+            let pixel = Corner::at(&z, y, x).read::<E, Const<1>, Const<1>>(input, volume);
+            value += x.weight * pixel.extract(0usize);
+            slope += x.slope * pixel.extract(0usize);
         }
+        by_x += y.weight * slope;
+        by_y += y.slope * value;
+        sample += y.weight * value;
     }
-
-    fn scatter(&self, footprint: &Footprint, batch: usize, channel: usize, gradient: f32) {
-        #[comptime]
-        if let ComptimeOption::Some(sums) = &self.sums {
-            let scaled = sums.scaled(gradient, batch, channel);
-            #[unroll(footprint.unrolled)]
-            for slice in 0..footprint.slices {
-                for corner in footprint.corners(slice) {
-                    if corner.inside {
-                        sums.add(batch, channel, &corner.position, corner.weight * scaled);
-                    }
-                }
-            }
-        }
+    by_pixel[0] += gradient * z.weight * by_x;
+    by_pixel[1] += gradient * z.weight * by_y;
+    if comptime![rank == 3] {
+        by_pixel[2] += gradient * z.slope * sample;
     }
 }
 
-/// A row's value at the point and its derivative by x. Going by rows keeps few weights in registers.
 #[cube]
-fn along_row<E: Numeric>(
-    input: &Strided<E, Const<1>>,
-    volume: usize,
-    z: &Tap,
-    y: &Tap,
-    columns: &Sequence<Tap>,
-) -> (f32, f32) {
-    let mut value = 0.0f32;
-    let mut slope = 0.0f32;
-    #[unroll]
-    for column in 0..columns.len() {
-        let x = columns.index(column);
-        let pixel =
-            Corner::at(z, y, x).read::<E, Const<1>, Const<1>>(input, volume).extract(0usize);
-        value += x.weight * pixel;
-        slope += x.slope * pixel;
+fn scatter(sums: &Sums, footprint: &Footprint, batch: usize, channel: usize, gradient: f32) {
+    let scaled = sums.scaled(gradient, batch, channel);
+    #[unroll(footprint.unrolled)]
+    for slice in 0..footprint.slices {
+        for corner in footprint.corners(slice) {
+            if corner.inside {
+                sums.add(batch, channel, &corner.position, corner.weight * scaled);
+            }
+        }
     }
-    (value, slope)
 }
 
 /// The sum over the units that share a point, in the first of them.

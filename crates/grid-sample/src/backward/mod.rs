@@ -8,6 +8,7 @@ mod clear;
 mod finish;
 mod fixed_point;
 mod kernel;
+mod reduction;
 mod sums;
 mod theta;
 mod walk;

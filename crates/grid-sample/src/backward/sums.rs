@@ -6,7 +6,10 @@ use conv_core::{
 };
 use cubecl::{features::AtomicUsage, ir::UIntKind, prelude::*};
 
-use super::fixed_point::{Exponents, Scales, add_to_pair, add_to_word};
+use super::{
+    fixed_point::{Exponents, Scales, add_to_pair, add_to_word},
+    reduction::{add_f32, has_inline_ptx},
+};
 use crate::view::View;
 
 /// The form of one sum.
@@ -50,7 +53,7 @@ pub struct SumsView {
 
 impl SumsView {
     /// For a kernel that adds to them.
-    pub fn atomic_arg(&self) -> SumsLaunch {
+    pub fn atomic_arg(&self, device: &DeviceProperties) -> SumsLaunch {
         let (buffer, Layout { start, strides, .. }) = (self.words.buffer(), self.words.layout);
         let words = match self.format {
             Format::Float => WordsArgs::Float(buffer),
@@ -58,7 +61,7 @@ impl SumsView {
             Format::Pair => WordsArgs::Pair(buffer),
         };
         let strides = strides.map(|stride| stride / self.format.words());
-        SumsLaunch::new(words, start, strides.into(), self.scales())
+        SumsLaunch::new(words, start, strides.into(), self.scales(), has_inline_ptx(device))
     }
 
     /// For a kernel that clears or reads them, with `N` the words in a sum.
@@ -85,6 +88,8 @@ pub struct Sums {
     start: usize,
     strides: Sequence<usize>,
     scales: ComptimeOption<Scales>,
+    #[cube(comptime)]
+    inline_ptx: bool,
 }
 
 #[cube]
@@ -106,10 +111,8 @@ impl Sums {
         }
         let index = self.start + batch * self.strides[0] + channel * self.strides[1] + pixel;
         match &self.words {
-            Words::Float(sums) => {
-                sums[index].fetch_add(term);
-            }
-            Words::Word(sums) => add_to_word(&sums[index], term),
+            Words::Float(sums) => add_f32(&sums[index], term, self.inline_ptx),
+            Words::Word(sums) => add_to_word(&sums[index], term, self.inline_ptx),
             Words::Pair(words) => add_to_pair(&words[2 * index], &words[2 * index + 1], term),
         }
     }
@@ -124,13 +127,21 @@ pub struct Totals<N: Size> {
 
 #[cube]
 impl<N: Size> Totals<N> {
-    /// The value of the sum at `offset`, which belongs to this channel.
-    pub fn value(&self, offset: usize, batch: usize, channel: usize) -> f32 {
+    pub fn scale(&self, batch: usize, channel: usize) -> f32 {
+        #[comptime]
+        match &self.scales {
+            ComptimeOption::Some(scales) => scales.scale(batch, channel),
+            ComptimeOption::None => 1.0f32.runtime(),
+        }
+    }
+
+    /// The value of the sum at `offset`, given its channel's scale.
+    pub fn value(&self, offset: usize, scale: f32) -> f32 {
         let words = self.words.load(offset);
         #[comptime]
         match &self.scales {
             ComptimeOption::Some(scales) => {
-                scales.value(words.extract(0usize), words.extract(1usize), batch, channel)
+                scales.value(words.extract(0usize), words.extract(1usize), scale)
             }
             ComptimeOption::None => f32::reinterpret(words.extract(0usize)),
         }

@@ -18,7 +18,7 @@ pub struct Case {
     /// The points have the input's type, and not f32.
     pub narrow_points: bool,
     pub policy: Policy,
-    /// Of the images that are read, the points, the images that are written, and their gradient.
+    /// Of the images that are read, the points, the images that are written, and the points' gradient.
     pub placements: [Placement; 4],
 }
 
@@ -97,7 +97,9 @@ impl Case {
             operation.forward_into(client(), &input, &points, &output.tensor)?;
             let (dx, dpoints) = (&grad_input.tensor, &grad_points.tensor);
             operation.backward_into(client(), &grad_output, &input, &points, dx, dpoints)?;
-            operation.policy(self.policy.strategy(Default::default())).plan_backward(client(), &grad_output, &input, &points)?
+            // A plan is for new gradients, whose layout a forced variant may not suit.
+            let unforced = operation.policy(self.policy.strategy(Default::default()));
+            unforced.plan_backward(client(), &grad_output, &input, &points)?
         });
         Ok(Outcome { output, grad_input, grad_points, backward_plan })
     }

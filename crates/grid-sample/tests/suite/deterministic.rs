@@ -71,6 +71,17 @@ fn nan_and_infinity_reach_their_own_pixels_and_no_others() {
 }
 
 #[test]
+fn a_negative_weight_turns_an_infinity_around() {
+    let sampler = Sampler::new(Between::Cubic, Outside::Zeros);
+    let mut case = Case { sampler, ..case(8, 1.1) };
+    case.points.slice_mut(s![0, 0, 0, ..]).fill(0.0);
+    case.grad_output[[0, 1, 0, 0]] = f64::INFINITY;
+    let [_, expected, _] = case.expected();
+    assert_eq!(expected.iter().filter(|&&sum| sum == f64::NEG_INFINITY).count(), 8);
+    compare(&expected, &grad_input(&case), Dtype::F32, 1e-5).unwrap();
+}
+
+#[test]
 fn sparse_points_visit_only_the_sums_that_they_touch() {
     for placement in [Placement::STRIDED, Placement::CHANNELS_LAST] {
         let plan = Case { placements: [placement; 4], ..case(128, 1.1) }.check().unwrap();

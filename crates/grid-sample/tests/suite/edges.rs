@@ -1,7 +1,11 @@
 //! Coordinates and values at the edge of what a float holds.
 
+use grid_sample::{
+    GridSample2d,
+    tensor::{self, TensorHandle},
+};
 use testkit::{
-    Dtype, Values, check_all, coverage,
+    Dtype, Values, check_all, client, coverage,
     reference::{Between, Outside, Sampler},
 };
 
@@ -65,4 +69,29 @@ fn an_empty_batch_launches_nothing() {
             Case::new(LINEAR, Values::zeros(vec![0, 2, 3, 3]), Values::zeros(points), &[1, 4]);
         assert_eq!(case.check().unwrap().launches(), []);
     }
+}
+
+#[test]
+fn an_axis_beyond_32_bits_is_addressed_in_64() {
+    coverage::unless(
+        coverage::lacks_wide_addresses(),
+        "grid_sample",
+        "wide addresses",
+        Dtype::F32,
+        || {
+            // Two rows, each one value repeated.
+            let rows = tensor::upload(client(), [2], &[1.0f32, 3.0]).unwrap();
+            let input =
+                TensorHandle::new(rows.handle, [1, 1, 2, 1usize << 33], [0, 0, 1, 0], rows.dtype);
+            let grid = tensor::upload(client(), [1, 1, 2, 2], &[0.75f32, 0.0, 1.5, 0.0]).unwrap();
+            let output = GridSample2d::new().forward(client(), &input, &grid).unwrap();
+            let grad_grid =
+                GridSample2d::new().backward_grid(client(), &output, &input, &grid).unwrap();
+            assert_eq!(tensor::download::<f32>(client(), &output).unwrap(), [2.0, 0.0]);
+            assert_eq!(
+                tensor::download::<f32>(client(), &grad_grid).unwrap(),
+                [0.0, 4.0, 0.0, 0.0]
+            );
+        },
+    );
 }
