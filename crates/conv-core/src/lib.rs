@@ -15,7 +15,7 @@ pub mod tensor;
 mod variant;
 
 pub use args::{
-    ConvArgs, ConvTransposeArgs, Padding, PaddingMode, PerAxis, SampleArgs, WindowArgs,
+    ConvArgs, ConvTransposeArgs, Padding, PaddingMode, PerAxis, SampleArgs, SampleMode, WindowArgs,
 };
 pub use cubecl;
 pub use error::{Argument, Error, Operand, Result};

@@ -34,7 +34,7 @@ impl Policy {
 
     /// Rules out kernels whose results can differ between runs on one device.
     ///
-    /// No kernel in this release does. Set it where you depend on that.
+    /// Only a sampler's input gradient can, which then sums in fixed point and needs workspace.
     pub fn deterministic(mut self, deterministic: bool) -> Self {
         self.deterministic = deterministic;
         self

@@ -3,7 +3,7 @@
 use std::{cell::LazyCell, ops::Range, rc::Rc};
 
 use conv_core::{
-    internal::{Layout, Output, Packed, StridedLaunch, rewound},
+    internal::{Layout, OffsetsLaunch, Output, Packed, StridedLaunch, rewound},
     tensor::TensorHandle,
 };
 use cubecl::prelude::*;
@@ -73,6 +73,6 @@ impl View {
     }
 
     pub fn bind<E: Numeric, N: Size>(&self) -> StridedLaunch<E, N> {
-        StridedLaunch::new(self.buffer(), self.layout.start, self.layout.strides.into())
+        StridedLaunch::new(self.buffer(), OffsetsLaunch::of(&self.layout))
     }
 }

@@ -39,6 +39,9 @@ pub struct Args {
     /// Kernels to force, a row for each; `default` is the heuristic's choice and `autotune` the tuner's
     #[arg(long, value_name = "NAME,...", value_delimiter = ',', default_value = "default", value_parser = strategy_by_name)]
     variant: Vec<Strategy>,
+    /// Rules out kernels whose results can differ between runs
+    #[arg(long)]
+    deterministic: bool,
     /// Also writes the rows to this file
     #[arg(long, value_name = "FILE", conflicts_with = "once")]
     json: Option<PathBuf>,
@@ -144,7 +147,7 @@ impl Run<'_> {
         let client = &self.client;
         let (tensors, results) = operands::make(client, &layer, pass)?;
         for &strategy in &self.args.variant {
-            let policy = Policy::new().strategy(strategy);
+            let policy = Policy::new().strategy(strategy).deterministic(self.args.deterministic);
             let operation = operation::build(&layer.options, &layer.shapes(), policy)?;
             let (plans, call): (_, &dyn Fn() -> Result<()>) = match pass {
                 Pass::Forward => {

@@ -17,7 +17,7 @@ use pool3d::MaxPool3d;
 use testkit::{
     Dtype, Values, Window,
     bench::time_calls,
-    reference::{self, Outside},
+    reference::{self, Between, Outside, Sampler},
 };
 
 use super::picture::SIDE;
@@ -82,7 +82,7 @@ fn warp(client: &Client, picture: &Rgb32FImage) -> Result<(Rgb32FImage, Report)>
         let (sine, cosine) = (2.2 * (-2.5 * (x * x + y * y)).exp()).sin_cos();
         [x * cosine - y * sine, x * sine + y * cosine][at[3]]
     });
-    let expected = reference::grid_sample(&image, &grid, Outside::Reflection, false);
+    let expected = Sampler::new(Between::Linear, Outside::Reflection).forward(&image, &grid);
 
     let operation = GridSample2d::new().padding_mode(PaddingMode::Reflection);
     let (x, grid) = (

@@ -32,6 +32,9 @@ pub struct Args {
     /// How the tensors lie in memory
     #[arg(long, value_enum, default_value_t)]
     layout: Layout,
+    /// Rules out kernels whose results can differ between runs
+    #[arg(long)]
+    deterministic: bool,
 }
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -73,7 +76,8 @@ fn run_case(client: &Client, args: &Args, case: Case) -> Result<Roles<Values>> {
     let options = serde_json::from_str(&case.options).context("its options are not JSON")?;
     let shapes = inputs.map(|_, values| values.shape().to_vec());
     let backward = inputs.optional("grad_output").is_some();
-    let operation = operation::build(&options, &shapes, Policy::new())?;
+    let policy = Policy::new().deterministic(args.deterministic);
+    let operation = operation::build(&options, &shapes, policy)?;
     let output_shape = operation.output_shape(&shapes)?;
 
     let mut result_shapes = vec![("output".into(), &output_shape)];

@@ -9,6 +9,6 @@ mod window;
 
 pub use conv::{ConvArgs, ConvGeometry, ConvTransposeArgs, EitherArgs};
 pub use per_axis::{Padding, PerAxis};
-pub use sample::{PaddingMode, SampleArgs};
+pub use sample::{PaddingMode, SampleArgs, SampleMode};
 pub use slide::Axis;
 pub use window::{WindowArgs, WindowGeometry};

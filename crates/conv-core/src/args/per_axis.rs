@@ -16,6 +16,12 @@ impl<const D: usize> From<[usize; D]> for PerAxis<D> {
     }
 }
 
+impl<const D: usize> From<PerAxis<D>> for [usize; D] {
+    fn from(values: PerAxis<D>) -> Self {
+        values.0
+    }
+}
+
 /// The padding of `D` spatial axes.
 ///
 /// It converts from `1`, `[1, 2]`, a (before, after) pair `(0, 1)`, and `[(0, 1), (2, 2)]`.

@@ -42,6 +42,10 @@ macro_rules! setters {
         $crate::setters!(@pass $field, ceil_mode, bool,
             "Keeps a last window that overhangs, unless it starts past the input.");
     };
+    (@mode $field:ident) => {
+        $crate::setters!(@pass $field, mode, $crate::SampleMode,
+            "Sets how a point between pixels gets its value. The default is linear.");
+    };
     (@padding_mode $field:ident) => {
         $crate::setters!(@pass $field, padding_mode, $crate::PaddingMode,
             "Sets what lies outside the input. The default is zeros.");

@@ -20,6 +20,10 @@ pub fn choose<T>(
     }
 }
 
+pub fn is_deterministic(policy: &Policy) -> bool {
+    policy.deterministic
+}
+
 pub fn unavailable<T>(variant: Variant, reason: &'static str) -> Result<T> {
     Err(Error::VariantUnavailable { variant, reason })
 }

@@ -100,7 +100,7 @@ impl<'a> Stored<'a> {
 }
 
 /// The tensor's handle, moved back by `start` elements.
-pub(super) fn rewound(tensor: &TensorHandle, start: usize) -> Handle {
+pub fn rewound(tensor: &TensorHandle, start: usize) -> Handle {
     let mut handle = tensor.handle.clone();
     handle.offset_start =
         handle.offset_start.map(|offset| offset - (start * tensor.dtype.size()) as u64);
