@@ -87,6 +87,10 @@ pub enum Error {
     #[error("{operand} holds {found}, which this device lacks")]
     DeviceLacksType { operand: Operand, found: ElemType },
 
+    /// The device, or the runtime that drives it, lacks something other than a type.
+    #[error("this device or its runtime lacks {feature}")]
+    DeviceLacks { feature: &'static str },
+
     /// An index type cannot count as far as it would have to.
     #[error("indices of type {found} cannot count {positions} positions")]
     IndexTypeTooSmall { found: ElemType, positions: usize },
@@ -130,6 +134,10 @@ pub enum Error {
     /// The problem is larger than the device can hold or address.
     #[error("the call needs {needed} {resource}; this device allows {allowed}")]
     DeviceLimit { resource: &'static str, needed: u64, allowed: u64 },
+
+    /// A tensor or a window is beyond what a TMA tensor map can describe.
+    #[error("a tensor map needs {limit}; found {found}")]
+    TensorMapLimit { limit: &'static str, found: i64 },
 
     /// A kernel needs more temporary memory than the policy allows.
     #[error("the {variant} kernel needs {needed} bytes of workspace; the limit is {allowed}")]

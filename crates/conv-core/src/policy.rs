@@ -1,6 +1,8 @@
 //! How an operation may be computed, apart from what it computes.
 
-use crate::Variant;
+use cubecl::{ir::FloatKind, prelude::ElemType};
+
+use crate::{Variant, tensor::Element};
 
 /// The freedom that an operation has in choosing its kernel.
 ///
@@ -52,6 +54,13 @@ impl Policy {
     pub fn strategy(mut self, strategy: Strategy) -> Self {
         self.strategy = strategy;
         self
+    }
+
+    /// The type that operands of `dtype` may be rounded to.
+    #[doc(hidden)]
+    pub fn multiplied_type(&self, dtype: ElemType) -> ElemType {
+        let rounds = dtype == f32::TYPE && self.precision == Precision::Tf32;
+        if rounds { ElemType::Float(FloatKind::TF32) } else { dtype }
     }
 }
 

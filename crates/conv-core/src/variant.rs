@@ -34,6 +34,16 @@ pub enum Variant {
     CmmaLarge,
     /// As [`Self::CmmaNarrow`], loading a block of the input with its halo once for all taps.
     CmmaHalo,
+    /// A GEMM through swizzled shared memory with NVIDIA's `mma.sync`, in small square tiles.
+    MmaSmall,
+    /// As [`Self::MmaSmall`], in tiles for few output channels.
+    MmaNarrow,
+    /// As [`Self::MmaSmall`], in tiles for layers that fill the device.
+    MmaLarge,
+    /// As [`Self::MmaNarrow`], loading a block of the input with its halo once for all taps.
+    MmaHalo,
+    /// A GEMM with Hopper's `wgmma`, fed by TMA, for wide channels-last layers of 16-bit values.
+    Wgmma,
     /// A strip of outputs for a few groups in each unit, for groups of very few channels.
     Depthwise,
     /// Partial sums that are then added in a fixed order: the one kernel of a bias gradient.
@@ -54,6 +64,11 @@ impl Variant {
         Self::CmmaNarrow,
         Self::CmmaLarge,
         Self::CmmaHalo,
+        Self::MmaSmall,
+        Self::MmaNarrow,
+        Self::MmaLarge,
+        Self::MmaHalo,
+        Self::Wgmma,
         Self::Depthwise,
         Self::Sum,
     ];
@@ -73,9 +88,20 @@ impl Variant {
             Self::CmmaNarrow => "cmma-narrow",
             Self::CmmaLarge => "cmma-large",
             Self::CmmaHalo => "cmma-halo",
+            Self::MmaSmall => "mma-small",
+            Self::MmaNarrow => "mma-narrow",
+            Self::MmaLarge => "mma-large",
+            Self::MmaHalo => "mma-halo",
+            Self::Wgmma => "wgmma",
             Self::Depthwise => "depthwise",
             Self::Sum => "sum",
         }
+    }
+
+    /// Whether it loads a halo, which only a gather can.
+    #[doc(hidden)]
+    pub const fn loads_halo(self) -> bool {
+        matches!(self, Self::FmaHalo | Self::CmmaHalo | Self::MmaHalo)
     }
 
     pub(crate) fn names() -> String {

@@ -2,7 +2,7 @@
 
 use conv_core::{Result, gemm::Matrices, tensor::TensorHandle};
 use cubecl::{
-    prelude::{AddressType, Client},
+    prelude::{AddressType, Client, Im2col, TensorMapArg, Tiled},
     std::tensor::launch::ViewArg,
 };
 
@@ -30,7 +30,7 @@ pub type GemmCoordinates = conv_core::gemm::Coordinates;
 /// use `read_checked` and `write_checked`, because padding, and the ragged ends of phases, are out
 /// of bounds even inside a matrix's shape. `examples/matmul.rs` is such a kernel.
 ///
-/// The operation's policy plays no part, and its activation must be the identity.
+/// Of the operation's policy only the precision counts, and its activation must be the identity.
 #[derive(Clone, Debug)]
 pub struct GemmArgs(Matrices);
 
@@ -114,5 +114,53 @@ impl GemmArgs {
     /// The result, M × N. Writing all of it writes every element of its tensor once.
     pub fn output(&self) -> ViewArg<GemmCoordinates> {
         self.0.output()
+    }
+
+    /// The TMA im2col map of the image under [`Self::lhs`], which is channels-last.
+    ///
+    /// Its corners and element strides make a load walk the GEMM's positions in order, across rows
+    /// and batch entries, with zeros for padding and past the last channel. Per axis, a load from
+    /// position `p` takes the coordinate `lower corner + p·stride`, and for tap `k` the offset
+    /// `k·dilation`. For the input gradient, taps count from the last. The corners are in the
+    /// map's `metadata.format`. f32 is loaded as TF32 if the operation's precision allows that.
+    ///
+    /// # Errors
+    ///
+    /// If the device has no tensor maps, for the input gradient of a strided convolution, or with
+    /// [`Error::TensorMapLimit`](crate::Error::TensorMapLimit) naming the hardware's limit.
+    pub fn input_tensor_map(&self, load: TensorMapLoad) -> Result<TensorMapArg<Im2col>> {
+        self.0.source_map(load.rows, load.channels, load.swizzled)
+    }
+
+    /// The TMA tiled map of a channels-last weight, or of its gradient, as `[out, *kernel, in/groups]`.
+    ///
+    /// A load takes one tap. Channels past the last read as zeros, which pads them to the tile.
+    ///
+    /// # Errors
+    ///
+    /// If the device has no tensor maps, or naming the hardware's limit.
+    pub fn weight_tensor_map(&self, load: TensorMapLoad) -> Result<TensorMapArg<Tiled>> {
+        self.0.weight_map(load.rows, load.channels, load.swizzled)
+    }
+}
+
+/// The matrix that one TMA load writes to shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct TensorMapLoad {
+    rows: usize,
+    channels: usize,
+    swizzled: bool,
+}
+
+impl TensorMapLoad {
+    /// `rows` pixels of an image or output channels of a weight, each with `channels` side by side.
+    pub fn new(rows: usize, channels: usize) -> Self {
+        Self { rows, channels, swizzled: false }
+    }
+
+    /// Swizzles each row, which must then be 32, 64 or 128 bytes long.
+    pub fn swizzled(self, swizzled: bool) -> Self {
+        Self { swizzled, ..self }
     }
 }

@@ -10,7 +10,7 @@ pub use conv_core::{
     Activation, Argument, ConvArgs, Error, Launch, Operand, PackedWeight, Padding, PerAxis, Plan,
     Policy, Precision, Result, Strategy, Variant, Weight, cubecl, half, tensor,
 };
-pub use gemm_args::{GemmArgs, GemmCoordinates};
+pub use gemm_args::{GemmArgs, GemmCoordinates, TensorMapLoad};
 
 /// The kernels that [`Strategy::Force`] can name.
 pub const VARIANTS: &[Variant] = conv_core::gemm::VARIANTS;

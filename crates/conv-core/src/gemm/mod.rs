@@ -20,10 +20,12 @@ mod kernels;
 mod methods;
 mod plan;
 mod problem;
+mod tensor_maps;
 mod views;
 
 pub use activation::{Activation, Nonlinearity};
 pub use calls::{Convolution, Inputs, PackedWeight, Target, Weight, plan_gather};
+pub use coordinates::Coordinates;
 pub use plan::VARIANTS;
 pub use problem::Problem;
-pub use views::{Coordinates, Matrices};
+pub use views::Matrices;

@@ -3,7 +3,7 @@
 use cubecl::prelude::ElemType;
 
 use crate::{
-    internal::{Axis, CHANNEL, ConvGeometry, Layout, dividing_width, saturating_product},
+    internal::{Axis, CHANNEL, ConvGeometry, Layout, WIDTH, dividing_width, saturating_product},
     tensor::Element,
 };
 
@@ -84,15 +84,15 @@ impl GatherAxis {
         }
     }
 
-    /// All phases as one. Where the stride divides an undilated kernel, the outputs
+    /// All phases as one. Where an undilated kernel is at least the stride, the outputs
     /// `q·stride + r - before` read the same sources `q - j` for every `r`, with taps `r + j·stride`.
     fn with_merged_phases(self) -> Option<Self> {
         let Self { phases, kernel, lift, .. } = self;
-        if phases == 1 || self.dilation > 1 || !kernel.is_multiple_of(phases) {
+        if phases == 1 || self.dilation > 1 || kernel < phases {
             return None;
         }
         let mut axis = Self {
-            kernel: kernel / phases,
+            kernel: kernel.div_ceil(phases),
             phases: 1,
             merged: phases,
             crop: (phases - lift) % phases,
@@ -114,6 +114,20 @@ impl GatherAxis {
     /// Rows in each phase. The first and the last may fall partly outside the output.
     pub fn rows(&self) -> usize {
         self.output.saturating_add(self.crop).div_ceil(self.spacing())
+    }
+
+    /// How far apart the sources of a row's taps lie, over all phases.
+    pub fn source_spread(&self) -> usize {
+        ((self.kernel - 1) * self.dilation + self.lift) / self.phases
+    }
+
+    /// The least of them for the first row.
+    pub fn least_source(&self) -> isize {
+        if self.tap_step < 0 {
+            self.lead.saturating_sub_unsigned(self.source_spread())
+        } else {
+            self.lead
+        }
     }
 
     /// The taps of the phase that has the most.
@@ -247,6 +261,13 @@ impl Problem {
         let narrowed = |widest, layout: &Layout| layout.vector_width(CHANNEL, widest);
         let images = self.residual.iter().chain([&self.output]);
         images.fold(dividing_width(self.outputs(), widest), narrowed)
+    }
+
+    /// The widest vector of rows in the output and the residual.
+    pub fn row_store_width(&self, widest: usize) -> usize {
+        let narrowed = |widest, layout: &Layout| layout.vector_width(WIDTH, widest);
+        let widest = if self.axes[2].spacing() == 1 { widest } else { 1 };
+        self.residual.iter().chain([&self.output]).fold(widest, narrowed)
     }
 
     /// A bound on the offsets of all groups' weights.

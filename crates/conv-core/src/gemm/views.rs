@@ -1,46 +1,27 @@
 //! A problem's matrices as CubeCL views, for a matmul that knows nothing of convolution.
 
 use cubecl::prelude::*;
-use cubecl_std::{
-    FastDivmod,
-    tensor::{
-        launch::ViewArg,
-        layout::{Coords1d, Layout, LayoutExpand},
-    },
-};
+use cubecl_std::tensor::launch::ViewArg;
 
 use super::{
     calls::{Convolution, Inputs, Target, Weight},
-    coordinates::{Gather, GatherLaunch, Phase, RowGrid, Scatter, ScatterLaunch},
+    coordinates::{
+        Coordinates, GatherLaunch, MatrixMap, MatrixMapLaunch, Role, RowGrid, ScatterLaunch,
+    },
     problem::Problem,
+    tensor_maps::{Im2colMap, Load, MappedTensor, has_tensor_maps},
 };
 use crate::{
-    Result,
-    internal::{self, Dispatch, Offsets, OffsetsLaunch, saturating_product, unravel},
+    Error, Operand, Result,
+    internal::{self, Dispatch, Layout, OffsetsLaunch, expect_float, saturating_product},
     tensor::TensorHandle,
 };
-
-/// A batch of the GEMM, a row and a column.
-pub type Coordinates = (usize, usize, usize);
-
-/// One of a problem's three tensors, as a matrix for each group and phase.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Role {
-    /// Rows by taps and channels.
-    Source,
-    /// The same, transposed.
-    SourceTransposed,
-    /// Taps and channels by output channels.
-    Weight,
-    /// Rows by output channels.
-    Output,
-}
 
 #[derive(Clone, Debug)]
 struct Matrix {
     role: Role,
     tensor: TensorHandle,
-    layout: internal::Layout,
+    layout: Layout,
 }
 
 /// The operands of `output = left · right + bias`.
@@ -52,6 +33,10 @@ pub struct Matrices {
     bias: Option<Matrix>,
     output: Matrix,
     address: AddressType,
+    /// The spatial axes, and the type that tensor maps load.
+    rank: usize,
+    loaded: ElemType,
+    has_tensor_maps: bool,
 }
 
 impl Matrices {
@@ -64,7 +49,7 @@ impl Matrices {
         convolution.nonlinearity.expect_identity()?;
         let inputs = Inputs { input, weight: Weight::Tensor(weight), bias, residual: None };
         let (job, _) = convolution.check_forward(client, inputs, Some(output))?;
-        Self::gather(client, job.problem, [input, weight, output], bias)
+        Self::gather(convolution, client, job.problem, [input, weight, output], bias)
     }
 
     pub fn backward_input<const D: usize>(
@@ -78,7 +63,7 @@ impl Matrices {
             weight,
             Target::Given(grad_input),
         )?;
-        Self::gather(client, job.problem, tensors, None)
+        Self::gather(convolution, client, job.problem, tensors, None)
     }
 
     pub fn backward_weight<const D: usize>(
@@ -92,13 +77,15 @@ impl Matrices {
             grad_output,
             Target::Given(grad_weight),
         )?;
-        let Self { problem, left, right, output, address, .. } =
-            Self::gather(client, job.problem, [job.source, grad_weight, job.output], None)?;
-        let left = Matrix { role: Role::SourceTransposed, ..left };
-        Ok(Self { problem, left, right: output, bias: None, output: right, address })
+        let tensors = [job.source, grad_weight, job.output];
+        let mut matrices = Self::gather(convolution, client, job.problem, tensors, None)?;
+        matrices.left.role = Role::SourceTransposed;
+        std::mem::swap(&mut matrices.right, &mut matrices.output);
+        Ok(matrices)
     }
 
-    fn gather(
+    fn gather<const D: usize>(
+        convolution: &Convolution<D>,
         client: &Client,
         problem: Problem,
         [source, weight, output]: [&TensorHandle; 3],
@@ -119,6 +106,9 @@ impl Matrices {
             bias,
             output: matrix(Role::Output, output, problem.output),
             address: Dispatch::flat(client.properties(), 0, problem.tensors(), reach)?.address,
+            rank: D,
+            loaded: convolution.policy.multiplied_type(source.dtype),
+            has_tensor_maps: has_tensor_maps(client.properties()),
             problem,
         })
     }
@@ -150,6 +140,46 @@ impl Matrices {
         self.view(&self.output)
     }
 
+    /// The im2col map of the left operand's image.
+    pub fn source_map(
+        &self,
+        rows: usize,
+        channels: usize,
+        swizzled: bool,
+    ) -> Result<TensorMapArg<Im2col>> {
+        let load = self.load(rows, channels, swizzled)?;
+        if let phases @ 2.. = self.problem.phases() {
+            let found = phases.try_into().unwrap_or(i64::MAX);
+            return Err(Error::TensorMapLimit {
+                limit: "an input gradient with one stride phase",
+                found,
+            });
+        }
+        Ok(Im2colMap::source(&self.problem, self.rank, load)?.arg(&self.left.tensor))
+    }
+
+    /// The tiled map of the weight, or of its gradient, as the caller has it.
+    pub fn weight_map(
+        &self,
+        rows: usize,
+        channels: usize,
+        swizzled: bool,
+    ) -> Result<TensorMapArg<Tiled>> {
+        let load = self.load(rows, channels, swizzled)?;
+        let weight = if self.right.role == Role::Weight { &self.right } else { &self.output };
+        let Matrix { tensor, layout, .. } = weight;
+        let layout = Layout::new(tensor.shape(), tensor.strides(), layout.start, layout.dtype);
+        MappedTensor::new(&layout, self.rank)?.tiled(tensor, load)
+    }
+
+    fn load(&self, rows: usize, channels: usize, swizzled: bool) -> Result<Load> {
+        expect_float(Operand::Input, self.problem.source.dtype)?;
+        if !self.has_tensor_maps {
+            return Err(Error::DeviceLacks { feature: "tensor maps" });
+        }
+        Ok(Load { rows, channels, swizzled, dtype: self.loaded })
+    }
+
     fn shape(&self, role: Role) -> Coordinates {
         let problem = &self.problem;
         let (rows, columns) = match role {
@@ -178,85 +208,5 @@ impl Matrices {
         );
         let reach = if *role == Role::Weight { problem.weight_reach() } else { layout.reach() };
         ViewArg::new_array::<MatrixMap>(internal::buffer(tensor, layout.start, reach), map)
-    }
-}
-
-#[derive(CubeType, CubeLaunch, Clone)]
-#[expand(derive(Clone))]
-struct MatrixMap {
-    gather: Gather,
-    scatter: Scatter,
-    phase_counts: Sequence<FastDivmod<usize>>,
-    offsets: Offsets,
-    weight_group_stride: usize,
-    shape: Sequence<usize>,
-    #[cube(comptime)]
-    role: Role,
-}
-
-#[cube]
-impl MatrixMap {
-    fn in_source(&self, group: usize, phase: &Phase, row: usize, column: usize) -> (usize, bool) {
-        let patch = self.gather.patch(&self.offsets, group, phase, &self.scatter.rows.row(row));
-        let column = self.gather.column(&self.offsets, phase, column);
-        (
-            patch.offset + column.tap.source_offset,
-            column.exists & self.gather.inside(&patch, &column.tap),
-        )
-    }
-
-    fn in_weight(&self, group: usize, phase: &Phase, row: usize, column: usize) -> (usize, bool) {
-        let row = self.gather.column(&self.offsets, phase, row);
-        let filter = group * self.weight_group_stride + self.offsets.channel(column, row.channel);
-        (filter + self.offsets.spatial(&row.tap.position), row.exists)
-    }
-
-    fn in_output(&self, group: usize, phase: &Phase, row: usize, column: usize) -> (usize, bool) {
-        let row = self.scatter.row(group, phase, &self.scatter.rows.row(row));
-        let column = self.scatter.column(group, column);
-        let offset =
-            self.offsets.channel(row.batch, column.channel) + self.offsets.spatial(&row.position);
-        (offset, self.scatter.contains(&row.position, &column.position))
-    }
-}
-
-#[cube]
-impl Layout for MatrixMap {
-    type Coordinates = Coordinates;
-    type SourceCoordinates = Coords1d;
-
-    fn to_source_pos(&self, position: Self::Coordinates) -> usize {
-        let (offset, _) = self.to_source_pos_checked(position);
-        offset
-    }
-
-    fn to_source_pos_checked(&self, position: Self::Coordinates) -> (usize, bool) {
-        let (batch, row, column) = position;
-        let digits = unravel(batch, &self.phase_counts);
-        let mut numbers = Sequence::new();
-        #[unroll]
-        for place in 1..4usize {
-            numbers.push(digits[place]);
-        }
-        let (group, phase) = (digits[0], self.gather.phase(&numbers));
-        let (offset, exists) = match comptime![self.role] {
-            Role::Source => self.in_source(group, &phase, row, column),
-            Role::SourceTransposed => self.in_source(group, &phase, column, row),
-            Role::Weight => self.in_weight(group, &phase, row, column),
-            Role::Output => self.in_output(group, &phase, row, column),
-        };
-        let exists =
-            exists & (batch < self.shape[0]) & (row < self.shape[1]) & (column < self.shape[2]);
-        // A checked read loads before it masks.
-        (select(exists, offset, 0), exists)
-    }
-
-    fn shape(&self) -> Self::Coordinates {
-        (self.shape[0], self.shape[1], self.shape[2])
-    }
-
-    fn is_in_bounds(&self, position: Self::Coordinates) -> bool {
-        let (_, exists) = self.to_source_pos_checked(position);
-        exists
     }
 }

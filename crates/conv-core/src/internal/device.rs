@@ -10,6 +10,11 @@ pub fn is_software(device: &DeviceProperties) -> bool {
     device.identity.physical.is_none()
 }
 
+/// How many cubes can run apart from each other, or a guess where the device does not say.
+pub fn multiprocessors(device: &DeviceProperties) -> usize {
+    device.hardware.num_streaming_multiprocessors.unwrap_or(64) as usize
+}
+
 /// The most elements that one access should move: 16 bytes, where the device has such vectors.
 pub fn widest_vector(device: &DeviceProperties, dtype: ElemType) -> usize {
     let widest = device.io_optimized_vector_sizes(dtype.size()).next().unwrap_or(1);

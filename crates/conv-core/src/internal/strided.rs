@@ -33,6 +33,11 @@ impl Offsets {
         self.start + batch * self.strides[0] + channel * self.strides[1]
     }
 
+    /// How far an element lies from the tensor's first.
+    pub fn distance(&self, batch: usize, channel: usize, position: &Sequence<usize>) -> usize {
+        batch * self.strides[0] + channel * self.strides[1] + self.spatial(position)
+    }
+
     /// How far a spatial position lies from its channel's first element.
     pub fn spatial(&self, position: &Sequence<usize>) -> usize {
         position[0] * self.strides[2]
@@ -78,6 +83,10 @@ impl<E: Numeric, N: Size> Strided<E, N> {
         self.channel_offset(cell.batch, cell.channel) + self.spatial_offset(&cell.position)
     }
 
+    pub fn vectors(&self) -> &[Vector<E, N>] {
+        &self.data
+    }
+
     /// The aligned vector that starts at `offset`.
     pub fn load(&self, offset: usize) -> Vector<E, N> {
         self.data[offset / N::value()]
@@ -95,6 +104,16 @@ impl<E: Numeric, N: Size> Strided<E, N> {
             self.read_access::<T, R>(&mut run, offset, step, access);
         }
         run
+    }
+
+    /// As [`Self::read`], from an offset that is already divided by `N`.
+    pub fn read_indexed<T: Numeric, R: Size>(&self, index: usize, step: usize) -> Vector<T, R> {
+        let (run, width) = (R::value(), N::value());
+        if comptime![run == width] {
+            Vector::cast_from(self.data[index])
+        } else {
+            self.read::<T, R>(index * width, step)
+        }
     }
 
     /// The run's first `count` elements, a multiple of `N`, and zeros after them.

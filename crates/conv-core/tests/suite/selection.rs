@@ -3,7 +3,7 @@
 use conv_core::{
     ConvArgs, Error, Plan, Policy, Precision, Result, Strategy, Variant,
     cubecl::{
-        features::{Features, MmaConfig},
+        features::{Features, MmaConfig, Tma},
         ir::{DeviceIdentity, FloatKind, HardwareProperties, MemoryDeviceProperties},
         prelude::{DeviceProperties, ElemType},
         profile::TimingMethod,
@@ -55,6 +55,26 @@ fn card() -> DeviceProperties {
     )
 }
 
+/// An NVIDIA card of this compute capability under NVRTC.
+fn nvidia(capability: u32) -> DeviceProperties {
+    let mut device = card();
+    device.identity.fingerprint = format!("ptx_sm{capability}");
+    device.hardware.max_units_per_cube = 1024;
+    device.hardware.max_cube_dim = (1024, 1024, 64);
+    device.hardware.max_shared_memory_size = if capability >= 90 { 227 << 10 } else { 64 << 10 };
+    let features = &mut device.features;
+    features.matmul.ldmatrix.insert(f16::TYPE);
+    if capability >= 80 {
+        features.copy_async = true;
+        let (a_type, b_type, cd_type) = (f16::TYPE, f16::TYPE, f32::TYPE);
+        features.matmul.mma.insert(MmaConfig { a_type, b_type, cd_type, m: 16, n: 8, k: 16 });
+    }
+    if capability >= 90 {
+        features.tma.insert(Tma::Base);
+    }
+    device
+}
+
 fn software() -> DeviceProperties {
     DeviceProperties { identity: DeviceIdentity::default(), ..card() }
 }
@@ -92,9 +112,19 @@ fn a_card_gets_matrix_instructions_in_a_tile_that_suits_the_layer() {
     let variant = |sizes| variant(&card(), Policy::new(), f16::TYPE, sizes);
     assert_eq!(variant([128, 256, 256]), Variant::CmmaLarge);
     assert_eq!(variant([1, 256, 256]), Variant::CmmaSmall);
-    assert_eq!(variant([128, 256, 64]), Variant::CmmaSmall);
-    assert_eq!(variant([128, 32, 32]), Variant::CmmaNarrow);
-    assert_eq!(variant([128, 3, 64]), Variant::Registers);
+    assert_eq!(variant([128, 32, 32]), Variant::CmmaHalo);
+    assert_eq!(variant([128, 3, 32]), Variant::CmmaNarrow);
+    assert_eq!(variant([128, 6, 3]), Variant::Registers);
+    assert_eq!(variant([128, 1, 1]), Variant::Depthwise);
+}
+
+#[test]
+fn each_nvidia_generation_gets_the_best_that_it_has() {
+    let choice = |capability, sizes| variant(&nvidia(capability), Policy::new(), f16::TYPE, sizes);
+    let wide = [75, 80, 90, 100].map(|capability| choice(capability, [128, 256, 256]));
+    assert_eq!(wide, [Variant::CmmaLarge, Variant::MmaLarge, Variant::Wgmma, Variant::MmaLarge]);
+    assert_eq!(choice(90, [1, 256, 256]), Variant::MmaSmall);
+    assert_eq!(choice(90, [128, 32, 32]), Variant::MmaHalo);
 }
 
 #[test]
@@ -108,7 +138,7 @@ fn f32_is_rounded_to_tf32_only_on_request() {
 fn the_least_shared_memory_that_webgpu_allows_still_gets_a_staged_kernel() {
     let mut device = card();
     device.hardware.max_shared_memory_size = 16 << 10;
-    assert_eq!(variant(&device, Policy::new(), f32::TYPE, [128, 256, 256]), Variant::FmaNarrow);
+    assert_eq!(variant(&device, Policy::new(), f32::TYPE, [128, 256, 256]), Variant::FmaSmall);
     let forced = Policy::new().strategy(Strategy::Force(Variant::FmaLarge));
     let error = plan(&device, forced, f32::TYPE, [128, 256, 256]).unwrap_err();
     assert!(
@@ -121,7 +151,7 @@ fn the_least_shared_memory_that_webgpu_allows_still_gets_a_staged_kernel() {
 fn the_plan_counts_the_packed_weight_and_keeps_to_the_limit() {
     let packed = 9 * 64 * 64 * size_of::<f32>();
     let within = |limit| {
-        plan(&card(), Policy::new().workspace_limit(limit), f32::TYPE, [1, 64, 64]).unwrap()
+        plan(&card(), Policy::new().workspace_limit(limit), f32::TYPE, [128, 64, 64]).unwrap()
     };
     assert_eq!((within(packed).workspace(), within(packed).launches().len()), (packed, 2));
     assert_eq!(

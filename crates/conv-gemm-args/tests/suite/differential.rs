@@ -18,11 +18,10 @@ fn operator(direction: Direction) -> &'static str {
 
 /// The variants that a direction has.
 fn variants(direction: Direction) -> Vec<Variant> {
-    let halo = |variant| matches!(variant, Variant::FmaHalo | Variant::CmmaHalo);
     VARIANTS
         .iter()
         .copied()
-        .filter(|&variant| direction != Direction::Weight || !halo(variant))
+        .filter(|&variant| direction != Direction::Weight || !variant.loads_halo())
         .collect()
 }
 
@@ -33,10 +32,7 @@ fn each_variant(direction: Direction, test: impl Fn(&str, Variant, Dtype)) {
 
 fn drawn(direction: Direction) {
     each_variant(direction, |name, variant, dtype| {
-        let cases = ConvCase::strategy_within(
-            Plain,
-            matches!(variant, Variant::FmaHalo | Variant::CmmaHalo),
-        );
+        let cases = ConvCase::strategy_for(Plain, variant.name());
         check_random(name, 2, cases, |case| {
             check(case, ConvCheck::new(direction, dtype), forcing(variant)).map(drop)
         });

@@ -3,10 +3,12 @@
 mod differential;
 mod epilogue;
 mod gemm_args;
+mod nvidia;
 mod packed;
 mod planning;
 mod refusals;
 mod routes;
+mod tensor_maps;
 
 use conv_gemm_args::{Activation, Conv, Plan, Policy, Precision, Strategy, Variant};
 use testkit::{

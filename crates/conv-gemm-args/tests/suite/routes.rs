@@ -12,7 +12,7 @@ use super::{check, forcing, probe};
 /// Checks a layer channels-first on the first variant and channels-last on the second, and
 /// requires their plans to name `route`.
 #[track_caller]
-fn takes(
+pub fn takes(
     route: &str,
     direction: Direction,
     variants: [Variant; 2],
@@ -21,7 +21,7 @@ fn takes(
     for (variant, placement) in
         variants.into_iter().zip([Placement::CHANNELS_FIRST, Placement::CHANNELS_LAST])
     {
-        let dtype = if variant.name().starts_with("cmma") { Dtype::F16 } else { Dtype::F32 };
+        let dtype = if variant.name().contains("mma") { Dtype::F16 } else { Dtype::F32 };
         let obstacle = dtype
             .is_on(testkit::client())
             .then(|| probe(direction, variant, dtype).err())
@@ -87,7 +87,7 @@ fn depthwise_layers_with_and_without_a_multiplier() {
         {
             takes("groups a unit", direction, [Variant::Depthwise; 2], |at| ConvCase {
                 groups: 8,
-                ..ConvCase::layer(Plain, (1, multiplier), &[19, 18], window, at)
+                ..ConvCase::layer(Plain, (1, multiplier), &[50, 49], window, at)
             });
         }
     }
@@ -103,4 +103,12 @@ fn a_long_weight_gradient_is_split_and_added_in_levels() {
             check(&layer(placement), ConvCheck::new(Direction::Bias, Dtype::F32), Policy::new());
         assert!(plan.unwrap().launches().len() > 2);
     }
+}
+
+#[test]
+fn a_layer_with_few_tiles_splits_its_channels_and_still_finishes_its_sums() {
+    takes("partial sums", Direction::Forward, STAGED, |at| ConvCase {
+        residual: Some(at),
+        ..ConvCase::layer(Plain, (200, 24), &[3, 4], Window::new(3, 1, 1), at)
+    });
 }

@@ -48,10 +48,7 @@ fn probe(variant: Variant, dtype: Dtype) -> Result<String, String> {
 fn every_variant_matches_on_drawn_shapes_and_layouts() {
     let obstacle = |variant, dtype| probe(variant, dtype).err();
     coverage::each_variant("conv_transpose", VARIANTS, obstacle, |name, variant, dtype| {
-        let cases = ConvCase::strategy_within(
-            Transposed,
-            matches!(variant, Variant::FmaHalo | Variant::CmmaHalo),
-        );
+        let cases = ConvCase::strategy_for(Transposed, variant.name());
         check_random(name, 1, cases, |case| {
             check(case, Direction::Forward, dtype, forcing(variant))
         });

@@ -137,13 +137,26 @@ impl ConvCase {
             })
     }
 
-    /// As [`Self::strategy`]. With `small_halos`, only windows whose halo fits any device.
-    pub fn strategy_within(kind: ConvKind, small_halos: bool) -> impl Strategy<Value = Self> {
-        Self::strategy(kind).prop_filter("the halo is small", move |case| {
+    /// As [`Self::strategy`], within what the variant of this name can run on any device that has it.
+    pub fn strategy_for(kind: ConvKind, variant: &str) -> BoxedStrategy<Self> {
+        let small_halo = |case: &Self| {
             let spans = case.windows.iter().map(|window| (window.kernel - 1) * window.dilation + 1);
             let strides = case.windows.iter().map(|window| window.stride);
-            !small_halos || spans.product::<usize>() <= 12 && strides.product::<usize>() <= 2
-        })
+            spans.product::<usize>() <= 12 && strides.product::<usize>() <= 2
+        };
+        let mappable = |case: Self| {
+            let channels = |channels: usize| 8 * channels.min(17);
+            let (channels, packed) =
+                ((channels(case.channels.0), channels(case.channels.1)), Placement::CHANNELS_LAST);
+            Self { groups: 1, channels, input: packed, output: packed, ..case }
+        };
+        match variant {
+            "wgmma" => Self::strategy(kind).prop_map(mappable).boxed(),
+            _ if variant.ends_with("halo") => {
+                Self::strategy(kind).prop_filter("the halo is small", small_halo).boxed()
+            }
+            _ => Self::strategy(kind).boxed(),
+        }
     }
 
     /// Depthwise layers just under, at and over a strip of 8 rows, 8 taps and 4 groups.
@@ -155,6 +168,8 @@ impl ConvCase {
     }
 
     /// GEMMs whose rows, columns and depth are just under, at and over multiples of `tile`'s.
+    ///
+    /// Gaps keep each position's channels aligned to 16 bytes, as TMA needs.
     pub fn tile_edges(kind: ConvKind, direction: Direction, tile: [usize; 3]) -> [Self; 3] {
         [0, 1, 2].map(|over| {
             let [rows, columns, depth] =
@@ -163,7 +178,7 @@ impl ConvCase {
             let (plain, phased) =
                 (Window::new(3, 1, 1), Window { padding: (1, 0), ..Window::new(3, 2, 0) });
             let point = Window::new(1, 1, 0);
-            match (kind, direction) {
+            let case = match (kind, direction) {
                 (ConvKind::Plain, Direction::Forward) => {
                     Self::line(kind, (depth, columns), rows, plain)
                 }
@@ -178,7 +193,12 @@ impl ConvCase {
                     Self::line(kind, (columns, depth), rows, plain)
                 }
                 (ConvKind::Transposed, _) => Self::line(kind, (rows, columns), depth, point),
-            }
+            };
+            let aligned = |channels: usize| Placement {
+                gap: channels.next_multiple_of(8) - channels,
+                ..Placement::CHANNELS_LAST
+            };
+            Self { input: aligned(case.channels.0), output: aligned(case.channels.1), ..case }
         })
     }
 

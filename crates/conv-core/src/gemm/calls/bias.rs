@@ -6,7 +6,10 @@ use super::Job;
 use crate::{
     Plan, Policy, Result, Variant,
     gemm::{
-        kernels::bias::{BiasShapeLaunch, sum_rows},
+        kernels::{
+            bias::{BiasShapeLaunch, sum_rows},
+            epilogue::Finish,
+        },
         plan::BiasPlan,
         problem::sum_type,
     },
@@ -44,12 +47,8 @@ impl Job for BiasJob<'_> {
         let (dtype, channels) = (self.layout.dtype, self.layout.shape[CHANNEL]);
         // SAFETY: `Operands` found the gradient inside its buffer, `Slices` allocated the target for
         // its layout, the run divides the gradient's, and the kernel stops at the last row.
-        slices.launch(client, grad_bias, |target| unsafe {
-            sum_rows::launch_unchecked(
-                client,
-                dispatch.count(),
-                dispatch.dim(),
-                dispatch.address,
+        slices.launch(client, grad_bias, Finish::default(), |target, _| unsafe {
+            launch!(sum_rows, client, dispatch;
                 *run,
                 cells.arg(),
                 BiasShapeLaunch::new(rows.arg(), slices.count, channels, *along_channels),

@@ -102,8 +102,14 @@ impl<const D: usize> Convolution<D> {
             preference.insert(0, Call::new(client, policy, job, result)?.plan().variant());
         }
         let (variant, packing) = choose(&policy, &preference, |variant| {
-            match GatherPlan::new(device, &policy, &problem, variant, axes_to_merge(&problem))?
-                .packing
+            match GatherPlan::new(
+                device,
+                &policy,
+                &problem,
+                variant,
+                axes_to_merge(device, &problem),
+            )?
+            .packing
             {
                 Some(packing) => Ok((variant, packing)),
                 None => unavailable(variant, "it reads no packed weight"),

@@ -1,8 +1,16 @@
 //! From a caller's tensors to launches: each call is checked and planned whole before it runs.
 
+/// Launches a kernel in the shape of a [`Dispatch`](crate::internal::Dispatch), with no bounds checks.
+macro_rules! launch {
+    ($kernel:ident, $client:expr, $dispatch:expr; $($argument:expr),+ $(,)?) => {
+        $kernel::launch_unchecked($client, $dispatch.count(), $dispatch.dim(), $dispatch.address, $($argument),+)
+    };
+}
+
 mod bias;
 mod convolution;
 mod gather;
+mod gather_launch;
 mod packed;
 mod reduction;
 mod tuning;

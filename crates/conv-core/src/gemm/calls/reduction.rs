@@ -6,18 +6,19 @@ use super::{Job, tuning::problem_key};
 use crate::{
     Plan, Policy, Result, Variant,
     gemm::{
-        activation::Nonlinearity,
         coordinates::{GatherLaunch, ScatterLaunch},
         kernels::{
-            blueprint::Multiply,
+            blueprint::{Blueprint, Multiply},
             depthwise::{DepthwiseShapeLaunch, depthwise_reduction},
-            epilogue::EpilogueLaunch,
+            epilogue::{EpilogueLaunch, Finish},
             feed::ReductionOperandsLaunch,
             registers::register_reduction,
             staged::staged_reduction,
+            warpgroups::{ImageLoaderLaunch, PANEL, TmaReductionLaunch, warpgroup_reduction},
         },
         plan::{ReductionKernel, ReductionPlan, reduction_preference, width_across_groups},
         problem::Problem,
+        tensor_maps::Im2colMap,
     },
     internal::{CHANNEL, StridedLaunch, dividing_width, widest_vector},
     tensor::TensorHandle,
@@ -55,7 +56,9 @@ impl Job for ReductionJob<'_> {
     }
 
     fn launch(&self, client: &Client, plan: &ReductionPlan, grad_weight: &TensorHandle) {
-        plan.slices.launch(client, grad_weight, |target| self.write_slices(client, plan, target));
+        plan.slices.launch(client, grad_weight, Finish::default(), |target, _| {
+            self.write_slices(client, plan, target)
+        });
     }
 }
 
@@ -63,52 +66,57 @@ impl ReductionJob<'_> {
     fn write_slices(&self, client: &Client, plan: &ReductionPlan, target: &TensorHandle) {
         let (problem, dispatch, layout) = (&self.problem, &plan.dispatch, plan.slices.first());
         let (stored, sum) = (problem.source.dtype, problem.sum_type());
-        let (count, dim, address) = (dispatch.count(), dispatch.dim(), dispatch.address);
+        let store_width = |blueprint: &Blueprint| {
+            let widest =
+                blueprint.store_run().min(widest_vector(client.properties(), target.dtype));
+            layout.vector_width(CHANNEL, dividing_width(problem.channels(), widest))
+        };
         // SAFETY: `Operands` found every tensor inside its buffer, `Slices` allocated the target for
-        // its layout, the vector widths divide the layouts, and the kernels mask or clamp every row,
-        // tap and channel past the last.
+        // its layout, the vector widths divide the layouts, and the kernels or their maps mask or clamp
+        // every row, tap and channel past the last.
         unsafe {
-            match plan.kernel {
-                ReductionKernel::Depthwise(cells, strip, run) => {
-                    depthwise_reduction::launch_unchecked(
-                        client,
-                        count,
-                        dim,
-                        address,
+            match (plan.kernel, &plan.maps) {
+                (ReductionKernel::Depthwise(cells, strip, run), _) => {
+                    let digits = [problem.outputs(), problem.groups / run].into();
+                    let rows = problem.axes[strip.axis].rows();
+                    let (strips, slices) = (plan.rows.bricks(), plan.slices.count);
+                    let length = strips.div_ceil(slices);
+                    let (span, slice_step, strip_step) = match problem.source.lane_axis() {
+                        CHANNEL => (length, length, 1),
+                        _ => (strips, 1, slices),
+                    };
+                    launch!(depthwise_reduction, client, dispatch;
                         width_across_groups(&problem.source, problem.channels(), run),
                         width_across_groups(&problem.output, problem.outputs(), run),
                         run,
                         cells.arg(),
-                        DepthwiseShapeLaunch::new(
-                            [problem.outputs(), problem.groups / run].into(),
-                            problem.groups,
-                            plan.slices.count,
-                            problem.axes[strip.axis].rows(),
-                        ),
-                        self.operands(plan, 1),
+                        DepthwiseShapeLaunch::new(digits, problem.groups, slice_step, strip_step, rows),
+                        self.operands(plan, span),
                         StridedLaunch::bind(target, &layout),
                         strip,
                         [stored, sum, target.dtype],
                     )
                 }
-                ReductionKernel::Tiled(tiles, blueprint, staged) => {
-                    let widest =
-                        blueprint.run.min(widest_vector(client.properties(), target.dtype));
-                    let store =
-                        layout.vector_width(CHANNEL, dividing_width(problem.channels(), widest));
-                    macro_rules! launch {
+                (ReductionKernel::Tiled(tiles, blueprint, _), Some(maps)) => {
+                    launch!(warpgroup_reduction, client, dispatch;
+                        store_width(&blueprint),
+                        tiles.arg(),
+                        self.mapped_operands(plan, maps),
+                        self.epilogue(plan, target),
+                        blueprint,
+                        [stored, target.dtype],
+                    )
+                }
+                (ReductionKernel::Tiled(tiles, blueprint, staged), None) => {
+                    macro_rules! tiled {
                         ($kernel:ident, $widest_output:expr, $types:expr) => {
-                            $kernel::launch_unchecked(
-                                client,
-                                count,
-                                dim,
-                                address,
+                            launch!($kernel, client, dispatch;
                                 problem.load_width(blueprint.run),
                                 problem.store_width($widest_output),
                                 blueprint.run,
-                                store,
+                                store_width(&blueprint),
                                 tiles.arg(),
-                                self.operands(plan, blueprint.depth),
+                                self.operands(plan, plan.slice_rows(blueprint.depth)),
                                 self.epilogue(plan, target),
                                 blueprint,
                                 $types,
@@ -118,13 +126,9 @@ impl ReductionJob<'_> {
                     if let Multiply::Registers { sums, .. } = blueprint.multiply {
                         let widest =
                             dividing_width(sums.rows, widest_vector(client.properties(), sum));
-                        launch!(register_reduction, widest, [stored, sum, target.dtype])
+                        tiled!(register_reduction, widest, [stored, sum, target.dtype])
                     } else {
-                        launch!(
-                            staged_reduction,
-                            blueprint.run,
-                            [stored, staged, sum, target.dtype]
-                        )
+                        tiled!(staged_reduction, blueprint.run, [stored, staged, sum, target.dtype])
                     }
                 }
             }
@@ -134,7 +138,7 @@ impl ReductionJob<'_> {
     fn operands<E: Numeric, N: Size, O: Size>(
         &self,
         plan: &ReductionPlan,
-        step: usize,
+        slice_rows: usize,
     ) -> ReductionOperandsLaunch<E, N, O> {
         let problem = &self.problem;
         ReductionOperandsLaunch::new(
@@ -143,7 +147,26 @@ impl ReductionJob<'_> {
             StridedLaunch::bind(self.source, &problem.source),
             StridedLaunch::bind(self.output, &problem.output),
             problem.outputs(),
-            plan.rows.count().div_ceil(plan.slices.count).next_multiple_of(step),
+            slice_rows,
+        )
+    }
+
+    fn mapped_operands<E: Numeric>(
+        &self,
+        plan: &ReductionPlan,
+        [source, output]: &[Im2colMap; 2],
+    ) -> TmaReductionLaunch<E> {
+        let (problem, tap_panels) = (&self.problem, self.problem.channels().div_ceil(PANEL));
+        let [_, height, width] = problem.kernel();
+        TmaReductionLaunch::new(
+            GatherLaunch::of(problem),
+            plan.rows.arg(),
+            ImageLoaderLaunch::of(source, self.source),
+            ImageLoaderLaunch::of(output, self.output),
+            problem.outputs(),
+            plan.slice_rows(PANEL),
+            problem.phase_taps() * tap_panels,
+            [height, width, tap_panels].into(),
         )
     }
 
@@ -153,11 +176,9 @@ impl ReductionJob<'_> {
         target: &TensorHandle,
     ) -> EpilogueLaunch<T, N> {
         EpilogueLaunch::new(
-            ScatterLaunch::weight(&self.problem),
+            ScatterLaunch::weight(&self.problem, if plan.maps.is_some() { PANEL } else { 1 }),
             StridedLaunch::bind(target, &plan.slices.first()),
-            None.into(),
-            None.into(),
-            Nonlinearity::default().arg(self.problem.sum_type()),
+            Finish::default().arg(target.dtype),
         )
     }
 }

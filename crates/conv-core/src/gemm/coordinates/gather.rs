@@ -76,6 +76,16 @@ impl Phase {
     pub fn tap_count(&self) -> usize {
         self.axes.index(0usize).taps * self.axes.index(1usize).taps * self.axes.index(2usize).taps
     }
+
+    /// How many taps into the phase its `tap`th lies on each axis. It divides, unlike a [`TapCounter`].
+    pub fn counts(&self, tap: usize) -> Sequence<usize> {
+        let (height, width) = (self.axes.index(1usize).taps, self.axes.index(2usize).taps);
+        let mut counts = Sequence::new();
+        counts.push(tap / width / height);
+        counts.push(tap / width % height);
+        counts.push(tap % width);
+        counts
+    }
 }
 
 /// A row of the left matrix: where its first tap lies in the source.
@@ -83,6 +93,8 @@ impl Phase {
 pub struct Patch {
     pub offset: usize,
     pub origin: Sequence<usize>,
+    /// Under [`Bounds::Masked`], a bit for each tap of each axis that is inside the source.
+    mask: u32,
 }
 
 /// One tap of a phase, relative to any [`Patch`].
@@ -102,6 +114,8 @@ pub struct PatchColumn {
     pub tap: Tap,
     pub channel: usize,
     pub exists: bool,
+    /// The bits that a patch's mask needs.
+    bits: u32,
 }
 
 /// Counts through a phase's taps with additions alone.
@@ -144,6 +158,31 @@ impl TapCounter {
     }
 }
 
+/// How kernels tell the source from its padding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Bounds {
+    /// No tap leaves the source.
+    Unchecked,
+    /// By comparing each coordinate.
+    Compared,
+    /// The same for taps, and by one test of a mask for columns, which may be checked for every element.
+    Masked,
+}
+
+/// The bits of a mask for each axis.
+const MASK_TAPS: usize = 10;
+
+impl Bounds {
+    fn of(problem: &Problem) -> Self {
+        let short = problem.axes.iter().all(|axis| axis.tap_step == 1 && axis.kernel <= MASK_TAPS);
+        match problem.leaves_source() {
+            false => Self::Unchecked,
+            true if short => Self::Masked,
+            true => Self::Compared,
+        }
+    }
+}
+
 /// The left matrix of a [`Problem`] on the device.
 #[derive(CubeType, CubeLaunch, Clone)]
 #[expand(derive(Clone))]
@@ -153,7 +192,7 @@ pub struct Gather {
     /// K, for the phase with the most taps.
     pub depth: Interleaved,
     #[cube(comptime)]
-    pub leaves_source: bool,
+    pub bounds: Bounds,
 }
 
 impl GatherLaunch {
@@ -163,7 +202,7 @@ impl GatherLaunch {
             problem.axes.map(AxisMapLaunch::of).into(),
             problem.channels(),
             InterleavedLaunch::always(taps, problem.channels()),
-            problem.leaves_source(),
+            Bounds::of(problem),
         )
     }
 }
@@ -201,31 +240,69 @@ impl Gather {
             );
         }
         let offset = source.channel(row.batch, group * self.channels) + source.spatial(&origin);
-        Patch { offset, origin }
+        let mut mask = 0u32;
+        if comptime![self.bounds == Bounds::Masked] {
+            #[unroll]
+            for axis in 0..3usize {
+                let first = taps_before(0 - origin[axis]);
+                let end = taps_before(self.axes.index(axis).source - origin[axis]);
+                mask |= (end - first) << comptime![(axis * MASK_TAPS) as u32];
+            }
+        }
+        Patch { offset, origin, mask }
     }
 
     /// The tap that lies `counts` taps into its phase on each axis.
     pub fn tap(&self, source: &Offsets, phase: &Phase, counts: &Sequence<usize>) -> Tap {
         let mut shift = Sequence::new();
         let mut position = Sequence::new();
+        #[unroll]
+        for axis in 0..3usize {
+            shift.push(counts[axis] * usize::cast_from(self.axes.index(axis).tap_step));
+            position.push(self.tap_place(phase, counts, axis));
+        }
+        Tap {
+            source_offset: source.spatial(&shift),
+            position,
+            index: self.tap_index(phase, counts),
+            shift,
+        }
+    }
+
+    pub fn tap_index(&self, phase: &Phase, counts: &Sequence<usize>) -> usize {
         let mut index = 0;
         #[unroll]
         for axis in 0..3usize {
-            let map = &self.axes[axis];
-            let place = phase.axes.index(axis).first_tap + counts[axis] * map.tap_period;
-            shift.push(counts[axis] * usize::cast_from(map.tap_step));
-            position.push(place);
-            index = index * map.kernel + place;
+            index = index * self.axes.index(axis).kernel + self.tap_place(phase, counts, axis);
         }
-        Tap { source_offset: source.spatial(&shift), position, index, shift }
+        index
+    }
+
+    fn tap_place(&self, phase: &Phase, counts: &Sequence<usize>, #[comptime] axis: usize) -> usize {
+        phase.axes.index(axis).first_tap + counts[axis] * self.axes.index(axis).tap_period
+    }
+
+    /// The coordinates that the first row reads at that tap.
+    pub fn first_source(&self, phase: &Phase, counts: &Sequence<usize>) -> Sequence<usize> {
+        let mut source = Sequence::new();
+        #[unroll]
+        for axis in 0..3usize {
+            source.push(
+                phase.axes.index(axis).origin
+                    + counts[axis] * usize::cast_from(self.axes.index(axis).tap_step),
+            );
+        }
+        source
     }
 
     pub fn column(&self, source: &Offsets, phase: &Phase, index: usize) -> PatchColumn {
         let place = self.depth.place(index);
         let mut exists = true;
+        let mut bits = 0u32;
         #[unroll]
         for axis in 0..3usize {
             exists &= place.position[axis] < phase.axes.index(axis).taps;
+            bits |= comptime![1u32 << (axis * MASK_TAPS)] << (place.position[axis] as u32 % 16);
         }
         let tap = self.tap(source, phase, &place.position);
         let tap = Tap {
@@ -234,13 +311,33 @@ impl Gather {
             index: tap.index,
             shift: tap.shift,
         };
-        PatchColumn { tap, channel: place.channel, exists }
+        PatchColumn { tap, channel: place.channel, exists, bits: select(exists, bits, u32::MAX) }
+    }
+
+    /// The column that one unit of the plane has found, as far as a masked read needs it.
+    pub fn column_of_unit(&self, own: &PatchColumn, #[comptime] unit: u32) -> PatchColumn {
+        let tap = Tap {
+            source_offset: plane_broadcast(own.tap.source_offset, unit),
+            position: Sequence::new(),
+            index: 0,
+            shift: Sequence::new(),
+        };
+        PatchColumn { tap, channel: 0, exists: true, bits: plane_broadcast(own.bits, unit) }
+    }
+
+    /// Whether a column exists, and its tap of a patch is in the source.
+    pub fn holds(&self, patch: &Patch, column: &PatchColumn) -> bool {
+        if comptime![self.bounds == Bounds::Masked] {
+            patch.mask & column.bits == column.bits
+        } else {
+            column.exists & self.inside(patch, &column.tap)
+        }
     }
 
     /// Whether a patch's tap is in the source rather than the padding. It costs nothing in a
     /// problem that has no padding.
     pub fn inside(&self, patch: &Patch, tap: &Tap) -> bool {
-        if comptime![self.leaves_source] {
+        if comptime![self.bounds != Bounds::Unchecked] {
             self.inside_on(0usize, patch, tap)
                 & self.inside_on(1usize, patch, tap)
                 & self.inside_on(2usize, patch, tap)
@@ -252,4 +349,10 @@ impl Gather {
     pub fn inside_on(&self, #[comptime] axis: usize, patch: &Patch, tap: &Tap) -> bool {
         patch.origin[axis] + tap.shift[axis] < self.axes.index(axis).source
     }
+}
+
+/// The bits of the taps before `count`, which may have wrapped below zero.
+#[cube]
+fn taps_before(count: usize) -> u32 {
+    (1u32 << clamp(isize::cast_from(count), 0, MASK_TAPS as isize) as u32) - 1
 }

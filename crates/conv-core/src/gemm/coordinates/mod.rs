@@ -4,10 +4,12 @@
 
 mod gather;
 mod interleaved;
+mod matrix;
 mod rows;
 mod scatter;
 
 pub use gather::*;
 pub use interleaved::*;
+pub use matrix::*;
 pub use rows::*;
 pub use scatter::*;

@@ -20,7 +20,10 @@ pub struct Scatter {
     pub axes: Sequence<ScatterAxis>,
     pub rows: Rows,
     pub columns: Interleaved,
-    pub groups: usize,
+    /// The channels that exist, of those that `columns` counts.
+    pub channels: usize,
+    /// How far a slice of partial sums lies from the one before it, along axis 0.
+    pub slice_batches: usize,
     /// How far a group lies from the one before it, along axis 0 and along axis 1.
     pub group_batches: usize,
     pub group_channels: usize,
@@ -37,17 +40,29 @@ impl ScatterLaunch {
         let overhangs = problem.axes.iter().any(|axis| {
             axis.merged > 1 && (axis.crop > 0 || !axis.output.is_multiple_of(axis.merged))
         });
-        let (groups, outputs) = (problem.groups, problem.outputs());
+        let outputs = problem.outputs();
         let columns = InterleavedLaunch::of(problem.merged(), outputs);
-        Self::new(axes.into(), rows.arg(), columns, groups, 0, outputs, overhangs)
+        Self::new(axes.into(), rows.arg(), columns, outputs, problem.batch(), 0, outputs, overhangs)
     }
 
-    /// The weight of a convolution, with a row for each output channel and K as its columns.
-    pub fn weight(problem: &Problem) -> Self {
+    /// The weight of a convolution, with a row for each output channel and K as its columns, in
+    /// which each tap's channels are padded to a multiple of `block`.
+    pub fn weight(problem: &Problem, block: usize) -> Self {
         let axes = problem.kernel().map(|kernel| ScatterAxisLaunch::new(kernel, 0, 0));
         let rows = RowGrid::new(problem.outputs(), [1; 3], [1; 3]);
-        let columns = InterleavedLaunch::always(problem.kernel(), problem.channels());
-        Self::new(axes.into(), rows.arg(), columns, problem.groups, problem.outputs(), 0, false)
+        let columns =
+            InterleavedLaunch::always(problem.kernel(), problem.channels().next_multiple_of(block));
+        let (channels, outputs) = (problem.channels(), problem.outputs());
+        Self::new(
+            axes.into(),
+            rows.arg(),
+            columns,
+            channels,
+            problem.groups * outputs,
+            outputs,
+            0,
+            false,
+        )
     }
 }
 
@@ -68,6 +83,10 @@ impl Scatter {
     pub fn column(&self, group: usize, index: usize) -> Place {
         let place = self.columns.place(index);
         Place { channel: group * self.group_channels + place.channel, position: place.position }
+    }
+
+    pub fn has_column(&self, index: usize) -> bool {
+        (index < self.columns.count) & (self.columns.place(index).channel < self.channels)
     }
 
     /// Whether a row's place, moved by a column's, is in the tensor.

@@ -1,6 +1,9 @@
 //! The compile-time shape of a GEMM kernel.
 
-use super::feed::Halo;
+use super::{feed::Halo, multiply::sheet_size};
+
+/// The units in a plane of an NVIDIA device.
+pub const WARP: usize = 32;
 
 /// Rows and columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,6 +39,10 @@ pub enum Multiply {
     Fma { units: Extent, sums: Extent },
     /// A grid of planes, each summing `fragments` square matrix fragments from shared memory.
     Cmma { planes: Extent, plane_size: usize, fragments: Extent, side: usize, depth: usize },
+    /// A grid of warps, each summing `sums` outputs with `mma.sync`.
+    Mma { planes: Extent, sums: Extent },
+    /// A column of two warpgroups, each summing `sums` outputs with `wgmma`, and a third that feeds them.
+    Wgmma { sums: Extent },
 }
 
 impl Multiply {
@@ -46,6 +53,8 @@ impl Multiply {
             Self::Cmma { planes, fragments, side, .. } => {
                 planes.times(fragments).times(Extent::new(side, side))
             }
+            Self::Mma { planes, sums } => planes.times(sums),
+            Self::Wgmma { sums } => Extent::new(2, 1).times(sums),
         }
     }
 
@@ -53,14 +62,34 @@ impl Multiply {
         match self {
             Self::Registers { units, .. } | Self::Fma { units, .. } => units.area(),
             Self::Cmma { planes, plane_size, .. } => planes.area() * plane_size,
+            Self::Mma { .. } | Self::Wgmma { .. } => {
+                (self.summing_warps() + 4 * usize::from(self.is_wgmma())) * WARP
+            }
         }
     }
 
+    pub fn is_wgmma(self) -> bool {
+        matches!(self, Self::Wgmma { .. })
+    }
+
+    /// The warps that hold sums in NVIDIA's fragments, or 0 for another multiply.
+    pub fn summing_warps(self) -> usize {
+        match self {
+            Self::Mma { planes, .. } => planes.area(),
+            Self::Wgmma { .. } => 8,
+            _ => 0,
+        }
+    }
+
+    /// The same for a tile with its sides swapped. A warpgroup's rows are fixed.
     pub fn transposed(mut self) -> Self {
-        let (Self::Registers { units: grid, sums: share }
+        if let Self::Registers { units: grid, sums: share }
         | Self::Fma { units: grid, sums: share }
-        | Self::Cmma { planes: grid, fragments: share, .. }) = &mut self;
-        (*grid, *share) = (grid.transposed(), share.transposed());
+        | Self::Mma { planes: grid, sums: share }
+        | Self::Cmma { planes: grid, fragments: share, .. } = &mut self
+        {
+            (*grid, *share) = (grid.transposed(), share.transposed());
+        }
         self
     }
 }
@@ -79,6 +108,17 @@ pub enum Walk {
     Rows { span: usize, output_along_channels: bool },
 }
 
+/// Which way the result lies in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Store {
+    /// Neighbouring columns are neighbours, and an access may take several.
+    Columns,
+    /// Neighbouring rows are near, and an access takes one element.
+    Rows,
+    /// Neighbouring rows are neighbours, and an access takes several.
+    RowRuns,
+}
+
 /// Everything that selects a compiled kernel, apart from types and vector widths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Blueprint {
@@ -90,8 +130,11 @@ pub struct Blueprint {
     pub run: usize,
     /// Whether neighbouring units should load neighbouring source channels, rather than rows.
     pub load_along_channels: bool,
-    /// The same for stores.
-    pub store_along_channels: bool,
+    pub store: Store,
+    /// The copies of each block in shared memory: one is multiplied while the others are filled.
+    pub stages: usize,
+    /// Whether whole runs go from global to shared memory by `cp.async`, past the registers.
+    pub copies_async: bool,
 }
 
 impl Blueprint {
@@ -113,50 +156,71 @@ impl Blueprint {
         matches!(self.walk, Walk::Rows { .. })
     }
 
+    /// Whether packed columns are shuffled so that a unit's fragments make whole runs.
+    pub fn shuffles_columns(&self) -> bool {
+        self.multiply.summing_warps() > 0 && !self.left_transposed()
+    }
+
+    /// The most source channels that a gather's unit loads together.
+    pub fn load_run(&self) -> usize {
+        if let Multiply::Registers { .. } = self.multiply { self.depth } else { self.run }
+    }
+
+    /// The most elements of the result that a unit holds side by side.
+    pub fn store_run(&self) -> usize {
+        if self.multiply.summing_warps() > 0 && !self.shuffles_columns() { 2 } else { self.run }
+    }
+
     /// The part of the left operand that is staged.
     pub fn left(&self) -> Block {
         let step = Extent::new(self.tile().rows, self.depth);
         match self.walk {
             Walk::Halo(halo) => {
-                let runs = self.depth / self.run;
-                Block {
-                    rows: halo.positions(),
-                    runs,
-                    pitch: halo.pitch,
-                    copies: 1,
-                    halo: Some(halo),
-                }
+                let block = Block::new(Extent::new(halo.positions(), self.depth), self.run);
+                Block { pitch: halo.pitch, halo: Some(halo), ..block }
             }
-            Walk::Rows { .. } => Block::new(step.transposed(), self.run).doubled(),
-            _ => Block::new(step, self.run).doubled(),
+            Walk::Rows { .. } => self.staged(step.transposed()),
+            _ => self.staged(step),
         }
     }
 
     pub fn right(&self) -> Block {
-        Block::new(Extent::new(self.depth, self.tile().columns), self.run).doubled()
+        self.staged(Extent::new(self.depth, self.tile().columns))
+    }
+
+    fn staged(&self, extent: Extent) -> Block {
+        let block = Block { copies: self.stages, ..Block::new(extent, self.run) };
+        let swizzled = self.multiply.summing_warps() > 0;
+        Block { swizzled, pitch: if swizzled { block.runs } else { block.pitch }, ..block }
     }
 
     /// Shared memory in bytes, for operands staged in elements of `staged_size` bytes.
     pub fn shared_bytes(&self, staged_size: usize) -> usize {
         let stages = || (self.left().total() + self.right().total()) * self.run * staged_size;
-        match self.multiply {
-            Multiply::Registers { .. } => 0,
-            Multiply::Fma { .. } => stages(),
+        let sheet = match self.multiply {
+            Multiply::Registers { .. } => return 0,
             Multiply::Cmma { planes, side, .. } => {
-                let sheet = Block::new(planes.times(Extent::new(side, side)), self.run);
-                stages() + sheet.total() * self.run * size_of::<f32>()
+                Block::new(planes.times(Extent::new(side, side)), self.run).total() * self.run
             }
-        }
+            _ if self.store == Store::RowRuns => {
+                self.multiply.summing_warps() * sheet_size(self.run)
+            }
+            _ => 0,
+        };
+        // Warpgroups also have barriers, and stages that start at multiples of 1,024 bytes.
+        stages() + sheet * size_of::<f32>() + if self.multiply.is_wgmma() { 2048 } else { 0 }
     }
 }
 
-/// Copies of a row-major matrix in shared memory, measured in runs.
+/// Copies of a matrix in shared memory, measured in runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Block {
     pub rows: usize,
     pub runs: usize,
     pub pitch: usize,
     pub copies: usize,
+    /// Whether each row's runs are permuted, in place of an odd pitch.
+    pub swizzled: bool,
     /// Present where the rows are the positions of a halo, among which a tile's rows are spread.
     pub halo: Option<Halo>,
 }
@@ -165,12 +229,7 @@ impl Block {
     pub fn new(extent: Extent, run: usize) -> Self {
         let runs = extent.columns / run;
         // An odd pitch puts the same run of neighbouring rows in different banks.
-        Self { rows: extent.rows, runs, pitch: runs | 1, copies: 1, halo: None }
-    }
-
-    /// With a second copy to fill while the first is multiplied.
-    fn doubled(self) -> Self {
-        Self { copies: 2, ..self }
+        Self { rows: extent.rows, runs, pitch: runs | 1, copies: 1, swizzled: false, halo: None }
     }
 
     pub fn size(&self) -> usize {

@@ -5,11 +5,84 @@ use cubecl::prelude::*;
 use super::tile::Tile;
 use crate::{
     gemm::{
-        activation::Activator,
+        activation::{Activator, Nonlinearity},
         coordinates::{Phase, Row, Scatter},
+        problem::sum_type,
     },
-    internal::{BATCH, CHANNEL, Strided, accesses},
+    internal::{BATCH, CHANNEL, Layout, Strided, StridedLaunch, accesses},
+    tensor::TensorHandle,
 };
+
+/// What is done to whole sums before they are stored. The default is nothing.
+#[derive(Clone, Copy, Default)]
+pub struct Finish<'a> {
+    pub bias: Option<(&'a TensorHandle, Layout)>,
+    pub residual: Option<(&'a TensorHandle, Layout)>,
+    pub nonlinearity: Nonlinearity,
+}
+
+impl Finish<'_> {
+    pub fn arg<E: Numeric, N: Size>(&self, dtype: ElemType) -> FinisherLaunch<E, N> {
+        FinisherLaunch::new(
+            self.bias.map(|(tensor, layout)| StridedLaunch::bind(tensor, &layout)).into(),
+            self.residual.map(|(tensor, layout)| StridedLaunch::bind(tensor, &layout)).into(),
+            self.nonlinearity.arg(sum_type(dtype)),
+        )
+    }
+}
+
+/// A [`Finish`] on the device.
+#[derive(CubeType, CubeLaunch)]
+pub struct Finisher<E: Numeric, N: Size> {
+    bias: ComptimeOption<Strided<E, Const<1>>>,
+    residual: ComptimeOption<Strided<E, N>>,
+    activator: Activator,
+}
+
+#[cube]
+impl<E: Numeric, N: Size> Finisher<E, N> {
+    /// The biases of `N` channels that are `step` apart.
+    pub fn biases<A: Numeric>(&self, channel: usize, step: usize) -> Vector<A, N> {
+        #[comptime]
+        match &self.bias {
+            ComptimeOption::Some(bias) => {
+                bias.read::<A, N>(bias.channel_offset(channel, 0), step * bias.stride(BATCH))
+            }
+            ComptimeOption::None => Vector::<A, N>::zero(),
+        }
+    }
+
+    /// How far a place lies from the residual's first element.
+    pub fn residual_offset(
+        &self,
+        batch: usize,
+        channel: usize,
+        position: &Sequence<usize>,
+    ) -> usize {
+        #[comptime]
+        match &self.residual {
+            ComptimeOption::Some(residual) => residual.offsets.distance(batch, channel, position),
+            ComptimeOption::None => 0usize.runtime(),
+        }
+    }
+
+    pub fn apply<A: Numeric>(
+        &self,
+        sums: Vector<A, N>,
+        biases: Vector<A, N>,
+        residual_offset: usize,
+    ) -> Vector<A, N> {
+        let mut values = sums;
+        if comptime![self.bias.is_some()] {
+            values += biases;
+        }
+        #[comptime]
+        if let ComptimeOption::Some(residual) = &self.residual {
+            values += residual.read::<A, N>(residual.channel_offset(0, 0) + residual_offset, 0);
+        }
+        self.activator.apply::<A, N>(values)
+    }
+}
 
 /// What a row or a column adds to an element's place in the output and in the residual.
 #[derive(CubeType)]
@@ -25,37 +98,38 @@ pub struct OutputLine {
 pub struct OutputColumns<A: Numeric, N: Size> {
     lines: Sequence<OutputLine>,
     biases: Sequence<Vector<A, N>>,
+    channels: Sequence<usize>,
 }
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Epilogue<E: Numeric, N: Size> {
     pub scatter: Scatter,
     output: Strided<E, N>,
-    bias: ComptimeOption<Strided<E, Const<1>>>,
-    residual: ComptimeOption<Strided<E, N>>,
-    activator: Activator,
+    finisher: Finisher<E, N>,
 }
 
 #[cube]
 impl<E: Numeric, N: Size> Epilogue<E, N> {
     pub fn row(&self, group: usize, phase: &Phase, row: &Row, exists: bool) -> OutputLine {
         let place = self.scatter.row(group, phase, row);
-        #[comptime]
-        let residual_offset = match &self.residual {
-            ComptimeOption::Some(residual) => {
-                residual.channel_offset(place.batch, 0) + residual.spatial_offset(&place.position)
-            }
-            ComptimeOption::None => 0usize.runtime(),
-        };
-        let offset = self.output.channel_offset(place.batch, 0)
-            + self.output.spatial_offset(&place.position);
-        OutputLine { offset, residual_offset, position: place.position, exists }
+        OutputLine {
+            offset: self.output.channel_offset(place.batch, 0)
+                + self.output.spatial_offset(&place.position),
+            residual_offset: self.finisher.residual_offset(place.batch, 0, &place.position),
+            position: place.position,
+            exists,
+        }
     }
 
-    /// A row counted from the tile's first. Each slice of a reduction has groups of its own.
+    /// A row counted from the tile's first.
     pub fn tile_row(&self, tile: &Tile, row: usize) -> OutputLine {
-        let (index, group) = (tile.first_row + row, tile.slice * self.scatter.groups + tile.group);
-        self.row(group, &tile.phase, &self.scatter.rows.row(index), index < self.scatter.rows.count)
+        let index = tile.first_row + row;
+        let place = self.scatter.rows.row(index);
+        let place = Row {
+            batch: tile.slice * self.scatter.slice_batches + place.batch,
+            position: place.position,
+        };
+        self.row(tile.group, &tile.phase, &place, index < self.scatter.rows.count)
     }
 
     /// `R` neighbouring columns of one group, or one column of `R` neighbouring groups.
@@ -65,63 +139,118 @@ impl<E: Numeric, N: Size> Epilogue<E, N> {
         first: usize,
         #[comptime] across_groups: bool,
     ) -> OutputColumns<A, N> {
-        let mut lines = Sequence::new();
-        let mut biases = Sequence::new();
+        let mut columns = OutputColumns::<A, N> {
+            lines: Sequence::new(),
+            biases: Sequence::new(),
+            channels: Sequence::new(),
+        };
         #[unroll]
         for access in 0..accesses::<R, N>() {
             let lane = access * N::value();
-            let own_group = if across_groups { group + lane } else { group };
-            let column = if across_groups { first } else { first + lane };
-            let exists = column < self.scatter.columns.count;
-            let place = self.scatter.column(own_group, column);
-            #[comptime]
-            if let ComptimeOption::Some(bias) = &self.bias {
-                // Moved rather than skipped, because Mesa 26 may load in a branch that no unit takes.
-                let offset = bias.channel_offset(select(exists, place.channel, 0), 0);
-                biases.push(bias.read::<A, N>(offset, bias.stride(BATCH)));
+            if across_groups {
+                self.push_column::<A>(&mut columns, group + lane, first, 1);
+            } else {
+                self.push_column::<A>(&mut columns, group, first + lane, 1);
             }
-            #[comptime]
-            let residual_offset = match &self.residual {
-                ComptimeOption::Some(residual) => {
-                    place.channel * residual.stride(CHANNEL)
-                        + residual.spatial_offset(&place.position)
-                }
-                ComptimeOption::None => 0usize.runtime(),
-            };
-            let offset = place.channel * self.output.stride(CHANNEL)
-                + self.output.spatial_offset(&place.position);
-            lines.push(OutputLine { offset, residual_offset, position: place.position, exists });
         }
-        OutputColumns::<A, N> { lines, biases }
+        columns
     }
 
+    /// The columns that lie `count` channels later in the same tap of a weight, found with no division.
+    pub fn later_channels<A: Numeric>(
+        &self,
+        columns: &OutputColumns<A, N>,
+        count: usize,
+    ) -> OutputColumns<A, N> {
+        let mut lines = Sequence::new();
+        #[unroll]
+        for access in 0..columns.lines.len() {
+            let line = &columns.lines[access];
+            lines.push(OutputLine {
+                offset: line.offset + count * self.output.stride(CHANNEL),
+                residual_offset: 0,
+                position: line.position.clone(),
+                exists: line.exists & (columns.channels[access] + count < self.scatter.channels),
+            });
+        }
+        OutputColumns::<A, N> { lines, biases: columns.biases.clone(), channels: Sequence::new() }
+    }
+
+    /// Stores a run of columns in one row.
     pub fn store<A: Numeric, R: Size>(
         &mut self,
         row: &OutputLine,
         columns: &OutputColumns<A, N>,
         sums: Vector<A, R>,
     ) {
-        let width = N::value();
         #[unroll]
         for access in 0..columns.lines.len() {
-            let column = &columns.lines[access];
-            if row.exists & self.scatter.contains(&row.position, &column.position) & column.exists {
-                let mut values = Vector::<A, N>::empty();
-                #[unroll]
-                for lane in 0..width {
-                    values.insert(lane, sums.extract(comptime![access * width + lane]));
-                }
-                if comptime![self.bias.is_some()] {
-                    values += columns.biases[access];
-                }
-                #[comptime]
-                if let ComptimeOption::Some(residual) = &self.residual {
-                    values +=
-                        residual.read::<A, N>(row.residual_offset + column.residual_offset, 0);
-                }
-                let values = self.activator.apply::<A, N>(values);
-                self.output.write::<A, N>(row.offset + column.offset, 0, values);
+            self.write::<A, R>(row, &columns.lines[access], columns.biases[access], sums, access);
+        }
+    }
+
+    /// Stores a run of rows, counted from the tile's first, in one column.
+    pub fn store_rows<A: Numeric, R: Size>(
+        &mut self,
+        tile: &Tile,
+        first: usize,
+        column: usize,
+        sums: Vector<A, R>,
+    ) {
+        let mut columns = OutputColumns::<A, N> {
+            lines: Sequence::new(),
+            biases: Sequence::new(),
+            channels: Sequence::new(),
+        };
+        self.push_column::<A>(&mut columns, tile.group, column, 0);
+        #[unroll]
+        for access in 0..accesses::<R, N>() {
+            let row = self.tile_row(tile, first + access * N::value());
+            self.write::<A, R>(&row, &columns.lines[0], columns.biases[0], sums, access);
+        }
+    }
+
+    /// Adds an access whose lanes are `step` channels apart.
+    fn push_column<A: Numeric>(
+        &self,
+        columns: &mut OutputColumns<A, N>,
+        group: usize,
+        column: usize,
+        step: usize,
+    ) {
+        let (place, exists) = (self.scatter.column(group, column), self.scatter.has_column(column));
+        // Moved rather than skipped, because Mesa 26 may load in a branch that no unit takes.
+        columns.biases.push(self.finisher.biases::<A>(select(exists, place.channel, 0), step));
+        columns.channels.push(place.channel);
+        columns.lines.push(OutputLine {
+            offset: self.output.offsets.distance(0, place.channel, &place.position),
+            residual_offset: self.finisher.residual_offset(0, place.channel, &place.position),
+            position: place.position,
+            exists,
+        });
+    }
+
+    fn write<A: Numeric, R: Size>(
+        &mut self,
+        row: &OutputLine,
+        column: &OutputLine,
+        biases: Vector<A, N>,
+        sums: Vector<A, R>,
+        #[comptime] access: usize,
+    ) {
+        if row.exists & self.scatter.contains(&row.position, &column.position) & column.exists {
+            let width = N::value();
+            let mut values = Vector::<A, N>::empty();
+            #[unroll]
+            for lane in 0..width {
+                values.insert(lane, sums.extract(comptime![access * width + lane]));
             }
+            let values = self.finisher.apply::<A>(
+                values,
+                biases,
+                row.residual_offset + column.residual_offset,
+            );
+            self.output.write::<A, N>(row.offset + column.offset, 0, values);
         }
     }
 }

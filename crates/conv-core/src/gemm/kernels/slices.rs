@@ -5,12 +5,13 @@
 
 use cubecl::prelude::*;
 
+use super::epilogue::{Finish, Finisher};
 use crate::{
     Result, Variant,
     gemm::problem::sum_type,
     internal::{
         BATCH, CellGrid, Cells, Dispatch, Layout, Strided, StridedLaunch, expect_loops_finish,
-        expect_within, expect_workspace, is_software, saturating_product,
+        expect_within, expect_workspace, is_software, multiprocessors, saturating_product,
     },
     tensor::TensorHandle,
 };
@@ -21,8 +22,8 @@ const FAN_IN: usize = 64;
 /// How many slices a kernel would like, and how it would like their partial sums to lie.
 pub struct Wish {
     pub variant: Variant,
-    /// The units that one slice keeps busy.
-    pub units: usize,
+    /// As many as fill the device.
+    pub slices: usize,
     /// The loop iterations of a unit that had the whole sum to itself.
     pub iterations: usize,
     /// The fewest iterations that are worth a partial sum.
@@ -52,8 +53,7 @@ impl Slices {
         let slice_bytes = elements.saturating_mul(sum_type(target.dtype).size());
         // Later levels add less than a thirty-second to the first.
         let room = allowance.min(device.memory.max_page_size as usize) / 33 * 32 / slice_bytes;
-        let filling = busy_units(device).div_ceil(wish.units);
-        let mut count = filling.min(wish.iterations / wish.least_iterations).min(room).max(1);
+        let mut count = wish.slices.min(wish.iterations / wish.least_iterations).min(room).max(1);
         while expect_loops_finish(device, wish.iterations.div_ceil(count).saturating_add(2))
             .is_err()
         {
@@ -96,11 +96,14 @@ impl Slices {
     }
 
     /// Lets `write_slices` fill a tensor laid out as [`Self::first`], and adds that into `target`.
+    ///
+    /// Whichever of the two writes the target is to `finish` it.
     pub fn launch(
         &self,
         client: &Client,
         target: &TensorHandle,
-        write_slices: impl FnOnce(&TensorHandle),
+        finish: Finish,
+        write_slices: impl FnOnce(&TensorHandle, Finish),
     ) {
         // With no slice to read, any buffer that is not the target will do.
         let allocate = |layout: &Layout| {
@@ -109,12 +112,12 @@ impl Slices {
         };
         let partials = self.levels.iter().map(|(layout, _)| (allocate(layout), *layout));
         let tensors: Vec<_> = partials.chain([(target.clone(), self.target)]).collect();
+        let finish_at = |level| if level == self.levels.len() { finish } else { Finish::default() };
         if self.count > 0 {
-            write_slices(&tensors[0].0);
+            write_slices(&tensors[0].0, finish_at(0));
         }
-        for ([(from, from_layout), (to, to_layout)], (_, dispatch)) in
-            tensors.array_windows().zip(&self.levels)
-        {
+        for (level, (_, dispatch)) in self.levels.iter().enumerate() {
+            let ((from, from_layout), (to, to_layout)) = (&tensors[level], &tensors[level + 1]);
             let lane_axis =
                 if from_layout.strides[BATCH] == 1 { BATCH } else { from_layout.lane_axis() };
             // SAFETY: each partial was allocated for its layout, `Operands` checked the target, and
@@ -128,6 +131,7 @@ impl Slices {
                     CellGrid::new(to_layout.shape, lane_axis).arg(),
                     StridedLaunch::bind(from, from_layout),
                     StridedLaunch::bind(to, to_layout),
+                    finish_at(level + 1).arg(to.dtype),
                     from_layout.shape[BATCH],
                     to_layout.shape[BATCH],
                     [from.dtype, to.dtype],
@@ -137,12 +141,9 @@ impl Slices {
     }
 }
 
-/// Enough units to keep a device busy.
-fn busy_units(device: &DeviceProperties) -> usize {
-    if is_software(device) {
-        return 8192;
-    }
-    device.hardware.num_streaming_multiprocessors.unwrap_or(64) as usize * 1024
+/// Enough units to keep a device busy with short sums.
+pub fn busy_units(device: &DeviceProperties) -> usize {
+    if is_software(device) { 8192 } else { multiprocessors(device) * 1024 }
 }
 
 fn partial(target: Layout, slices: usize, order: [usize; 5]) -> Layout {
@@ -160,6 +161,7 @@ fn add_slices<A: Numeric, T: Numeric>(
     cells: &Cells,
     from: &Strided<A, Const<1>>,
     to: &mut Strided<T, Const<1>>,
+    finisher: &Finisher<T, Const<1>>,
     from_length: usize,
     to_length: usize,
     #[define(A, T)] _types: [ElemType; 2],
@@ -170,6 +172,12 @@ fn add_slices<A: Numeric, T: Numeric>(
     for index in range_stepped(cell.batch, from_length, to_length) {
         sum += from.element::<A>(within + index * from.stride(BATCH));
     }
+    let residual_offset = finisher.residual_offset(cell.batch, cell.channel, &cell.position);
+    let value = finisher.apply::<A>(
+        Vector::new(sum),
+        finisher.biases::<A>(cell.channel, 0),
+        residual_offset,
+    );
     let offset = to.offset(&cell);
-    to.write::<A, Const<1>>(offset, 0, Vector::new(sum));
+    to.write::<A, Const<1>>(offset, 0, value);
 }

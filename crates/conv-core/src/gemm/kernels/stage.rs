@@ -2,47 +2,38 @@
 
 use cubecl::prelude::*;
 
-use super::blueprint::Block;
-
-/// The row and run that this unit moves in one of its turns over a block.
-///
-/// Units past the end of the block repeat its start: both write the same value.
-#[cube]
-pub fn turn_place(
-    #[comptime] block: Block,
-    #[comptime] units: usize,
-    #[comptime] along_runs: bool,
-    turn: usize,
-) -> (usize, usize) {
-    let inner = comptime![if along_runs { block.runs } else { block.rows }];
-    let outer = comptime![block.rows * block.runs / inner];
-    let unit = UNIT_POS as usize;
-    // The short form shows the compiler that one coordinate is the same in every turn.
-    let (slow, fast) = if comptime![units.is_multiple_of(inner)] {
-        (turn * comptime![units / inner] + unit / inner, unit % inner)
-    } else {
-        ((turn * units + unit) / inner, (turn * units + unit) % inner)
-    };
-    if along_runs { (slow % outer, fast) } else { (fast, slow % outer) }
-}
+use super::{blueprint::Block, feed::halo_position, ptx};
+use crate::internal::Strided;
 
 #[derive(CubeType)]
 pub struct Stages<S: Numeric, R: Size> {
     pub runs: Shared<[Vector<S, R>]>,
     /// Where the next multiply's first row lies in `runs`.
     origin: Array<usize>,
+    /// Of `runs`, for asynchronous copies.
+    address: u32,
     #[cube(comptime)]
     pub block: Block,
 }
 
 #[cube]
 impl<S: Numeric, R: Size> Stages<S, R> {
-    pub fn new(#[comptime] block: Block) -> Self {
+    pub fn new(#[comptime] block: Block, #[comptime] copies_async: bool) -> Self {
         let mut origin = Array::new(1usize);
         origin[0] = 0;
-        // Matrix loads need 32-byte alignment.
-        let runs = Shared::new_aligned_slice(comptime![block.total()], 32usize);
-        Stages::<S, R> { runs, origin, block }
+        // Matrix loads need 32-byte alignment, and a swizzle a whole row of banks.
+        let alignment = comptime![if block.swizzled { 128usize } else { 32 }];
+        let runs = Shared::new_aligned_slice(comptime![block.total()], alignment);
+        let address =
+            if copies_async { ptx::shared_address::<S, R>(&runs) } else { 0u32.runtime() };
+        Stages::<S, R> { runs, origin, address, block }
+    }
+
+    /// Makes a step's copy the one to multiply. A halo has one copy, which its feed moves within.
+    pub fn turn_to(&mut self, step: usize) {
+        if comptime![self.block.halo.is_none()] {
+            self.origin[0] = self.copy_for(step);
+        }
     }
 
     pub fn move_to(&mut self, origin: usize) {
@@ -52,58 +43,47 @@ impl<S: Numeric, R: Size> Stages<S, R> {
     /// Where one run of the next multiply's operand lies in `runs`.
     pub fn index(&self, row: usize, run: usize) -> usize {
         let line = match comptime![self.block.halo] {
-            Some(halo) => super::feed::halo_position(row, halo),
+            Some(halo) => halo_position(row, halo),
             None => row,
         };
-        self.origin[0] + line * self.block.pitch + run
-    }
-}
-
-/// A unit's share of a block on its way from global to shared memory.
-///
-/// Loads are issued into it before a multiply and staged after, which hides their latency.
-#[derive(CubeType)]
-pub struct Carrier<S: Numeric, R: Size> {
-    pub runs: Array<Vector<S, R>>,
-    #[cube(comptime)]
-    block: Block,
-    #[cube(comptime)]
-    units: usize,
-    #[cube(comptime)]
-    along_runs: bool,
-}
-
-#[cube]
-impl<S: Numeric, R: Size> Carrier<S, R> {
-    pub fn new(
-        #[comptime] block: Block,
-        #[comptime] units: usize,
-        #[comptime] along_runs: bool,
-    ) -> Self {
-        Carrier::<S, R> {
-            runs: Array::new(comptime![block.turns(units)]),
-            block,
-            units,
-            along_runs,
-        }
+        self.origin[0] + self.within_copy(line, run)
     }
 
-    pub fn turns(&self) -> comptime_type!(usize) {
-        comptime![self.block.turns(self.units)]
+    /// Where one run of a step's block is to be written.
+    pub fn destination(&self, step: usize, row: usize, run: usize) -> usize {
+        self.copy_for(step) + self.within_copy(row, run)
     }
 
-    pub fn place(&self, turn: usize) -> (usize, usize) {
-        turn_place(self.block, self.units, self.along_runs, turn)
+    /// Starts to copy a run of the source there, or zeros if it is not `inside`.
+    pub fn copy_async<E: Numeric, N: Size>(
+        &mut self,
+        index: usize,
+        source: &Strided<E, N>,
+        offset: usize,
+        inside: bool,
+    ) {
+        let from = select(inside, offset, 0) / N::value();
+        ptx::copy_run::<E, N>(source.vectors(), from, self.address_of(index), inside);
     }
 
-    /// Writes its runs to the copy that is not being multiplied, and makes that the next one.
-    pub fn stage(&self, stages: &mut Stages<S, R>, step: usize) {
-        stages.move_to(step % 2 * comptime![self.block.size()]);
-        #[unroll]
-        for turn in 0..self.turns() {
-            let (row, run) = self.place(turn);
-            let index = stages.index(row, run);
-            stages.runs[index] = self.runs[turn];
-        }
+    pub fn address_of(&self, index: usize) -> u32 {
+        self.address + index as u32 * 16
+    }
+
+    fn copy_for(&self, step: usize) -> usize {
+        step % self.block.copies * comptime![self.block.size()]
+    }
+
+    fn within_copy(&self, row: usize, run: usize) -> usize {
+        // Eight runs fill the banks. The swizzle sends a run of any eight rows to all eight, and
+        // four runs of two rows too.
+        let span = comptime![self.block.runs.min(8)];
+        let turn = if comptime![span == 8] {
+            row % 2 * 4 + row / 2 % 4
+        } else {
+            row / comptime![8 / span] % span
+        };
+        let place = if comptime![self.block.swizzled] { run ^ turn } else { run };
+        row * self.block.pitch + place
     }
 }

@@ -7,6 +7,7 @@
 use cubecl::{prelude::*, server::Handle};
 use cubecl_std::FastDivmod;
 
+use super::multiply::unshuffled;
 use crate::{
     Result,
     gemm::{
@@ -38,9 +39,11 @@ impl<E: Numeric> WeightInPlaceLaunch<E> {
 pub struct Format {
     pub dtype: ElemType,
     pub merged: [usize; 3],
+    /// Whether columns lie in the order that makes runs of NVIDIA's fragments.
+    pub shuffled: bool,
     groups: usize,
     /// Rows for each tap, and in each group.
-    channels: usize,
+    pub channels: usize,
     rows: usize,
     column_runs: usize,
     run: usize,
@@ -54,7 +57,7 @@ impl Format {
         let rows = pad(saturating_product(problem.kernel()).saturating_mul(channels), to[1]);
         let column_runs = pad(problem.columns(), to[2]) / run;
         let (merged, groups) = (problem.merged(), problem.groups);
-        Self { dtype, merged, groups, channels, rows, column_runs, run }
+        Self { dtype, merged, shuffled: false, groups, channels, rows, column_runs, run }
     }
 
     pub fn elements(&self) -> usize {
@@ -63,6 +66,15 @@ impl Format {
 
     pub fn bytes(&self) -> usize {
         self.elements().saturating_mul(self.dtype.size())
+    }
+
+    /// The rows and columns of all groups' matrices, one under another.
+    pub fn shape(&self) -> [usize; 2] {
+        [self.groups * self.rows, self.column_runs * self.run]
+    }
+
+    pub fn group_rows(&self) -> usize {
+        self.rows
     }
 
     pub fn bind<S: Numeric, R: Size>(&self, packed: Handle) -> PackedWeightsLaunch<S, R> {
@@ -100,8 +112,10 @@ impl Packing {
             InterleavedLaunch::always(problem.kernel(), format.channels),
             InterleavedLaunch::of(format.merged, problem.outputs()),
             format.merged.into(),
+            problem.weight.spatial().into(),
             problem.channels(),
             format.column_runs,
+            format.shuffled,
         );
         // SAFETY: `Operands` found the weight inside its buffer, the kernel reads only columns and
         // channels that exist, and `packed` has a run for every cell.
@@ -145,8 +159,11 @@ struct WeightShape {
     rows: Interleaved,
     columns: Interleaved,
     merged: Sequence<usize>,
+    kernel: Sequence<usize>,
     channels: usize,
     by_column_runs: FastDivmod<usize>,
+    #[cube(comptime)]
+    shuffled: bool,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -165,16 +182,19 @@ fn pack_weights<E: Numeric, S: Numeric, R: Size>(
     #[unroll]
     for lane in 0..R::value() {
         let index = column_run * R::value() + lane;
+        let index = if comptime![shape.shuffled] { unshuffled(index, R::value()) } else { index };
         let column = shape.columns.place(index);
-        let mut tap = Sequence::new();
+        let mut tap = Sequence::<usize>::new();
+        let mut exists = row_exists & (index < shape.columns.count);
         #[unroll]
         for axis in 0..3usize {
             tap.push(row.position[axis] * shape.merged[axis] + column.position[axis]);
+            exists &= tap[axis] < shape.kernel[axis];
         }
         let offset = group * weight.group_stride
             + weight.values.channel_offset(column.channel, row.channel)
             + weight.values.spatial_offset(&tap);
-        if row_exists & (index < shape.columns.count) {
+        if exists {
             run.insert(lane, weight.values.element::<S>(offset));
         }
     }

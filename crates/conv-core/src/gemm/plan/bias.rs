@@ -6,7 +6,7 @@ use crate::{
     Plan, Policy, Result, Variant,
     gemm::{
         coordinates::RowGrid,
-        kernels::slices::{Slices, Wish},
+        kernels::slices::{Slices, Wish, busy_units},
     },
     internal::{
         BATCH, CHANNEL, CellGrid, Dispatch, Layout, describe, widest_vector, workspace_allowance,
@@ -40,7 +40,7 @@ impl BiasPlan {
 
         let wish = Wish {
             variant: Variant::Sum,
-            units: channels / channel_run,
+            slices: busy_units(device) / (channels / channel_run),
             iterations: rows.bricks(),
             least_iterations: 8,
             order: [0, 1, 2, 3, 4],

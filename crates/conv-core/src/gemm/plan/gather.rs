@@ -4,23 +4,25 @@ use cubecl::prelude::DeviceProperties;
 
 use super::{
     routes::{blueprint, halo_blueprint, walk},
-    shapes::{Staging, depthwise_tile, expect_shared_memory, register_tile},
+    shapes::{Staging, depthwise_tile, expect_shared_memory, register_tile, strip_axis},
 };
 use crate::{
     Plan, Policy, Result, Variant,
     gemm::{
         coordinates::RowGrid,
         kernels::{
-            blueprint::{Blueprint, Extent, Multiply, Walk},
+            blueprint::{Blueprint, Extent, Multiply, Store, Walk},
             depthwise::Strip,
+            slices::{Slices, Wish},
             tile::TileGrid,
             weights::{Format, Packing},
         },
         problem::Problem,
+        tensor_maps::{Im2colMap, Load, least_rank},
     },
     internal::{
-        CHANNEL, CellGrid, Dispatch, describe, expect_loops_finish, nested_iterations,
-        saturating_product, unavailable, widest_vector,
+        CHANNEL, CellGrid, Dispatch, describe, expect_loops_finish, expect_within, multiprocessors,
+        nested_iterations, saturating_product, unavailable, widest_vector, workspace_allowance,
     },
 };
 
@@ -42,6 +44,10 @@ pub struct GatherPlan {
     pub dispatch: Dispatch,
     /// Absent for the scalar baseline.
     pub packing: Option<Packing>,
+    /// Present where too few tiles would leave the device idle, and each sums a part of the channels.
+    pub slices: Option<Slices>,
+    /// Present for `wgmma`.
+    pub source_map: Option<Im2colMap>,
 }
 
 impl GatherPlan {
@@ -60,10 +66,11 @@ impl GatherPlan {
         }
     }
 
-    /// The bytes of the packed weight.
-    pub fn workspace(&self) -> usize {
-        let packing = self.packing.as_ref().filter(|_| !self.dispatch.is_empty());
+    /// The bytes of any partial sums, and of the packed weight if the call `packs` it.
+    pub fn workspace(&self, packs: bool) -> usize {
+        let packing = self.packing.as_ref().filter(|_| packs && !self.dispatch.is_empty());
         packing.map_or(0, |packing| packing.format.bytes())
+            + self.slices.as_ref().map_or(0, Slices::workspace)
     }
 
     pub fn describe(&self, packs: bool) -> Plan {
@@ -71,8 +78,12 @@ impl GatherPlan {
         let pack = packing.map(|packing| {
             (format!("pack the weight as {}", packing.format.dtype), &packing.dispatch)
         });
-        let workspace = if packs { self.workspace() } else { 0 };
-        describe(self.variant, workspace, pack.into_iter().chain([(self.job(), &self.dispatch)]))
+        let jobs = pack.into_iter().chain([(self.job(), &self.dispatch)]);
+        describe(
+            self.variant,
+            self.workspace(packs),
+            jobs.chain(self.slices.iter().flat_map(Slices::jobs)),
+        )
     }
 
     fn job(&self) -> String {
@@ -100,10 +111,24 @@ impl GatherPlan {
         let cells = phased_cells(&problem, problem.output.shape[CHANNEL], [1; 3]);
         let dispatch = Dispatch::flat(device, cells.count(), problem.tensors(), problem.reach())?;
         let kernel = GatherKernel::Scalar(cells);
-        Ok(Self { variant: Variant::Scalar, problem, kernel, rows, dispatch, packing: None })
+        Ok(Self {
+            variant: Variant::Scalar,
+            problem,
+            kernel,
+            rows,
+            dispatch,
+            packing: None,
+            slices: None,
+            source_map: None,
+        })
     }
 
     fn depthwise(device: &DeviceProperties, problem: Problem) -> Result<Self> {
+        // Two phases double what a segment serves, if all their taps fit one.
+        let (index, axis) = (strip_axis(&problem), problem.axes[strip_axis(&problem)]);
+        let merges = axis.phases == 2 && axis.taps() <= 8;
+        let problem =
+            problem.with_merged_phases(std::array::from_fn(|other| merges && other == index));
         let (strip, run) = depthwise_tile(device, &problem);
         let mut loops = problem.axes.map(|axis| axis.taps());
         loops[strip.axis] = loops[strip.axis].div_ceil(strip.taps);
@@ -120,7 +145,16 @@ impl GatherPlan {
         let reach = problem.reach_with(strip.brick()).max(format.elements());
         let dispatch = Dispatch::flat(device, cells.count(), problem.tensors(), reach)?;
         let kernel = GatherKernel::Depthwise(cells, strip, run);
-        Ok(Self { variant: Variant::Depthwise, problem, kernel, rows, dispatch, packing })
+        Ok(Self {
+            variant: Variant::Depthwise,
+            problem,
+            kernel,
+            rows,
+            dispatch,
+            packing,
+            slices: None,
+            source_map: None,
+        })
     }
 
     fn tiled(
@@ -131,17 +165,16 @@ impl GatherPlan {
     ) -> Result<Self> {
         let staging = match variant {
             Variant::Registers => in_registers(device, &problem),
-            _ => Staging::new(device, policy, &problem, variant)?,
+            _ => Staging::new(device, policy, problem.source.dtype, problem.columns(), variant)?,
         };
         let blueprint = match variant {
-            Variant::FmaHalo | Variant::CmmaHalo => match halo_blueprint(device, &problem, staging)
-            {
+            _ if variant.loads_halo() => match halo_blueprint(device, &problem, staging) {
                 Some(blueprint) => blueprint,
                 None => {
                     return unavailable(variant, "no halo of these windows fits in shared memory");
                 }
             },
-            _ => blueprint(&problem, &staging, walk(&problem, &staging)),
+            _ => blueprint(device, &problem, &staging, walk(&problem, &staging)),
         };
         expect_shared_memory(device, &blueprint, staging.dtype)?;
         let fill = match blueprint.walk {
@@ -159,25 +192,72 @@ impl GatherPlan {
             Walk::Folded { .. } => [1, depth, tile.columns],
             _ => [depth, 1, tile.columns],
         };
-        let format = Format::new(&problem, padding, blueprint.run, staging.dtype);
+        let mut format = Format::new(&problem, padding, blueprint.run, staging.dtype);
+        format.shuffled = blueprint.shuffles_columns();
         let packing = Some(Packing::new(device, problem.clone(), format)?);
         let rows = RowGrid::new(problem.batch(), problem.row_extents(), blueprint.brick());
         let tiles = TileGrid::new(&problem, Extent::new(rows.count(), problem.columns()), tile);
-        let reach = problem
-            .reach_with(blueprint.brick())
-            .max(format.elements())
-            .max(rows.count().saturating_add(tile.rows));
+        let room =
+            workspace_allowance(policy, problem.operand_bytes()).saturating_sub(format.bytes());
+        let slices = slices(device, &problem, (variant, &blueprint), tiles.count(), room);
+        let source_map = blueprint
+            .multiply
+            .is_wgmma()
+            .then(|| source_map(&problem, &blueprint, format))
+            .transpose()?;
+
+        let tiles = tiles.with_slices(slices.as_ref().map_or(1, |slices| slices.count));
+        let partials = slices.as_ref().map_or(0, |slices| slices.first().reach());
+        let reaches = [format.elements(), rows.count().saturating_add(tile.rows), partials];
+        let reach = reaches.into_iter().fold(problem.reach_with(blueprint.brick()), usize::max);
         let dispatch =
             Dispatch::new(device, tiles.count(), blueprint.units(), problem.tensors(), reach)?;
-        Ok(Self {
-            variant,
-            problem,
-            kernel: GatherKernel::Tiled(tiles, blueprint),
-            rows,
-            dispatch,
-            packing,
-        })
+        let kernel = GatherKernel::Tiled(tiles, blueprint);
+        Ok(Self { variant, problem, kernel, rows, dispatch, packing, slices, source_map })
     }
+}
+
+/// Splits the channels of a layer that has too few tiles, such as nnunet-bottleneck.
+fn slices(
+    device: &DeviceProperties,
+    problem: &Problem,
+    (variant, blueprint): (Variant, &Blueprint),
+    tiles: usize,
+    room: usize,
+) -> Option<Slices> {
+    let staged = !matches!(blueprint.multiply, Multiply::Registers { .. } | Multiply::Wgmma { .. });
+    if !staged
+        || !matches!(blueprint.walk, Walk::Taps { .. })
+        || !(1..multiprocessors(device)).contains(&tiles)
+    {
+        return None;
+    }
+    let wish = Wish {
+        variant,
+        slices: 4 * multiprocessors(device) / tiles,
+        iterations: problem.channels().div_ceil(blueprint.depth),
+        least_iterations: 16usize.div_ceil(problem.phase_taps()),
+        order: if blueprint.store == Store::Columns { [1, 4, 3, 2, 0] } else { [4, 3, 2, 1, 0] },
+    };
+    Slices::new(device, &wish, problem.output, room).ok().filter(|slices| slices.count > 1)
+}
+
+fn source_map(problem: &Problem, blueprint: &Blueprint, weights: Format) -> Result<Im2colMap> {
+    if problem.groups > 1 && !problem.channels().is_multiple_of(blueprint.depth) {
+        // The next group's channels would meet zero weights, and could bring a NaN.
+        return unavailable(Variant::Wgmma, "a group's channels are no multiple of 64");
+    }
+    weights
+        .shape()
+        .into_iter()
+        .try_for_each(|side| expect_within("packed rows or columns", side, i32::MAX as u64))?;
+    let load = Load {
+        rows: blueprint.tile().rows,
+        channels: blueprint.depth,
+        swizzled: true,
+        dtype: weights.dtype,
+    };
+    Im2colMap::source(problem, least_rank(problem), load)
 }
 
 /// Each step is one load of the source, so the channels are never padded.

@@ -30,4 +30,9 @@ pub const VARIANTS: &[Variant] = &[
     Variant::CmmaNarrow,
     Variant::CmmaLarge,
     Variant::CmmaHalo,
+    Variant::MmaSmall,
+    Variant::MmaNarrow,
+    Variant::MmaLarge,
+    Variant::MmaHalo,
+    Variant::Wgmma,
 ];

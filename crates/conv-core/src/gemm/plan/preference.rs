@@ -1,4 +1,6 @@
 //! The heuristic: which variants to try for a problem, best first.
+//!
+//! Each list runs from the newest instructions to the oldest, and a device takes the first that it has.
 
 use cubecl::prelude::DeviceProperties;
 
@@ -13,11 +15,18 @@ use crate::{
         kernels::{blueprint::Extent, tile::TileGrid},
         problem::Problem,
     },
-    internal::is_software,
+    internal::{is_software, multiprocessors},
 };
 
 /// Below this many rows or columns, a staged tile would be mostly padding.
 const LEAST_SIDE: usize = 8;
+
+const HALOS: [Variant; 3] = [MmaHalo, CmmaHalo, FmaHalo];
+const NARROW: [Variant; 3] = [MmaNarrow, CmmaNarrow, FmaNarrow];
+/// The narrow `mma` tile also comes 64 wide.
+const MEDIUM: [Variant; 3] = [MmaNarrow, CmmaSmall, FmaSmall];
+const SMALL: [Variant; 3] = [MmaSmall, CmmaSmall, FmaSmall];
+const LARGE: [Variant; 3] = [MmaLarge, CmmaLarge, FmaLarge];
 
 pub fn gather_preference(
     device: &DeviceProperties,
@@ -25,56 +34,72 @@ pub fn gather_preference(
     problem: &Problem,
 ) -> Vec<Variant> {
     let depthwise = problem.channels() * problem.outputs() <= 4;
-    let problem = &problem.with_merged_phases(axes_to_merge(problem));
-    let columns = problem.columns();
-    let depth = if problem.phases() == 1 { problem.depth() } else { problem.channels() };
-    let staged = if columns.min(depth) < LEAST_SIDE {
-        Vec::new()
-    } else {
-        let tiles =
-            TileGrid::new(problem, Extent::new(problem.rows(), columns), Extent::new(128, 128));
-        let multiprocessors = device.hardware.num_streaming_multiprocessors.unwrap_or(64) as usize;
-        let pays = |variant| {
-            let staging = Staging::new(device, policy, problem, variant).ok();
-            let blueprint = staging.and_then(|staging| halo_blueprint(device, problem, staging));
-            blueprint.is_some_and(|blueprint| halo_pays(problem, &blueprint))
-        };
-        let narrow = columns <= 64 && problem.channels() >= LEAST_SIDE && !is_software(device);
-        let mut variants = staged_by_width(columns, tiles.count() >= multiprocessors);
-        variants
-            .retain(|&variant| !matches!(variant, CmmaHalo | FmaHalo) || narrow && pays(variant));
-        variants
+    let problem = &problem.with_merged_phases(axes_to_merge(device, problem));
+    let (columns, channels) = (problem.columns(), problem.channels());
+    let depth = if problem.phases() == 1 { problem.depth() } else { channels };
+    let tiles = |rows, across| {
+        TileGrid::new(problem, Extent::new(problem.rows(), columns), Extent::new(rows, across))
+            .count()
     };
+    let fills = |rows, across| fills_waves(device, tiles(rows, across));
+    let halo_pays = |&variant: &Variant| {
+        let staging = Staging::new(device, policy, problem.source.dtype, columns, variant).ok();
+        let blueprint = staging.and_then(|staging| halo_blueprint(device, problem, staging));
+        blueprint.is_some_and(|blueprint| halo_pays(problem, &blueprint))
+    };
+
+    let mut staged = Vec::new();
+    if columns > 64 && channels >= 64 && fills(256, 128) {
+        staged.push(Wgmma);
+    }
+    let plain = match columns {
+        ..=32 => NARROW,
+        33..=64 if fills(256, 64) => MEDIUM,
+        _ if fills(128, 128) && fills_large_tiles(columns) => LARGE,
+        _ => SMALL,
+    };
+    for (halo, plain) in HALOS.into_iter().zip(plain) {
+        // Matrix instructions can afford a tile that is mostly padding, as on nnunet-stem's input gradient.
+        let wide_enough = columns >= LEAST_SIDE || halo != FmaHalo;
+        let narrow = columns <= 64 && channels >= LEAST_SIDE && wide_enough && !is_software(device);
+        staged.extend(narrow.then_some(halo).filter(halo_pays));
+        staged.extend((columns.min(depth) >= LEAST_SIDE).then_some(plain));
+    }
     in_order(device, depthwise, staged)
 }
 
+/// Slices fill the device whatever the tile, so only its padding counts.
 pub fn reduction_preference(device: &DeviceProperties, problem: &Problem) -> Vec<Variant> {
-    let (outputs, depth) = (problem.outputs(), problem.depth());
-    let staged = match outputs.min(depth) {
-        ..LEAST_SIDE => Vec::new(),
-        // Slices fill the device whatever the tile, so only its padding counts.
-        _ if depth <= 64 => vec![CmmaSmall, FmaSmall, FmaNarrow],
-        _ => staged_by_width(outputs, true),
+    let (outputs, channels, depth) = (problem.outputs(), problem.channels(), problem.depth());
+    let plain = match outputs {
+        _ if depth <= 64 => SMALL,
+        ..=32 => NARROW,
+        33..=64 => MEDIUM,
+        _ if fills_large_tiles(outputs) => LARGE,
+        _ => SMALL,
     };
-    in_order(device, problem.channels() * outputs <= 16 && problem.groups > 1, staged)
+    let wide = outputs > 64 && channels >= 64 && depth >= 256 && problem.rows() >= 1024;
+    let staged =
+        wide.then_some(Wgmma).into_iter().chain(plain).filter(|_| outputs.min(depth) >= LEAST_SIDE);
+    in_order(device, channels * outputs <= 16 && problem.groups > 1, staged.collect())
 }
 
-fn staged_by_width(outputs: usize, fills_device: bool) -> Vec<Variant> {
-    let fills_tiles = outputs.div_ceil(64).is_multiple_of(2) || outputs > 512;
-    if outputs <= 32 {
-        vec![CmmaHalo, CmmaNarrow, FmaHalo, FmaNarrow]
-    } else if fills_device && fills_tiles {
-        vec![CmmaLarge, CmmaSmall, FmaLarge, FmaSmall, FmaNarrow]
-    } else {
-        vec![CmmaHalo, CmmaSmall, FmaHalo, FmaSmall, FmaNarrow]
-    }
+/// Whether this many cubes keep two thirds of the multiprocessors busy, the last wave included.
+fn fills_waves(device: &DeviceProperties, cubes: usize) -> bool {
+    cubes / 2 >= cubes.next_multiple_of(multiprocessors(device)) / 3
 }
 
-fn in_order(device: &DeviceProperties, depthwise: bool, staged: Vec<Variant>) -> Vec<Variant> {
+fn fills_large_tiles(columns: usize) -> bool {
+    columns.div_ceil(64).is_multiple_of(2) || columns > 512
+}
+
+fn in_order(device: &DeviceProperties, depthwise: bool, mut staged: Vec<Variant>) -> Vec<Variant> {
     let first = depthwise.then_some(Depthwise).into_iter();
     if is_software(device) {
         // Barriers cost a software adapter dearly. The staged kernel is for sums too long for its loops.
         return first.chain([Registers, FmaSmall, Scalar]).collect();
     }
+    // The one that needs the least shared memory.
+    staged.extend(staged.contains(&FmaLarge).then_some(FmaSmall));
     first.chain(staged).chain([Registers, Scalar]).collect()
 }

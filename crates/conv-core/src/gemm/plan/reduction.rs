@@ -13,14 +13,16 @@ use crate::{
         kernels::{
             blueprint::{Blueprint, Extent, Multiply, Walk},
             depthwise::Strip,
-            slices::{Slices, Wish},
+            slices::{Slices, Wish, busy_units},
             tile::TileGrid,
+            warpgroups::PANEL,
         },
         problem::Problem,
+        tensor_maps::{Im2colMap, Load, least_rank},
     },
     internal::{
-        BATCH, CHANNEL, CellGrid, Dispatch, Layout, describe, dividing_width, unavailable,
-        widest_vector, workspace_allowance,
+        BATCH, CHANNEL, CellGrid, Dispatch, Layout, describe, dividing_width, multiprocessors,
+        unavailable, widest_vector, workspace_allowance,
     },
 };
 
@@ -43,6 +45,8 @@ pub struct ReductionPlan {
     pub rows: RowGrid,
     pub slices: Slices,
     pub dispatch: Dispatch,
+    /// The source's and the output's, for `wgmma`.
+    pub maps: Option<[Im2colMap; 2]>,
 }
 
 impl ReductionPlan {
@@ -55,13 +59,16 @@ impl ReductionPlan {
     ) -> Result<Self> {
         let allowance = workspace_allowance(policy, problem.operand_bytes());
         let slices = |wish| Slices::new(device, &wish, whole_weight(problem), allowance);
+        let dtype = problem.source.dtype;
         let staging = match variant {
             Variant::Depthwise => return Self::depthwise(device, problem, slices),
-            Variant::FmaHalo | Variant::CmmaHalo => {
+            _ if variant.loads_halo() => {
                 return unavailable(variant, "a weight gradient has no halo kernel");
             }
             Variant::Scalar | Variant::Registers => in_registers(device, problem, variant),
-            _ => Staging::new(device, policy, problem, variant)?,
+            // Taps make the columns long, so they take the tile's long side.
+            Variant::Wgmma => Staging::new(device, policy, dtype, 256, variant)?,
+            _ => Staging::new(device, policy, dtype, problem.outputs(), variant)?,
         };
         // A gather's tile is narrow in output channels, which are the rows here.
         let staging = Staging { multiply: staging.multiply.transposed(), ..staging };
@@ -69,19 +76,26 @@ impl ReductionPlan {
             span: dividing_width(problem.channels(), staging.run),
             output_along_channels: problem.output.lane_axis() == CHANNEL,
         };
-        let blueprint =
-            Blueprint { store_along_channels: true, ..blueprint(problem, &staging, walk) };
+        let blueprint = blueprint(device, problem, &staging, walk);
         expect_shared_memory(device, &blueprint, staging.dtype)?;
 
         let rows = RowGrid::new(problem.batch(), problem.row_extents(), [1; 3]);
-        let tiles = TileGrid::new(
-            problem,
-            Extent::new(problem.outputs(), problem.depth()),
-            blueprint.tile(),
-        );
+        let (tap_columns, maps) = match variant {
+            Variant::Wgmma => (problem.channels().next_multiple_of(PANEL), Some(maps(problem)?)),
+            _ => (problem.channels(), None),
+        };
+        let matrix =
+            Extent::new(problem.outputs(), problem.phase_taps().saturating_mul(tap_columns));
+        let tiles = TileGrid::new(problem, matrix, blueprint.tile());
+        let cubes = match blueprint.multiply {
+            Multiply::Registers { .. } => busy_units(device) / blueprint.units(),
+            Multiply::Wgmma { .. } => multiprocessors(device),
+            // As many as are resident at once, so that there is one even wave.
+            _ => multiprocessors(device) * 512 / blueprint.units(),
+        };
         let slices = slices(Wish {
             variant,
-            units: tiles.count().saturating_mul(blueprint.units()),
+            slices: cubes / tiles.count(),
             iterations: rows.count().div_ceil(blueprint.depth),
             least_iterations: 256 / blueprint.depth,
             order: CHANNELS_FASTEST,
@@ -92,7 +106,7 @@ impl ReductionPlan {
         let dispatch =
             Dispatch::new(device, tiles.count(), blueprint.units(), problem.tensors(), reach)?;
         let kernel = ReductionKernel::Tiled(tiles, blueprint, staging.dtype);
-        Ok(Self { variant, kernel, rows, slices, dispatch })
+        Ok(Self { variant, kernel, rows, slices, dispatch, maps })
     }
 
     fn depthwise(
@@ -108,10 +122,10 @@ impl ReductionPlan {
             let lane_axis = if problem.source.lane_axis() == CHANNEL { CHANNEL } else { BATCH };
             CellGrid::new(shape, lane_axis).with_runs(strip.axis + 2, strip.taps)
         };
-        let (units, iterations) = (cells(1).count(), rows.bricks());
+        let (filling, iterations) = (busy_units(device) / cells(1).count(), rows.bricks());
         let slices = slices(Wish {
             variant,
-            units,
+            slices: filling,
             iterations,
             least_iterations: 8,
             order: FILTERS_FASTEST,
@@ -125,7 +139,13 @@ impl ReductionPlan {
             rows,
             slices,
             dispatch,
+            maps: None,
         })
+    }
+
+    /// The rows of one slice, in whole steps of `step`.
+    pub fn slice_rows(&self, step: usize) -> usize {
+        self.rows.count().div_ceil(self.slices.count).next_multiple_of(step)
     }
 
     pub fn describe(&self) -> Plan {
@@ -141,6 +161,15 @@ impl ReductionPlan {
         let jobs = [(job, &self.dispatch)].into_iter().chain(self.slices.jobs());
         describe(self.variant, self.slices.workspace(), jobs)
     }
+}
+
+fn maps(problem: &Problem) -> Result<[Im2colMap; 2]> {
+    if problem.groups > 1 && !(problem.channels() | problem.outputs()).is_multiple_of(8) {
+        return unavailable(Variant::Wgmma, "a group's channels start at no multiple of 16 bytes");
+    }
+    let load = Load { rows: PANEL, channels: PANEL, swizzled: true, dtype: problem.source.dtype };
+    let rank = least_rank(problem);
+    Ok([Im2colMap::source(problem, rank, load)?, Im2colMap::whole(&problem.output, rank, load)?])
 }
 
 /// The scalar baseline is this kernel with one sum a unit.

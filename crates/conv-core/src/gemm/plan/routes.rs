@@ -7,24 +7,27 @@ use crate::{
     gemm::{
         coordinates::RowGrid,
         kernels::{
-            blueprint::{Blueprint, Multiply, Walk},
+            blueprint::{Blueprint, Multiply, Store, Walk},
             feed::Halo,
         },
         problem::Problem,
     },
-    internal::{CHANNEL, dividing_width, saturating_product},
+    internal::{CHANNEL, WIDTH, dividing_width, is_software, saturating_product},
 };
 
 /// The axes whose phases are better merged into columns, where they can be.
 ///
 /// Merged phases share their loads of the source, at the price of one more row where padding crops.
-pub fn axes_to_merge(problem: &Problem) -> [bool; 3] {
+/// Phases of unequal length are evened out with zero taps only to give a GPU a tile for few channels.
+pub fn axes_to_merge(device: &DeviceProperties, problem: &Problem) -> [bool; 3] {
     let merged = problem.with_merged_phases([true; 3]);
     let mut columns = problem.outputs();
     let mut axes = [false; 3];
     for index in (0..3).rev() {
         let (before, after) = (problem.axes[index], merged.axes[index]);
-        axes[index] = columns < 32 || (after.rows() - before.rows()) * 16 <= before.rows();
+        let pays = columns < 32 || (after.rows() - before.rows()) * 16 <= before.rows();
+        let even = before.kernel.is_multiple_of(before.phases);
+        axes[index] = pays && (even || problem.outputs() <= 4 && !is_software(device));
         columns *= if axes[index] { after.merged } else { 1 };
     }
     axes
@@ -34,21 +37,52 @@ pub fn axes_to_merge(problem: &Problem) -> [bool; 3] {
 pub fn walk(problem: &Problem, staging: &Staging) -> Walk {
     let (channels, pointwise) = (problem.channels(), problem.phase_taps() == 1);
     let padded = channels.next_multiple_of(staging.depth);
-    if problem.phases() == 1 && !pointwise && padded - channels >= padded / 4 {
+    let may_fold = problem.phases() == 1 && !pointwise && !staging.multiply.is_wgmma();
+    if may_fold && padded - channels >= padded / 4 {
         return Walk::Folded { span: dividing_width(channels, staging.run) };
     }
     Walk::Taps { ragged: padded > channels, pointwise }
 }
 
-pub fn blueprint(problem: &Problem, staging: &Staging, walk: Walk) -> Blueprint {
-    Blueprint {
-        multiply: staging.multiply,
+pub fn blueprint(
+    device: &DeviceProperties,
+    problem: &Problem,
+    staging: &Staging,
+    walk: Walk,
+) -> Blueprint {
+    let Staging { multiply, depth, dtype, run } = *staging;
+    let in_row_runs = multiply.summing_warps() > 0 && problem.row_store_width(run) > 1;
+    let store = match problem.output.lane_axis() {
+        _ if matches!(walk, Walk::Rows { .. }) => Store::Columns,
+        WIDTH if in_row_runs => Store::RowRuns,
+        WIDTH => Store::Rows,
+        _ => Store::Columns,
+    };
+    // TF32 must be rounded on its way, which a copy cannot do.
+    let stages_itself = matches!(multiply, Multiply::Registers { .. } | Multiply::Wgmma { .. });
+    let unrounded = dtype == problem.source.dtype || dtype == problem.sum_type();
+    let copies_async = device.features.copy_async && unrounded && !stages_itself;
+    let load_along_channels = problem.source.lane_axis() == CHANNEL;
+    let with_stages = |stages| Blueprint {
+        multiply,
         walk,
-        depth: staging.depth,
-        run: staging.run,
-        load_along_channels: problem.source.lane_axis() == CHANNEL,
-        store_along_channels: problem.output.lane_axis() == CHANNEL,
-    }
+        depth,
+        run,
+        load_along_channels,
+        store,
+        stages,
+        copies_async,
+    };
+
+    // Deeper pipelines hide more latency, as long as they leave room for a second cube.
+    let shared = device.hardware.max_shared_memory_size;
+    let room = match walk {
+        _ if multiply.is_wgmma() => shared,
+        Walk::Halo(_) => 0,
+        _ => shared / 3 * usize::from(copies_async),
+    };
+    let fits = |blueprint: &Blueprint| blueprint.shared_bytes(dtype.size()) < room;
+    [4, 3].map(with_stages).into_iter().find(fits).unwrap_or(with_stages(2))
 }
 
 /// The halo kernel whose brick loads and multiplies the least, if any fits in shared memory.
@@ -67,6 +101,10 @@ pub fn halo_blueprint(
             // A fragment's rows are evenly spaced, and any position may be its first.
             (side, 32 / run_bytes)
         }
+        Multiply::Mma { .. } if problem.channels() <= staging.depth / 2 => {
+            staging.depth /= 2;
+            (8, 1)
+        }
         _ => (8, 1),
     };
     let pitch = ((staging.depth / staging.run).div_ceil(alignment) | 1) * alignment;
@@ -78,7 +116,9 @@ pub fn halo_blueprint(
     bricks
         .map(|brick| Halo::new(problem, brick, pitch))
         .filter(|halo| halo.positions() <= shared / run_bytes)
-        .map(|halo| (halo_cost(problem, &halo), blueprint(problem, &staging, Walk::Halo(halo))))
+        .map(|halo| {
+            (halo_cost(problem, &halo), blueprint(device, problem, &staging, Walk::Halo(halo)))
+        })
         .filter(|(_, blueprint)| blueprint.shared_bytes(staging.dtype.size()) <= shared)
         .min_by_key(|&(cost, _)| cost)
         .map(|(_, blueprint)| blueprint)

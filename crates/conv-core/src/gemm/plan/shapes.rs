@@ -2,18 +2,19 @@
 
 use cubecl::{
     features::MmaConfig,
-    ir::FloatKind,
     prelude::{DeviceProperties, ElemType},
 };
 
 use crate::{
-    Policy, Precision, Result, Variant,
+    Policy, Result, Variant,
     gemm::{
         kernels::{
             blueprint::{Blueprint, Extent, Multiply},
             depthwise::Strip,
+            warpgroups::PANEL,
         },
-        problem::Problem,
+        problem::{Problem, sum_type},
+        tensor_maps::has_tensor_maps,
     },
     internal::{
         CHANNEL, Layout, dividing_width, expect_within, is_software, not_offered, unavailable,
@@ -22,7 +23,7 @@ use crate::{
     tensor::Element,
 };
 
-/// A variant that multiplies through shared memory.
+/// A tiled variant's multiply, and what it multiplies.
 #[derive(Clone, Copy, Debug)]
 pub struct Staging {
     pub multiply: Multiply,
@@ -34,42 +35,100 @@ pub struct Staging {
 }
 
 impl Staging {
+    /// `columns` is the side of the result that a narrow variant is narrow in.
     pub fn new(
         device: &DeviceProperties,
         policy: &Policy,
-        problem: &Problem,
+        dtype: ElemType,
+        columns: usize,
         variant: Variant,
     ) -> Result<Self> {
         let staging = |multiply, depth, dtype| {
             Ok(Self { multiply, depth, dtype, run: widest_vector(device, dtype) })
         };
-        let sum = problem.sum_type();
-        let fma = |units, sums, bytes: usize| {
-            staging(Multiply::Fma { units, sums }, bytes / sum.size(), sum)
+        let lacking = || {
+            unavailable(variant, "the device has no matrix instruction for this type and precision")
+        };
+        let operands = |config: &&MmaConfig| multiplies(config, policy, dtype);
+        let sum = sum_type(dtype);
+        // Twice the depth halves what a step spends on addresses, where there is room for it.
+        let roomy = device.hardware.max_shared_memory_size >= 96 << 10;
+        let fma = |units, sums, deep: bool| {
+            staging(Multiply::Fma { units, sums }, if deep { 64 } else { 32 } / sum.size(), sum)
         };
         let cmma = |planes, fragments| {
-            let Some(instruction) = matrix_instruction(device, policy, problem.source.dtype) else {
-                return unavailable(
-                    variant,
-                    "the device has no matrix instruction for this type and precision",
-                );
+            let square = |config: &&MmaConfig| {
+                config.m == config.n
+                    && [config.m, config.k].iter().all(|side| [8, 16].contains(side))
+            };
+            let instructions = device.features.matmul.cmma.iter().filter(operands).filter(square);
+            let Some(instruction) = instructions.max_by_key(|config| (config.m, config.k)) else {
+                return lacking();
             };
             let (side, depth) = (instruction.m as usize, instruction.k as usize);
             let plane_size = device.hardware.plane_size_max as usize;
-            let multiply = Multiply::Cmma { planes, plane_size, fragments, side, depth };
-            staging(multiply, 2 * depth, instruction.a_type)
+            staging(
+                Multiply::Cmma { planes, plane_size, fragments, side, depth },
+                2 * depth,
+                instruction.a_type,
+            )
         };
+        let mma = |planes, sums| {
+            // Only NVIDIA has `ldmatrix`, and with it the fragment layout that the kernel assumes.
+            let known = !device.features.matmul.ldmatrix.is_empty();
+            let shaped = |config: &&MmaConfig| {
+                (config.m, config.n, config.k as usize * config.a_type.size()) == (16, 8, 32)
+            };
+            match device.features.matmul.mma.iter().filter(operands).find(shaped).filter(|_| known)
+            {
+                Some(config) => {
+                    staging(Multiply::Mma { planes, sums }, 2 * config.k as usize, config.a_type)
+                }
+                None => lacking(),
+            }
+        };
+        // A warp's 64×32 sums take 0.375 `ldmatrix` an instruction, and leave registers for its loads.
+        let warp = Extent::new(64, 32);
+        // Groups of 16, as in hifigan-discriminator, would leave half of 32 columns empty.
+        let narrow = if columns <= 16 && roomy { Extent::new(32, 4) } else { Extent::new(16, 8) };
         match variant {
-            Variant::FmaSmall => fma(Extent::new(8, 16), Extent::new(8, 4), 64),
-            Variant::FmaNarrow | Variant::FmaHalo => fma(Extent::new(16, 8), Extent::new(8, 4), 32),
-            Variant::FmaLarge => fma(Extent::new(16, 16), Extent::new(8, 8), 32),
+            Variant::FmaSmall => fma(Extent::new(8, 8), Extent::new(8, 8), roomy),
+            Variant::FmaNarrow => fma(narrow, Extent::new(8, 4), roomy),
+            Variant::FmaHalo => fma(narrow, Extent::new(8, 4), false),
+            Variant::FmaLarge => fma(Extent::new(16, 16), Extent::new(8, 8), roomy),
             Variant::CmmaSmall => cmma(Extent::new(2, 2), Extent::new(2, 2)),
             Variant::CmmaNarrow => cmma(Extent::new(4, 1), Extent::new(2, 2)),
             Variant::CmmaLarge => cmma(Extent::new(2, 4), Extent::new(4, 2)),
             Variant::CmmaHalo => cmma(Extent::new(4, 1), Extent::new(4, 2)),
+            Variant::MmaSmall => mma(Extent::new(2, 2), Extent::new(32, 32)),
+            Variant::MmaNarrow | Variant::MmaHalo => {
+                mma(Extent::new(4, if columns <= 32 { 1 } else { 2 }), warp)
+            }
+            Variant::MmaLarge => mma(Extent::new(2, 4), warp),
+            Variant::Wgmma if has_wgmma(device) && dtype.size() == 2 => {
+                // Either tile reads the L2 cache equally, so the one with less padding wins.
+                let wide = columns.div_ceil(128).is_multiple_of(2) || columns > 1024;
+                let sums = if wide { Extent::new(64, 256) } else { Extent::new(128, 128) };
+                staging(Multiply::Wgmma { sums }, PANEL, dtype)
+            }
+            Variant::Wgmma => unavailable(
+                variant,
+                "it needs 16-bit values, a Hopper card and the `cuda-cpp` runtime",
+            ),
             _ => not_offered(variant),
         }
     }
+}
+
+/// No property says so, and cards after Hopper have TMA without it.
+fn has_wgmma(device: &DeviceProperties) -> bool {
+    has_tensor_maps(device) && device.identity.fingerprint == "ptx_sm90"
+}
+
+/// Whether an instruction multiplies `dtype`, or TF32 if that is allowed, and sums in f32.
+fn multiplies(config: &MmaConfig, policy: &Policy, dtype: ElemType) -> bool {
+    let usable = config.a_type == dtype || config.a_type == policy.multiplied_type(dtype);
+    usable && config.b_type == config.a_type && config.cd_type == f32::TYPE
 }
 
 pub fn expect_shared_memory(
@@ -79,26 +138,6 @@ pub fn expect_shared_memory(
 ) -> Result<()> {
     let allowed = device.hardware.max_shared_memory_size as u64;
     expect_within("bytes of shared memory", blueprint.shared_bytes(staged.size()), allowed)
-}
-
-/// The largest square instruction that multiplies `dtype`, or TF32 if allowed, and sums in f32.
-fn matrix_instruction(
-    device: &DeviceProperties,
-    policy: &Policy,
-    dtype: ElemType,
-) -> Option<MmaConfig> {
-    let rounds = dtype == f32::TYPE && policy.precision == Precision::Tf32;
-    let usable =
-        |operand| operand == dtype || rounds && operand == ElemType::Float(FloatKind::TF32);
-    let instructions = device.features.matmul.cmma.iter().copied();
-    instructions
-        .filter(|config| {
-            usable(config.a_type) && config.b_type == config.a_type && config.cd_type == f32::TYPE
-        })
-        .filter(|config| {
-            config.m == config.n && [config.m, config.k].iter().all(|side| [8, 16].contains(side))
-        })
-        .max_by_key(|config| (config.m, config.k))
 }
 
 /// A column of units, each with 64 sums at most: `gathered` rows by a share of `columns`.
@@ -116,19 +155,28 @@ pub fn register_tile(device: &DeviceProperties, columns: usize) -> (Extent, Exte
     (Extent::new(units, 1), Extent::new(gathered, share))
 }
 
+/// Units lie along the width of a channels-first image, so their strips must run down it.
+pub fn strip_axis(problem: &Problem) -> usize {
+    if problem.source.lane_axis() == CHANNEL || problem.axes[1].output < 4 { 2 } else { 1 }
+}
+
 /// A depthwise kernel's strip, and the groups in each of its vectors.
 pub fn depthwise_tile(device: &DeviceProperties, problem: &Problem) -> (Strip, usize) {
     let along_channels = problem.source.lane_axis() == CHANNEL;
-    // Units lie along the width of a channels-first image, so their strips must run down it.
-    let index = if along_channels || problem.axes[1].rows() < 4 { 2 } else { 1 };
+    let index = strip_axis(problem);
     let axis = problem.axes[index];
-    // Eight rows by a kernel's seven taps keep mednext-depthwise to its multiply-adds.
     let taps = axis.taps().div_ceil(axis.taps().div_ceil(8));
+    // With 16 rows, 6 in 10 of mednext-depthwise's instructions are multiply-adds; with 8, half.
+    let long =
+        axis.rows() >= 48 && taps > 3 && problem.source.dtype.size() < 8 && !is_software(device);
     let strip = Strip {
         axis: index,
-        rows: 8,
+        rows: if long { 16 } else { 8 },
+        single: axis.taps() == taps && problem.channels() == 1,
         taps,
         ragged: axis.phases > 1 || !axis.taps().is_multiple_of(taps),
+        merged: axis.merged,
+        merged_taps: if axis.merged > 1 { problem.weight.spatial()[index] } else { taps },
         row_step: axis.row_step,
         tap_step: axis.tap_step,
     };

@@ -6,7 +6,7 @@ use cubecl_std::FastDivmod;
 use super::{Strip, along_strip, crosses_source, load_segment};
 use crate::{
     gemm::{
-        coordinates::Row,
+        coordinates::{Phase, Row},
         kernels::{epilogue::Epilogue, feed::GatherOperands, multiply::multiply_add},
     },
     internal::Cells,
@@ -31,39 +31,47 @@ pub fn depthwise_gather<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size
         Row { batch: cell.batch, position: along_strip(&strips.position, strip.rows, 0, strip) };
     let patch = gather.patch(&source.offsets, group, &phase, &first);
 
-    let mut sums = Array::<Vector<A, R>>::new(strip.rows);
+    let mut sums = Array::<Vector<A, R>>::new(comptime![strip.rows * strip.merged]);
     #[unroll]
-    for row in 0..strip.rows {
-        sums[row] = Vector::zero();
+    for index in 0..comptime![strip.rows * strip.merged] {
+        sums[index] = Vector::zero();
     }
     let taps = phase.axes.index(strip.axis).taps;
+    let (end, channels) = if comptime![strip.single] {
+        (1usize.runtime(), 1usize.runtime())
+    } else {
+        (taps, gather.channels)
+    };
     for outer in 0..phase.axes.index(comptime![strip.other_axis(0)]).taps {
         for inner in 0..phase.axes.index(comptime![strip.other_axis(1)]).taps {
-            for first_tap in range_stepped(0, taps, strip.taps) {
+            for first_tap in range_stepped(0, end, strip.taps) {
                 let counts = tap_counts(outer, inner, first_tap, strip);
                 let tap = gather.tap(&source.offsets, &phase, &counts);
                 let next = gather.tap(&source.offsets, &phase, &along_strip(&counts, 1, 1, strip));
                 let weight_step = (next.index - tap.index) * weights.channels * weights.column_runs;
-                let channels =
-                    select(crosses_source(gather, &patch, &tap, strip), gather.channels, 0);
-                for channel in 0..channels {
+                for channel in 0..select(crosses_source(gather, &patch, &tap, strip), channels, 0) {
                     let segment =
                         load_segment::<E, Load, A, R>(gather, source, &patch, &tap, channel, strip);
                     let index =
                         weights.row(column, tap.index * weights.channels + channel) + group_run;
                     #[unroll]
-                    for step in 0..strip.taps {
+                    for turn in 0..strip.merged_taps {
+                        let (step, merged) =
+                            (comptime![turn / strip.merged], comptime![turn % strip.merged]);
                         let exists = if comptime![strip.ragged] {
                             first_tap + step < taps
                         } else {
                             true.runtime()
                         };
                         if exists {
-                            let weight = weights.runs[index + step * weight_step];
+                            let phase_runs = weights.column_runs / strip.merged;
+                            let weight =
+                                weights.runs[index + step * weight_step + merged * phase_runs];
                             #[unroll]
                             for row in 0..strip.rows {
                                 let values = segment[comptime![strip.slot(row, step)]];
-                                sums[row] = multiply_add::<A, R>(values, weight, sums[row]);
+                                let sum = comptime![merged * strip.rows + row];
+                                sums[sum] = multiply_add::<A, R>(values, weight, sums[sum]);
                             }
                         }
                     }
@@ -71,14 +79,33 @@ pub fn depthwise_gather<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size
             }
         }
     }
+    store_strip::<E, A, R, Store>(&sums, epilogue, &first, &phase, (group, column), strip);
+}
 
-    let columns = epilogue.columns::<A, R>(group, column, true);
+#[cube]
+fn store_strip<E: Numeric, A: Numeric, R: Size, N: Size>(
+    sums: &Array<Vector<A, R>>,
+    epilogue: &mut Epilogue<E, N>,
+    first: &Row,
+    phase: &Phase,
+    group_and_column: (usize, usize),
+    #[comptime] strip: Strip,
+) {
+    let (group, column) = group_and_column;
     #[unroll]
-    for row in 0..strip.rows {
-        let place =
-            Row { batch: cell.batch, position: along_strip(&first.position, 1, row, strip) };
-        let line = epilogue.row(group, &phase, &place, true);
-        epilogue.store::<A, R>(&line, &columns, sums[row]);
+    for merged in 0..strip.merged {
+        let columns = epilogue.columns::<A, R>(
+            group,
+            merged * epilogue.scatter.group_channels + column,
+            true,
+        );
+        #[unroll]
+        for row in 0..strip.rows {
+            let place =
+                Row { batch: first.batch, position: along_strip(&first.position, 1, row, strip) };
+            let line = epilogue.row(group, phase, &place, true);
+            epilogue.store::<A, R>(&line, &columns, sums[comptime![merged * strip.rows + row]]);
+        }
     }
 }
 

@@ -27,6 +27,11 @@ pub struct Strip {
     pub taps: usize,
     /// Whether a phase's last segment can have fewer.
     pub ragged: bool,
+    /// Whether that segment is the only one of its line: there are no more taps, and one channel.
+    pub single: bool,
+    /// The phases that share the segment too, and the taps that they have between them.
+    pub merged: usize,
+    pub merged_taps: usize,
     pub row_step: usize,
     pub tap_step: isize,
 }
@@ -79,20 +84,21 @@ fn load_segment<E: Numeric, N: Size, A: Numeric, R: Size>(
     let lead = comptime![strip.lead()];
     let stride = source.stride(comptime![axis + 2]);
     let first = patch.origin[axis] + tap.shift[axis] - lead;
-    let offset =
-        patch.offset + tap.source_offset + channel * source.stride(CHANNEL) - lead * stride;
+    let offset = patch.offset + tap.source_offset + channel * source.stride(CHANNEL);
+    // Divided once, from the start of the line, because a place in the padding may wrap below zero.
+    let (line, step) = ((offset - (first + lead) * stride) / N::value(), stride / N::value());
+    let start = line + first * step;
     let group_stride = gather.channels * source.stride(CHANNEL);
     let mut segment = Sequence::new();
     #[unroll]
     for slot in 0..comptime![strip.places().len()] {
         let place = comptime![strip.places()[slot]];
         let inside = first + place < gather.axes.index(axis).source;
-        segment.push(source.read_or::<A, R>(
-            offset + place * stride,
-            group_stride,
-            inside,
-            A::zero(),
-        ));
+        let mut values = Vector::<E, R>::zero();
+        if inside {
+            values = source.read_indexed::<E, R>(start + place * step, group_stride);
+        }
+        segment.push(Vector::cast_from(values));
     }
     segment
 }

@@ -12,7 +12,8 @@ use crate::{
 /// A cell's batch is its slice, its position is its first tap, and its channel counts runs of
 /// groups first, then a group's output channels, then its source channels.
 ///
-/// Slices interleave, so that units that run together read neighbouring strips.
+/// Slices interleave where neighbouring units lie along them. Otherwise each is a range of strips, whose
+/// windows overlap in the cache.
 #[cube(launch_unchecked, address_type = "dynamic")]
 pub fn depthwise_reduction<
     E: Numeric,
@@ -47,17 +48,23 @@ pub fn depthwise_reduction<
     for step in 0..strip.taps {
         sums[step] = Vector::zero();
     }
-    for index in range_stepped(cell.batch, operands.rows.bricks, shape.slices) {
+    let start = cell.batch * shape.slice_step;
+    for index in range_stepped(
+        start,
+        min(start + operands.slice_rows, operands.rows.bricks),
+        shape.strip_step,
+    ) {
         let first = operands.rows.corner(index);
         let patch = gather.patch(&source.offsets, group, &phase, &first);
         if crosses_source(gather, &patch, &tap, strip) {
             let segment =
                 load_segment::<E, Load, A, R>(gather, source, &patch, &tap, channel, strip);
-            let offset = operands.output_offset(group, &first, column);
+            let start = operands.output_offset(group, &first, column) / OutputLoad::value();
+            let step = output.stride(along) / OutputLoad::value();
             #[unroll]
             for row in 0..strip.rows {
                 if first.position[strip.axis] + row < shape.rows {
-                    let gradient = output.read::<A, R>(offset + row * output.stride(along), across);
+                    let gradient = output.read_indexed::<A, R>(start + row * step, across);
                     #[unroll]
                     for step in 0..strip.taps {
                         let values = segment[comptime![strip.slot(row, step)]];
@@ -85,7 +92,9 @@ pub struct DepthwiseShape {
     /// A group's output channels, and the runs of groups.
     channel_digits: Sequence<FastDivmod<usize>>,
     groups: usize,
-    slices: usize,
+    /// In strips: from one slice to the next, and from one of its strips to the next.
+    slice_step: usize,
+    strip_step: usize,
     /// Along the strip's axis.
     rows: usize,
 }

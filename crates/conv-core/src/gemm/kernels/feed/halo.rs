@@ -5,13 +5,14 @@
 
 use cubecl::prelude::*;
 
-use super::{Feed, GatherOperands};
+use super::{Blocks, Feed, GatherOperands, weight_carrier};
 use crate::{
     gemm::{
         coordinates::{TapCounter, place_in},
         kernels::{
             blueprint::{Blueprint, Walk},
-            stage::{Carrier, Stages, turn_place},
+            carrier::{Carrier, Share, copies_directly, share_place},
+            stage::Stages,
             tile::Tile,
         },
         problem::Problem,
@@ -95,11 +96,15 @@ impl<S: Numeric, R: Size> HaloFeed<S, R> {
         let (gather, source) = (&operands.gather, &operands.source);
         let halo = comptime![halo_of(self.blueprint)];
         let block = comptime![self.blueprint.left()];
-        let units = comptime![self.blueprint.units()];
-        let along_channels = comptime![self.blueprint.load_along_channels];
+        let share = comptime![Share::keeping_runs(
+            block,
+            self.blueprint.units(),
+            self.blueprint.load_along_channels
+        )];
+        let direct = copies_directly::<E, Load, S>(self.blueprint);
         let (patch, step) = (operands.patch(tile, 0), source.stride(CHANNEL));
-        for turn in 0..comptime![block.turns(units)] {
-            let (position, run) = turn_place(block, units, along_channels, turn);
+        for turn in 0..comptime![share.turns()] {
+            let (position, run) = share_place(share, turn);
             let (place, channel) =
                 (place_in(position, halo.size), self.channel[0] + run * R::value());
             let mut shift = Sequence::new();
@@ -110,9 +115,13 @@ impl<S: Numeric, R: Size> HaloFeed<S, R> {
                 inside &= patch.origin[axis] + shift[axis] < gather.axes.index(axis).source;
             }
             let offset = patch.offset + source.spatial_offset(&shift) + channel * step;
-            let count = select(inside, gather.channels - channel, 0);
-            left.runs[position * block.pitch + run] =
-                source.read_first::<S, R>(offset, step, count);
+            let index = left.destination(0, position, run);
+            if direct {
+                left.copy_async::<E, Load>(index, source, offset, inside);
+            } else {
+                let count = select(inside, gather.channels - channel, 0);
+                left.runs[index] = source.read_first::<S, R>(offset, step, count);
+            }
         }
     }
 }
@@ -126,8 +135,7 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> Feed<GatherOperands<E, Load, S
         _tile: &Tile,
         #[comptime] blueprint: Blueprint,
     ) -> Self {
-        let right =
-            Carrier::<S, R>::new(comptime![blueprint.right()], comptime![blueprint.units()], true);
+        let right = weight_carrier::<S, R>(blueprint);
         let mut channel = Array::new(1usize);
         channel[0] = 0;
         HaloFeed::<S, R> { right, taps: TapCounter::start(), channel, blueprint }
@@ -141,18 +149,23 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> Feed<GatherOperands<E, Load, S
         tile.phase.tap_count() * (operands.weights.channels / blueprint.depth)
     }
 
-    fn fetch(this: &mut Self, operands: &GatherOperands<E, Load, S, R>, tile: &Tile, _step: usize) {
+    fn fetch(
+        this: &mut Self,
+        operands: &GatherOperands<E, Load, S, R>,
+        tile: &Tile,
+        blocks: &mut Blocks<S, R>,
+        step: usize,
+    ) {
         let tap = operands.gather.tap(&operands.source.offsets, &tile.phase, &this.taps.counts());
         let row = tap.index * operands.weights.channels + this.channel[0];
-        operands.fetch_weights(&mut this.right, tile, row);
+        operands.fetch_weights(&mut this.right, &mut blocks.right, tile, step, row);
     }
 
     fn stage(
         this: &mut Self,
         operands: &GatherOperands<E, Load, S, R>,
         tile: &Tile,
-        left: &mut Stages<S, R>,
-        right: &mut Stages<S, R>,
+        blocks: &mut Blocks<S, R>,
         step: usize,
     ) {
         let halo = comptime![halo_of(this.blueprint)];
@@ -160,7 +173,7 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> Feed<GatherOperands<E, Load, S
         if counts[0] + counts[1] + counts[2] == 0 {
             // The halo has one copy, which other units may still be multiplying.
             sync_cube();
-            this.fill::<E, Load>(operands, tile, left);
+            this.fill::<E, Load>(operands, tile, &mut blocks.left);
         }
         let tap = operands.gather.tap(&operands.source.offsets, &tile.phase, &counts);
         let mut position = 0;
@@ -169,8 +182,8 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> Feed<GatherOperands<E, Load, S
             position +=
                 (tap.shift[axis] + comptime![halo.lead[axis]]) * comptime![halo.strides()[axis]];
         }
-        left.move_to(position * halo.pitch);
-        this.right.stage(right, step);
+        blocks.left.move_to(position * halo.pitch);
+        this.right.stage(&mut blocks.right, step);
 
         let last_tap = this.taps.advance(&tile.phase);
         this.channel[0] += usize::cast_from(last_tap) * comptime![this.blueprint.depth];

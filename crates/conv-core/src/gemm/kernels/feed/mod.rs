@@ -18,15 +18,15 @@ pub trait Feed<O: CubeType, S: Numeric, R: Size>: CubeType + Sized {
     fn steps(operands: &O, tile: &Tile, #[comptime] blueprint: Blueprint) -> usize;
 
     /// Issues a step's global loads.
-    fn fetch(this: &mut Self, operands: &O, tile: &Tile, step: usize);
+    fn fetch(this: &mut Self, operands: &O, tile: &Tile, blocks: &mut Blocks<S, R>, step: usize);
 
-    /// Makes that step's blocks the next to be multiplied, once the cube has passed a barrier.
-    fn stage(
-        this: &mut Self,
-        operands: &O,
-        tile: &Tile,
-        left: &mut Stages<S, R>,
-        right: &mut Stages<S, R>,
-        step: usize,
-    );
+    /// Writes to shared memory what those loads brought to registers.
+    fn stage(this: &mut Self, operands: &O, tile: &Tile, blocks: &mut Blocks<S, R>, step: usize);
+}
+
+/// Both operands in shared memory.
+#[derive(CubeType)]
+pub struct Blocks<S: Numeric, R: Size> {
+    pub left: Stages<S, R>,
+    pub right: Stages<S, R>,
 }

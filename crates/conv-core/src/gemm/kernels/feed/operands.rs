@@ -5,7 +5,14 @@ use cubecl::prelude::*;
 use crate::{
     gemm::{
         coordinates::{Gather, Patch, PatchColumn, Phase, Row, Rows},
-        kernels::{stage::Carrier, tile::Tile, weights::PackedWeights},
+        kernels::{
+            blueprint::Blueprint,
+            carrier::{Carrier, Share},
+            ptx,
+            stage::Stages,
+            tile::Tile,
+            weights::PackedWeights,
+        },
     },
     internal::{CHANNEL, Strided, accesses},
 };
@@ -16,6 +23,7 @@ pub struct GatherOperands<E: Numeric, Load: Size, S: Numeric, R: Size> {
     pub rows: Rows,
     pub source: Strided<E, Load>,
     pub weights: PackedWeights<S, R>,
+    pub slice_channels: usize,
 }
 
 #[cube]
@@ -26,15 +34,46 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> GatherOperands<E, Load, S, R> 
         self.gather.patch(&self.source.offsets, tile.group, &tile.phase, &place)
     }
 
-    /// Loads the block of packed weights that starts at `row`.
-    pub fn fetch_weights(&self, carrier: &mut Carrier<S, R>, tile: &Tile, row: usize) {
+    /// The first channel that a tile sums, and the one after its last.
+    pub fn slice(&self, tile: &Tile) -> (usize, usize) {
+        slice_of(tile, self.slice_channels, self.weights.channels)
+    }
+
+    /// Loads a step's block of packed weights, which starts at `row`.
+    pub fn fetch_weights(
+        &self,
+        carrier: &mut Carrier<S, R>,
+        stages: &mut Stages<S, R>,
+        tile: &Tile,
+        step: usize,
+        row: usize,
+    ) {
         let corner = self.weights.row(tile.group, row) + tile.first_column / R::value();
         #[unroll]
         for turn in 0..carrier.turns() {
             let (line, run) = carrier.place(turn);
-            carrier.runs[turn] = self.weights.runs[corner + line * self.weights.column_runs + run];
+            let from = corner + line * self.weights.column_runs + run;
+            if comptime![carrier.direct] {
+                let to = stages.destination(step, line, run);
+                ptx::copy_run::<S, R>(&self.weights.runs, from, stages.address_of(to), true);
+            } else {
+                carrier.runs[turn] = self.weights.runs[from];
+            }
         }
     }
+}
+
+#[cube]
+pub fn weight_carrier<S: Numeric, R: Size>(#[comptime] blueprint: Blueprint) -> Carrier<S, R> {
+    let share = comptime![Share::keeping_runs(blueprint.right(), blueprint.units(), true)];
+    Carrier::<S, R>::new(share, blueprint.copies_async)
+}
+
+/// A tile's part of `0..total`, where each has `length` or what is left.
+#[cube]
+pub fn slice_of(tile: &Tile, length: usize, total: usize) -> (usize, usize) {
+    let first = min(tile.slice * length, total);
+    (first, first + min(length, total - first))
 }
 
 /// The source and the output of a convolution, or of the one that is transposed.
@@ -53,8 +92,7 @@ pub struct ReductionOperands<E: Numeric, Load: Size, OutputLoad: Size> {
 impl<E: Numeric, Load: Size, OutputLoad: Size> ReductionOperands<E, Load, OutputLoad> {
     /// The first row that a tile sums, and the one after its last.
     pub fn slice(&self, tile: &Tile) -> (usize, usize) {
-        let first = min(tile.slice * self.slice_rows, self.rows.count);
-        (first, first + min(self.slice_rows, self.rows.count - first))
+        slice_of(tile, self.slice_rows, self.rows.count)
     }
 
     pub fn output_offset(&self, group: usize, row: &Row, channel: usize) -> usize {
@@ -96,7 +134,7 @@ pub fn read_run<E: Numeric, N: Size, S: Numeric, R: Size>(
     #[unroll]
     for index in 0..columns.len() {
         let column = &columns[index];
-        if row_exists & column.exists & gather.inside(patch, &column.tap) {
+        if row_exists & gather.holds(patch, column) {
             #[unroll]
             for access in 0..together {
                 let channels = comptime![access * width] * source.stride(CHANNEL);
@@ -113,4 +151,19 @@ pub fn read_run<E: Numeric, N: Size, S: Numeric, R: Size>(
         }
     }
     run
+}
+
+/// Starts to copy that run to a place in shared memory, where it is one access of one tap.
+#[cube]
+pub fn copy_run<E: Numeric, N: Size, S: Numeric, R: Size>(
+    gather: &Gather,
+    source: &Strided<E, N>,
+    patch: &Patch,
+    row_exists: bool,
+    column: &PatchColumn,
+    stages: &mut Stages<S, R>,
+    index: usize,
+) {
+    let inside = row_exists & gather.holds(patch, column);
+    stages.copy_async::<E, N>(index, source, patch.offset + column.tap.source_offset, inside);
 }

@@ -2,13 +2,13 @@
 
 use cubecl::prelude::*;
 
-use super::{Feed, GatherOperands, read_run, run_columns};
+use super::{Blocks, Feed, GatherOperands, copy_run, read_run, run_columns, weight_carrier};
 use crate::{
     gemm::{
-        coordinates::{Patch, TapCounter},
+        coordinates::{Bounds, Patch, PatchColumn, TapCounter},
         kernels::{
             blueprint::{Blueprint, Walk},
-            stage::{Carrier, Stages},
+            carrier::{Carrier, Share, copies_directly},
             tile::Tile,
         },
     },
@@ -19,7 +19,7 @@ use crate::{
 pub struct PatchFeed<S: Numeric, R: Size> {
     left: Carrier<S, R>,
     right: Carrier<S, R>,
-    /// The row of each of the unit's turns.
+    /// The row of each of the unit's turns. They all have the same run.
     patches: Sequence<Patch>,
     taps: TapCounter,
     channel: Array<usize>,
@@ -33,58 +33,110 @@ impl<S: Numeric, R: Size> PatchFeed<S, R> {
         &mut self,
         operands: &GatherOperands<E, Load, S, R>,
         tile: &Tile,
+        blocks: &mut Blocks<S, R>,
+        step: usize,
         #[comptime] ragged: bool,
         #[comptime] pointwise: bool,
     ) {
         let (gather, source) = (&operands.gather, &operands.source);
         let tap = gather.tap(&source.offsets, &tile.phase, &self.taps.counts());
-        let step = source.stride(CHANNEL);
+        let (_, run) = self.left.place(0);
+        let channel = self.channel[0] + run * R::value();
+        let shift = tap.source_offset + channel * source.stride(CHANNEL);
+        let count = if ragged {
+            gather.channels - min(channel, gather.channels)
+        } else {
+            R::value().runtime()
+        };
         #[unroll]
         for turn in 0..self.left.turns() {
-            let (_, run) = self.left.place(turn);
-            let channel = self.channel[0] + run * R::value();
-            let offset = self.patches.index(turn).offset + tap.source_offset + channel * step;
-            let inside = gather.inside(&self.patches[turn], &tap);
-            self.left.runs[turn] = if ragged {
-                let count =
-                    select(inside & (channel < gather.channels), gather.channels - channel, 0);
-                source.read_first::<S, R>(offset, step, count)
+            let (offset, inside) =
+                (self.patches.index(turn).offset + shift, gather.inside(&self.patches[turn], &tap));
+            if comptime![ragged || self.left.direct] {
+                self.left.load::<E, Load>(
+                    &mut blocks.left,
+                    (step, turn),
+                    source,
+                    offset,
+                    select(inside, count, 0),
+                );
             } else {
-                source.read_or::<S, R>(offset, step, inside, S::zero())
-            };
+                self.left.runs[turn] =
+                    source.read_or::<S, R>(offset, source.stride(CHANNEL), inside, S::zero());
+            }
         }
         let row = tap.index * operands.weights.channels + self.channel[0];
-        operands.fetch_weights(&mut self.right, tile, row);
+        operands.fetch_weights(&mut self.right, &mut blocks.right, tile, step, row);
 
+        let (first, end) = operands.slice(tile);
         self.channel[0] += comptime![self.blueprint.depth];
-        if comptime![!pointwise] && self.channel[0] == operands.weights.channels {
-            self.channel[0] = 0;
+        if comptime![!pointwise] && self.channel[0] == end {
+            self.channel[0] = first;
             self.taps.advance(&tile.phase);
         }
+    }
+
+    /// Where a whole warp has one run, its units find a column each and exchange them. That takes
+    /// three in ten instructions from i3d-stem.
+    fn folded_columns<E: Numeric, Load: Size>(
+        &self,
+        operands: &GatherOperands<E, Load, S, R>,
+        tile: &Tile,
+        first: usize,
+        #[comptime] span: usize,
+    ) -> Sequence<PatchColumn> {
+        let (gather, source, run) = (&operands.gather, &operands.source, R::value());
+        let warps_share = comptime![
+            self.blueprint.multiply.summing_warps() > 0 && !self.blueprint.load_along_channels
+        ];
+        let mut columns = Sequence::new();
+        if comptime![warps_share && span == 1 && gather.bounds == Bounds::Masked] {
+            let own = gather.column(&source.offsets, &tile.phase, first + UNIT_POS as usize % run);
+            #[unroll]
+            for unit in 0..run {
+                columns.push(gather.column_of_unit(&own, comptime![unit as u32]));
+            }
+        } else {
+            for column in run_columns::<E, Load, R>(gather, source, &tile.phase, first, span) {
+                columns.push(column);
+            }
+        }
+        columns
     }
 
     fn fetch_folded<E: Numeric, Load: Size>(
         &mut self,
         operands: &GatherOperands<E, Load, S, R>,
         tile: &Tile,
-        first: usize,
+        blocks: &mut Blocks<S, R>,
+        step: usize,
         #[comptime] span: usize,
     ) {
         let (gather, source) = (&operands.gather, &operands.source);
+        let first = step * comptime![self.blueprint.depth];
+        let (_, run) = self.left.place(0);
+        let columns =
+            self.folded_columns::<E, Load>(operands, tile, first + run * R::value(), span);
         #[unroll]
         for turn in 0..self.left.turns() {
-            let (_, run) = self.left.place(turn);
-            let columns = run_columns::<E, Load, R>(
-                gather,
-                source,
-                &tile.phase,
-                first + run * R::value(),
-                span,
-            );
-            self.left.runs[turn] =
-                read_run::<E, Load, S, R>(gather, source, &self.patches[turn], true, &columns);
+            let patch = &self.patches[turn];
+            if comptime![self.left.direct] {
+                let index = self.left.destination(&blocks.left, step, turn);
+                copy_run::<E, Load, S, R>(
+                    gather,
+                    source,
+                    patch,
+                    true,
+                    &columns[0],
+                    &mut blocks.left,
+                    index,
+                );
+            } else {
+                self.left.runs[turn] =
+                    read_run::<E, Load, S, R>(gather, source, patch, true, &columns);
+            }
         }
-        operands.fetch_weights(&mut self.right, tile, first);
+        operands.fetch_weights(&mut self.right, &mut blocks.right, tile, step, first);
     }
 }
 
@@ -97,18 +149,22 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> Feed<GatherOperands<E, Load, S
         tile: &Tile,
         #[comptime] blueprint: Blueprint,
     ) -> Self {
-        let units = comptime![blueprint.units()];
-        let left =
-            Carrier::<S, R>::new(comptime![blueprint.left()], units, blueprint.load_along_channels);
-        let right = Carrier::<S, R>::new(comptime![blueprint.right()], units, true);
+        let share = comptime![Share::keeping_runs(
+            blueprint.left(),
+            blueprint.units(),
+            blueprint.load_along_channels
+        )];
+        let left = Carrier::<S, R>::new(share, copies_directly::<E, Load, S>(blueprint));
         let mut patches = Sequence::new();
         #[unroll]
         for turn in 0..left.turns() {
             let (row, _) = left.place(turn);
             patches.push(operands.patch(tile, row));
         }
+        let (first, _) = operands.slice(tile);
         let mut channel = Array::new(1usize);
-        channel[0] = 0;
+        channel[0] = first;
+        let right = weight_carrier::<S, R>(blueprint);
         PatchFeed::<S, R> { left, right, patches, taps: TapCounter::start(), channel, blueprint }
     }
 
@@ -117,17 +173,23 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> Feed<GatherOperands<E, Load, S
         tile: &Tile,
         #[comptime] blueprint: Blueprint,
     ) -> usize {
-        (tile.phase.tap_count() * operands.weights.channels).div_ceil(blueprint.depth)
+        let (first, end) = operands.slice(tile);
+        (tile.phase.tap_count() * (end - first)).div_ceil(blueprint.depth)
     }
 
-    fn fetch(this: &mut Self, operands: &GatherOperands<E, Load, S, R>, tile: &Tile, step: usize) {
+    fn fetch(
+        this: &mut Self,
+        operands: &GatherOperands<E, Load, S, R>,
+        tile: &Tile,
+        blocks: &mut Blocks<S, R>,
+        step: usize,
+    ) {
         match comptime![this.blueprint.walk] {
             Walk::Taps { ragged, pointwise } => {
-                this.fetch_channels::<E, Load>(operands, tile, ragged, pointwise)
+                this.fetch_channels::<E, Load>(operands, tile, blocks, step, ragged, pointwise)
             }
             Walk::Folded { span } => {
-                let first = step * comptime![this.blueprint.depth];
-                this.fetch_folded::<E, Load>(operands, tile, first, span)
+                this.fetch_folded::<E, Load>(operands, tile, blocks, step, span)
             }
             _ => unreachable!("another feed walks this blueprint"),
         }
@@ -137,11 +199,10 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> Feed<GatherOperands<E, Load, S
         this: &mut Self,
         _operands: &GatherOperands<E, Load, S, R>,
         _tile: &Tile,
-        left: &mut Stages<S, R>,
-        right: &mut Stages<S, R>,
+        blocks: &mut Blocks<S, R>,
         step: usize,
     ) {
-        this.left.stage(left, step);
-        this.right.stage(right, step);
+        this.left.stage(&mut blocks.left, step);
+        this.right.stage(&mut blocks.right, step);
     }
 }

@@ -4,17 +4,14 @@
 
 use cubecl::prelude::*;
 
-use super::{Feed, ReductionOperands, read_run, run_columns};
-use crate::{
-    gemm::{
-        coordinates::PatchColumn,
-        kernels::{
-            blueprint::{Blueprint, Walk},
-            stage::{Carrier, Stages},
-            tile::Tile,
-        },
+use super::{Blocks, Feed, ReductionOperands, copy_run, read_run, run_columns};
+use crate::gemm::{
+    coordinates::PatchColumn,
+    kernels::{
+        blueprint::{Blueprint, Walk},
+        carrier::{Carrier, Share, copies_directly},
+        tile::Tile,
     },
-    internal::CHANNEL,
 };
 
 #[derive(CubeType)]
@@ -46,12 +43,11 @@ impl<E: Numeric, Load: Size, OutputLoad: Size, S: Numeric, R: Size>
         let units = comptime![blueprint.units()];
         let span = comptime![span_and_lanes(blueprint).0];
         let along_channels = comptime![span_and_lanes(blueprint).1];
-        let outputs = Carrier::<S, R>::new(comptime![blueprint.left()], units, along_channels);
-        let patches = Carrier::<S, R>::new(
-            comptime![blueprint.right()],
-            units,
-            blueprint.load_along_channels,
-        );
+        let share = comptime![Share::keeping_rows(blueprint.left(), units, along_channels)];
+        let outputs = Carrier::<S, R>::new(share, copies_directly::<E, OutputLoad, S>(blueprint));
+        let share =
+            comptime![Share::keeping_rows(blueprint.right(), units, blueprint.load_along_channels)];
+        let patches = Carrier::<S, R>::new(share, copies_directly::<E, Load, S>(blueprint));
         let (gather, source) = (&operands.gather, &operands.source);
         let mut columns = Sequence::new();
         #[unroll]
@@ -76,6 +72,7 @@ impl<E: Numeric, Load: Size, OutputLoad: Size, S: Numeric, R: Size>
         this: &mut Self,
         operands: &ReductionOperands<E, Load, OutputLoad>,
         tile: &Tile,
+        blocks: &mut Blocks<S, R>,
         step: usize,
     ) {
         let (gather, source) = (&operands.gather, &operands.source);
@@ -89,17 +86,35 @@ impl<E: Numeric, Load: Size, OutputLoad: Size, S: Numeric, R: Size>
                 operands.output_offset(tile.group, &operands.rows.row(first + row), channel);
             let exists = (first + row < end) & (channel < operands.outputs);
             let count = select(exists, operands.outputs - channel, 0);
-            this.outputs.runs[turn] =
-                operands.output.read_first::<S, R>(offset, operands.output.stride(CHANNEL), count);
+            this.outputs.load::<E, OutputLoad>(
+                &mut blocks.left,
+                (step, turn),
+                &operands.output,
+                offset,
+                count,
+            );
         }
         #[unroll]
         for turn in 0..this.patches.turns() {
             let (row, _) = this.patches.place(turn);
             let place = operands.rows.row(first + row);
             let patch = gather.patch(&source.offsets, tile.group, &tile.phase, &place);
-            let exists = first + row < end;
-            this.patches.runs[turn] =
-                read_run::<E, Load, S, R>(gather, source, &patch, exists, &this.columns[turn]);
+            let (exists, columns) = (first + row < end, &this.columns[turn]);
+            if comptime![this.patches.direct] {
+                let index = this.patches.destination(&blocks.right, step, turn);
+                copy_run::<E, Load, S, R>(
+                    gather,
+                    source,
+                    &patch,
+                    exists,
+                    &columns[0],
+                    &mut blocks.right,
+                    index,
+                );
+            } else {
+                this.patches.runs[turn] =
+                    read_run::<E, Load, S, R>(gather, source, &patch, exists, columns);
+            }
         }
     }
 
@@ -107,11 +122,10 @@ impl<E: Numeric, Load: Size, OutputLoad: Size, S: Numeric, R: Size>
         this: &mut Self,
         _operands: &ReductionOperands<E, Load, OutputLoad>,
         _tile: &Tile,
-        left: &mut Stages<S, R>,
-        right: &mut Stages<S, R>,
+        blocks: &mut Blocks<S, R>,
         step: usize,
     ) {
-        this.outputs.stage(left, step);
-        this.patches.stage(right, step);
+        this.outputs.stage(&mut blocks.left, step);
+        this.patches.stage(&mut blocks.right, step);
     }
 }

@@ -10,9 +10,10 @@ use cubecl::{
 
 use super::TileMultiply;
 use crate::gemm::kernels::{
-    blueprint::{Block, Blueprint, Extent, Multiply},
+    blueprint::{Block, Blueprint, Extent, Multiply, Store},
+    carrier::{Share, share_place},
     epilogue::Epilogue,
-    stage::{Stages, turn_place},
+    stage::Stages,
     tile::Tile,
 };
 
@@ -113,7 +114,8 @@ impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
         let shape = comptime![Shape::of(blueprint)];
         let block = comptime![Block::new(shape.sheet, blueprint.run)];
         let pitch = comptime![block.pitch];
-        let units = comptime![blueprint.units()];
+        let along_runs = comptime![blueprint.store == Store::Columns];
+        let share = comptime![Share::keeping_runs(block, blueprint.units(), along_runs)];
         let mut sheet =
             Shared::<[Vector<A, R>]>::new_aligned_slice(comptime![block.size()], 32usize);
         #[unroll]
@@ -133,8 +135,8 @@ impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
             let first_column = tile.first_column
                 + comptime![index % shape.fragments.columns * shape.sheet.columns];
             #[unroll]
-            for turn in 0..comptime![block.turns(units)] {
-                let (row, run) = turn_place(block, units, blueprint.store_along_channels, turn);
+            for turn in 0..comptime![share.turns()] {
+                let (row, run) = share_place(share, turn);
                 let columns =
                     epilogue.columns::<A, R>(tile.group, first_column + run * blueprint.run, false);
                 let output_row = epilogue.tile_row(tile, first_row + row);

@@ -4,9 +4,10 @@ use cubecl::prelude::*;
 
 use super::{Sums, TileMultiply, lanes};
 use crate::gemm::kernels::{
-    blueprint::{Block, Blueprint, Extent, Multiply},
+    blueprint::{Block, Blueprint, Extent, Multiply, Store},
+    carrier::{Share, share_place},
     epilogue::Epilogue,
-    stage::{Stages, turn_place},
+    stage::Stages,
     tile::Tile,
 };
 
@@ -49,9 +50,9 @@ impl<A: Numeric, R: Size> FmaMultiply<A, R> {
 impl<A: Numeric, R: Size> TileMultiply<R> for FmaMultiply<A, R> {
     fn start(#[comptime] blueprint: Blueprint) -> Self {
         let units = comptime![units_and_sums(blueprint).0];
-        let grid = comptime![Block::new(units, 1)];
-        let (unit_row, unit_column) =
-            turn_place(grid, comptime![units.area()], blueprint.store_along_channels, 0);
+        let along_runs = comptime![blueprint.store == Store::Columns];
+        let grid = comptime![Share::keeping_runs(Block::new(units, 1), units.area(), along_runs)];
+        let (unit_row, unit_column) = share_place(grid, 0);
         let sums = Sums::<A, R>::zeros(comptime![units_and_sums(blueprint).1]);
         let left_transposed = comptime![blueprint.left_transposed()];
         FmaMultiply::<A, R> { sums, unit_row, unit_column, units, left_transposed }

@@ -2,6 +2,8 @@
 
 mod cmma;
 mod fma;
+mod fragments;
+mod mma;
 mod sums;
 
 use cubecl::prelude::*;
@@ -9,6 +11,8 @@ use cubecl::prelude::*;
 pub use self::{
     cmma::CmmaMultiply,
     fma::FmaMultiply,
+    fragments::{Corner, sheet_size, store_fragments, unshuffled},
+    mma::MmaMultiply,
     sums::{Sums, lanes, multiply_add},
 };
 use super::{blueprint::Blueprint, epilogue::Epilogue, stage::Stages, tile::Tile};
@@ -18,7 +22,7 @@ use super::{blueprint::Blueprint, epilogue::Epilogue, stage::Stages, tile::Tile}
 pub trait TileMultiply<R: Size>: CubeType + Sized {
     fn start(#[comptime] blueprint: Blueprint) -> Self;
 
-    /// Adds the product of the blocks that were staged last.
+    /// Adds the product of the blocks that the stages are turned to.
     fn accumulate<S: Numeric>(this: &mut Self, left: &Stages<S, R>, right: &Stages<S, R>);
 
     /// Hands every sum to the epilogue.

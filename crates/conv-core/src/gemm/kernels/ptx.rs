@@ -1,0 +1,108 @@
+//! The NVIDIA instructions that CubeCL 0.11 has no call for. All of the engine's inline PTX is here.
+//!
+//! `gpu_asm!` has no operand that is both read and written, so `wgmma`'s sums live in PTX registers
+//! that are declared once by name.
+
+use cubecl::prelude::*;
+
+/// Starts to copy the 16 bytes of `source[from]` to an address in shared memory, or zeros if not `inside`.
+#[cube]
+pub fn copy_run<E: Numeric, N: Size>(source: &[Vector<E, N>], from: usize, to: u32, inside: bool) {
+    let bytes = select(inside, 16u32, 0u32);
+    gpu_asm!(
+        "cp.async.ca.shared.global [{to}], [{from}], 16, {bytes};",
+        to = mem_out(_) to, from = mem_in(_) source[from..from + 1].as_ptr(), bytes = in(_) bytes,
+        options(explicit_mem),
+    );
+}
+
+/// Ends a group of copies, and waits until only the last `pending` groups are under way.
+#[cube]
+pub fn await_copies(#[comptime] pending: usize) {
+    gpu_asm!("cp.async.commit_group; cp.async.wait_group {pending};");
+}
+
+#[cube]
+pub fn shared_address<S: Numeric, R: Size>(stages: &Shared<[Vector<S, R>]>) -> u32 {
+    let address: u64;
+    gpu_asm!(
+        "cvta.to.shared.u64 {address}, {pointer};",
+        address = out(_) address, pointer = mem_in(_) stages.as_slice().as_ptr(), options(explicit_mem),
+    );
+    address as u32
+}
+
+/// One `wgmma` of 64 rows by `columns` by 16.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Wgmma {
+    pub columns: usize,
+    pub dtype: ElemType,
+    /// Whether the left operand's rows run along its stage's 128 bytes, as the right's columns do.
+    pub left_transposed: bool,
+}
+
+impl Wgmma {
+    fn text(&self, first_sum: usize) -> String {
+        let sums: Vec<_> =
+            (0..self.columns / 2).map(|sum| format!("sum{}", first_sum + sum)).collect();
+        let (columns, dtype) = (self.columns, self.dtype);
+        format!("m64n{columns}k16.f32.{dtype}.{dtype} {{{}}}", sums.join(","))
+    }
+}
+
+/// Moves a warpgroup to its share of a multiprocessor's 65,536 registers: 128·(72 + 2·216) of them.
+#[cube]
+pub fn claim_registers(#[comptime] summing: bool) {
+    let change =
+        comptime![if summing { "inc.sync.aligned.u32 216" } else { "dec.sync.aligned.u32 72" }];
+    gpu_asm!("setmaxnreg.{change};");
+}
+
+#[cube]
+pub fn declare_sums(#[comptime] count: usize) {
+    let zeros = comptime![
+        (0..count).map(|sum| format!("mov.f32 sum{sum}, 0f00000000;")).collect::<String>()
+    ];
+    gpu_asm!(".reg .f32 sum<{count}>; {zeros}");
+}
+
+#[cube]
+pub fn read_sum(#[comptime] index: usize) -> f32 {
+    let value: f32;
+    gpu_asm!("mov.f32 {value}, sum{index};", value = out(_) value);
+    value
+}
+
+/// Describes a matrix at `address` in panels of 64 rows of 128 swizzled bytes.
+#[cube]
+pub fn matrix_descriptor(address: u32) -> u64 {
+    // The swizzle, the bytes from 8 rows to the next, and from one panel to the next, all over 16.
+    (address / 16) as u64 + comptime![(1u64 << 62) | (64 << 32) | (512 << 16)]
+}
+
+#[cube]
+pub fn begin_products() {
+    gpu_asm!("wgmma.fence.sync.aligned;");
+}
+
+/// Starts to add the product of two described matrices to the sums from `first_sum` on.
+#[cube]
+pub fn add_product(left: u64, right: u64, #[comptime] first_sum: usize, #[comptime] shape: Wgmma) {
+    let text = comptime![shape.text(first_sum)];
+    let transposed = comptime![u8::from(shape.left_transposed)];
+    gpu_asm!(
+        "wgmma.mma_async.sync.aligned.{text}, {left}, {right}, 1, 1, 1, {transposed}, 1;",
+        left = in(_) left, right = in(_) right,
+    );
+}
+
+#[cube]
+pub fn end_products() {
+    gpu_asm!("wgmma.commit_group.sync.aligned;");
+}
+
+/// Waits until only the last `pending` groups of products are under way.
+#[cube]
+pub fn await_products(#[comptime] pending: usize) {
+    gpu_asm!("wgmma.wait_group.sync.aligned {pending};");
+}
