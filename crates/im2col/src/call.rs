@@ -1,150 +1,162 @@
-//! Checking, planning and launching one im2col.
+//! Checking and launching one move between an image and its columns.
 
 use conv_core::{
-    Error, Operand, Plan, Policy, Result, Variant,
-    internal::{
-        Axis, CHANNEL, CellGrid, Dispatch, Layout, Operands, Output, Runs, StridedLaunch,
-        WindowGeometry, WindowLaunch, choose, describe, element_count, expect_float,
-        expect_loops_finish, nested_iterations, not_offered, widest_vector, window_reach,
-    },
-    tensor::{MemoryOrder, TensorHandle},
+    Error, Operand, Plan, Result, Variant,
+    internal::{Layout, Operands, Output, StridedLaunch},
+    tensor::{Element, MemoryOrder, TensorHandle},
 };
-use cubecl::prelude::Client;
+use cubecl::{
+    ir::FloatKind,
+    prelude::{Client, ElemType},
+};
 
-use crate::kernel::im2col;
+use crate::{
+    kernel::{ColumnsLaunch, WindowLaunch, spread_by_channel, spread_by_column, sum_columns},
+    order::Order,
+    problem::Problem,
+    schedule::{Direction, Planner, Schedule},
+};
 
-pub fn matrix_shape(geometry: &WindowGeometry) -> Result<[usize; 2]> {
-    let [batch, channels] = [0, 1].map(|axis| geometry.output_shape[axis]);
-    let rows = geometry.axes.iter().map(|axis| axis.output).product::<usize>() * batch;
-    let columns =
-        geometry.axes.iter().try_fold(channels, |columns, axis| columns.checked_mul(axis.kernel));
-    let shape = [rows, columns.ok_or(Error::Overflow { operand: Operand::Output, axis: 1 })?];
-    element_count(Operand::Output, &shape).map(|_| shape)
-}
-
-/// The matrix's first tap, seen as an image of `[N, C, *windows]`.
-fn first_tap(matrix: &Layout, input: &Layout, axes: &[Axis; 3]) -> Layout {
-    let [row, column, ..] = matrix.strides;
-    let [depth, height, width] = axes.map(|axis| axis.output);
-    let [batch, channels, ..] = input.shape;
-    // A product can only overflow on an axis that is 1 long, where the stride goes unused.
-    let rows = |count: usize| count.saturating_mul(row);
-    let strides = [rows(depth * height * width), column, rows(height * width), rows(width), row];
-    Layout::new(&[batch, channels, depth, height, width], &strides, matrix.start, matrix.dtype)
-}
+/// What errors call the tensor that a call reads, and the one that it writes.
+pub type Roles = (Operand, Operand);
+pub const FORWARD: Roles = (Operand::Input, Operand::Output);
+pub const BACKWARD: Roles = (Operand::GradOutput, Operand::GradInput);
 
 pub struct Call<'a> {
     client: &'a Client,
-    axes: [Axis; 3],
-    input: (&'a TensorHandle, Layout),
-    output: Output<'a>,
-    first_tap: Layout,
-    runs: Runs,
-    run: usize,
-    cells: CellGrid,
-    dispatch: Dispatch,
+    problem: Problem,
+    direction: Direction,
+    source: &'a TensorHandle,
+    result: Output<'a>,
+    image: Layout,
+    summed: ElemType,
+    schedule: Schedule,
 }
 
 impl<'a> Call<'a> {
     pub fn new(
         client: &'a Client,
-        policy: &Policy,
-        geometry: &WindowGeometry,
-        input: &'a TensorHandle,
-        output: Option<&'a TensorHandle>,
+        problem: Problem,
+        direction: Direction,
+        (source_role, result_role): Roles,
+        source: &'a TensorHandle,
+        result: Option<&'a TensorHandle>,
     ) -> Result<Self> {
-        let (axes, shape) = (geometry.axes, matrix_shape(geometry)?);
-        expect_float(Operand::Input, input.dtype)?;
+        let (dtype, spreads) = (source.dtype, direction == Direction::Spread);
+        let summed = sum_type(source_role, dtype)?;
+        let columns_shape = problem.columns_shape()?;
+        let (source_shape, result_shape) = oriented(spreads, &problem.image, &columns_shape);
+        // A matrix's channels are its fastest columns, and so they are its image's fastest axis.
+        let order = match problem.order {
+            Order::Gemm if !spreads => MemoryOrder::ChannelsLast,
+            _ => MemoryOrder::of(source),
+        };
         let mut operands = Operands::new(client);
-        let input_layout = operands.input(Operand::Input, input)?;
-        let output = operands.output(
-            Operand::Output,
-            output,
-            &shape,
-            input.dtype,
-            MemoryOrder::ChannelsFirst,
-        )?;
-        let first_tap = first_tap(&output.layout(), &input_layout, &axes);
+        let read = operands.matching(source_role, source, source_shape, dtype)?;
+        let result = operands.output(result_role, result, result_shape, dtype, order)?;
 
+        let (image, columns) = oriented(spreads, read, result.layout());
         let device = client.properties();
-        expect_loops_finish(device, nested_iterations(axes.map(|axis| axis.kernel)))?;
-        let (runs, run) = choose(policy, &[Variant::VectorChannels, Variant::Scalar], |variant| {
-            if !crate::VARIANTS.contains(&variant) {
-                return not_offered(variant);
-            }
-            let runs = Runs::new(variant, widest_vector(device, input.dtype))?;
-            Ok((
-                runs,
-                runs.expect_vectors(
-                    runs.widest_access(&input_layout).max(runs.widest_access(&first_tap)),
-                )?,
-            ))
-        })?;
-        let cells =
-            CellGrid::new(first_tap.shape, input_layout.lane_axis()).with_runs(CHANNEL, run);
-        let dispatch = Dispatch::flat(
-            device,
-            cells.count(),
-            [&input_layout, &output.layout()],
-            window_reach(&axes),
-        )?;
-        Ok(Self {
-            client,
-            axes,
-            input: (input, input_layout),
-            output,
-            first_tap,
-            runs,
-            run,
-            cells,
-            dispatch,
-        })
+        let planner =
+            Planner { device, problem: &problem, direction, image: &image, columns: &columns };
+        let schedule = planner.schedule()?;
+        Ok(Self { client, problem, direction, source, result, image, summed, schedule })
     }
 
     pub fn plan(&self) -> Plan {
-        describe(
-            self.runs.variant,
-            0,
-            [(format!("copy {} channels of a window a unit", self.run), &self.dispatch)],
-        )
+        self.schedule.plan()
     }
 
     pub fn launch(self) -> TensorHandle {
-        let Self {
-            client,
-            axes,
-            input: (input, input_layout),
-            output,
-            first_tap,
-            runs,
-            run,
-            cells,
-            dispatch,
-        } = self;
-        let tap_stride = input_layout.shape[CHANNEL] * output.layout().strides[1];
-        let output = output.into_tensor(client);
+        let Self { client, problem, direction, source, image: image_layout, .. } = self;
+        let Schedule { variant, view, widths, stencil, trips, places, dispatch, .. } =
+            self.schedule;
+        let result = self.result.into_tensor(client);
         if dispatch.is_empty() {
-            return output;
+            return result;
         }
+        let spreads = direction == Direction::Spread;
+        let (image, columns) = oriented(spreads, source, &result);
+        let window = WindowLaunch::of(&problem.axes, trips, !spreads);
+        let (count, dim, address) = (dispatch.count(), dispatch.dim(), dispatch.address);
         // SAFETY: `Operands` found both tensors inside their buffers, the access widths divide the
-        // layouts and the channels, and the kernel masks taps outside the input.
+        // layouts, and the kernels mask taps outside the image and windows outside the columns.
         unsafe {
-            im2col::launch_unchecked(
-                client,
-                dispatch.count(),
-                dispatch.dim(),
-                dispatch.address,
-                run,
-                runs.widest_access(&input_layout),
-                runs.widest_access(&first_tap),
-                cells.arg(),
-                WindowLaunch::of(&axes),
-                StridedLaunch::bind(input, &input_layout),
-                StridedLaunch::bind(&output, &first_tap),
-                tap_stride,
-                input.dtype,
-            );
+            if variant == Variant::VectorTaps {
+                let [depth, height, width] = problem.axes.map(|axis| axis.kernel);
+                let channel_is_fastest = problem.order == Order::Gemm;
+                let digits = match problem.order {
+                    Order::Gemm => [height, width, problem.image[1]],
+                    Order::Unfold => [depth, height, width],
+                };
+                spread_by_column::launch_unchecked(
+                    client,
+                    count,
+                    dim,
+                    address,
+                    widths.run,
+                    places.arg(),
+                    window,
+                    digits.into(),
+                    StridedLaunch::bind(image, &image_layout),
+                    ColumnsLaunch::bind(&problem, columns, &view),
+                    channel_is_fastest,
+                    source.dtype,
+                );
+            } else if spreads {
+                spread_by_channel::launch_unchecked(
+                    client,
+                    count,
+                    dim,
+                    address,
+                    widths.run,
+                    widths.image,
+                    widths.columns,
+                    places.arg(),
+                    window,
+                    StridedLaunch::bind(image, &image_layout),
+                    ColumnsLaunch::bind(&problem, columns, &view),
+                    stencil,
+                    source.dtype,
+                );
+            } else {
+                sum_columns::launch_unchecked(
+                    client,
+                    count,
+                    dim,
+                    address,
+                    widths.run,
+                    widths.columns,
+                    widths.image,
+                    places.arg(),
+                    window,
+                    ColumnsLaunch::bind(&problem, columns, &view),
+                    StridedLaunch::bind(image, &image_layout),
+                    stencil,
+                    direction == Direction::Add,
+                    [source.dtype, self.summed],
+                );
+            }
         }
-        output
+        result
+    }
+}
+
+/// Turns (image, columns) into (source, result), or the other way round.
+fn oriented<T>(spreads: bool, first: T, second: T) -> (T, T) {
+    if spreads { (first, second) } else { (second, first) }
+}
+
+/// The type in which overlapping taps are added.
+fn sum_type(operand: Operand, found: ElemType) -> Result<ElemType> {
+    match found {
+        ElemType::Float(FloatKind::F16 | FloatKind::BF16) => Ok(f32::TYPE),
+        ElemType::Float(FloatKind::F32 | FloatKind::F64) | ElemType::Int(_) | ElemType::UInt(_) => {
+            Ok(found)
+        }
+        _ => {
+            let expected = "f16, bf16, f32, f64 or an integer type";
+            Err(Error::UnsupportedType { operand, expected, found })
+        }
     }
 }

@@ -1,10 +1,13 @@
 #![doc = include_str!("../README.md")]
 
 mod call;
-mod im2col;
+mod from_columns;
 mod kernel;
+mod order;
+mod problem;
+mod schedule;
+mod to_columns;
 
-pub use self::im2col::{Im2col, Im2col1d, Im2col2d, Im2col3d};
 #[cfg(feature = "burn")]
 pub use conv_core::burn;
 pub use conv_core::{
@@ -12,5 +15,12 @@ pub use conv_core::{
     Variant, WindowArgs, cubecl, half, tensor,
 };
 
-/// The kernels that [`Strategy::Force`] can name.
-pub const VARIANTS: &[Variant] = &[Variant::Scalar, Variant::VectorChannels];
+pub use self::{
+    from_columns::*,
+    order::{ColumnOrder, GemmOrder, UnfoldOrder},
+    to_columns::*,
+};
+
+/// The kernels that [`Strategy::Force`] can name. `VectorTaps` only writes columns.
+pub const VARIANTS: &[Variant] =
+    &[Variant::Scalar, Variant::VectorChannels, Variant::VectorWidth, Variant::VectorTaps];

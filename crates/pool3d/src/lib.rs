@@ -1,7 +1,14 @@
 #![doc = include_str!("../README.md")]
 
+mod backward;
+mod block;
+mod forward;
 mod indices;
-mod max;
+mod operations;
+mod problem;
+mod reduction;
+mod unpool;
+mod windows;
 
 #[cfg(feature = "burn")]
 pub use conv_core::burn;
@@ -10,7 +17,15 @@ pub use conv_core::{
     Variant, WindowArgs, cubecl, half, tensor,
 };
 pub use indices::IndexType;
-pub use max::{MaxPool, MaxPool1d, MaxPool2d, MaxPool3d};
+pub use operations::*;
 
 /// The kernels that [`Strategy::Force`] can name.
-pub const VARIANTS: &[Variant] = &[Variant::Scalar, Variant::VectorChannels, Variant::VectorWidth];
+///
+/// A backward pass has no `Cooperative` kernel, and a max unpool has only the first three.
+pub const VARIANTS: &[Variant] = &[
+    Variant::Scalar,
+    Variant::VectorChannels,
+    Variant::VectorWidth,
+    Variant::Unrolled,
+    Variant::Cooperative,
+];

@@ -13,25 +13,55 @@ impl Layer {
             .work()
             .map(|work| work.flops > budget.flops || work.elements > budget.elements)?
         {
-            let Some(input) = self.shapes.get("input") else { break };
+            let Some(input) = self.image()? else { break };
             let mut spatial: Vec<usize> = (2..input.len()).collect();
             spatial.sort_by_key(|&axis| std::cmp::Reverse(input[axis]));
             let mut halved = [0]
                 .into_iter()
                 .chain(spatial)
                 .filter(|&axis| input[axis] > 1)
-                .map(|axis| self.halved(axis));
+                .filter_map(|axis| self.halved(axis, &input));
             let Some(smaller) = halved.find(|layer| layer.output_shape().is_ok()) else { break };
             *self = smaller;
         }
         Ok(self.shapes != original)
     }
 
-    fn halved(&self, axis: usize) -> Self {
+    /// The shape of the image that sets the layer's size.
+    fn image(&self) -> Result<Option<Vec<usize>>> {
+        match self.adjoint() {
+            Some(_) => self.output_shape().map(Some),
+            None => Ok(self.shapes.get("input").cloned()),
+        }
+    }
+
+    /// For a layer whose input is columns, the operation that makes them.
+    fn adjoint(&self) -> Option<&'static str> {
+        match self.options["op"].as_str()? {
+            "fold" => Some("unfold"),
+            "col2im" => Some("im2col"),
+            _ => None,
+        }
+    }
+
+    fn halved(&self, axis: usize, image: &[usize]) -> Option<Self> {
         let mut layer = self.clone();
+        if let Some(adjoint) = self.adjoint() {
+            let mut maker = self.clone();
+            maker.options["op"] = adjoint.into();
+            maker.shapes.insert("input".into(), image.into());
+            let maker = maker.halved(axis, image)?;
+            layer.options["output_size"] = maker.shapes["input"][2..].into();
+            layer.shapes.insert("input".into(), maker.output_shape().ok()?);
+            return Some(layer);
+        }
+        if let (Some("max_unpool"), 2..) = (self.options["op"].as_str(), axis) {
+            let extent = layer.options["output_size"].get_mut(axis - 2)?;
+            *extent = extent.as_u64()?.div_ceil(2).into();
+        }
         // A grid has no channel axis before its points.
-        for (role, axis) in
-            [("input", axis), ("grid", axis.saturating_sub(1)), ("flow", axis.saturating_sub(1))]
+        let points = axis.saturating_sub(1);
+        for (role, axis) in [("input", axis), ("indices", axis), ("grid", points), ("flow", points)]
         {
             if let Some(extent) = layer.shapes.get_mut(role).and_then(|shape| shape.get_mut(axis)) {
                 *extent = extent.div_ceil(2);
@@ -45,7 +75,7 @@ impl Layer {
         if let (true, Ok(output)) = (layer.shapes.contains_key("residual"), layer.output_shape()) {
             layer.shapes.insert("residual".into(), output);
         }
-        layer
+        Some(layer)
     }
 }
 
@@ -61,6 +91,16 @@ mod tests {
             let work = layer.work().unwrap();
             assert!(work.flops <= 1e9 && work.elements <= 8e6, "{}", layer.name);
         }
+    }
+
+    #[test]
+    fn columns_shrink_with_their_image() {
+        let mut layer = select(None, "nnunet-im2col").unwrap().remove(0);
+        layer.shapes.insert("input".into(), layer.output_shape().unwrap());
+        layer.options["op"] = "col2im".into();
+        layer.options["output_size"] = [32, 32, 32].as_slice().into();
+        assert!(layer.shrink(Work { flops: 0.0, elements: 6e7 }).unwrap());
+        assert_eq!(layer.output_shape().unwrap(), [1, 128, 16, 32, 32]);
     }
 
     #[test]

@@ -1,9 +1,9 @@
-//! Windows as the rows or columns of a matrix.
+//! Windows as the rows or columns of a matrix, and back.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use conv_core::{Plan, Policy};
 use cubecl::prelude::Client;
-use im2col::Im2col;
+use im2col::{ColumnOrder, FromColumns, GemmOrder, ToColumns, UnfoldOrder};
 use serde::Deserialize;
 use serde_json::Value;
 use testkit::with_rank;
@@ -11,9 +11,10 @@ use testkit::with_rank;
 use super::{
     Operation, Shapes, Slide, Tensors,
     options::{array, parse, sliding},
+    pool::{Resize, backward_from, forward_from, input_size},
 };
 
-pub const OPS: &[&str] = &["im2col"];
+pub const OPS: &[&str] = &["im2col", "col2im", "unfold", "fold"];
 
 #[derive(Deserialize)]
 struct Options {
@@ -23,22 +24,46 @@ struct Options {
 }
 
 pub fn build(options: &Value, shapes: &Shapes, policy: Policy) -> Result<Box<dyn Operation>> {
+    match options["op"].as_str() {
+        Some("im2col") => to_columns::<GemmOrder>(options, shapes, policy),
+        Some("unfold") => to_columns::<UnfoldOrder>(options, shapes, policy),
+        Some("col2im") => from_columns::<GemmOrder>(options, policy),
+        _ => from_columns::<UnfoldOrder>(options, policy),
+    }
+}
+
+fn to_columns<O: ColumnOrder + 'static>(
+    options: &Value,
+    shapes: &Shapes,
+    policy: Policy,
+) -> Result<Box<dyn Operation>> {
     let Options { slide, kernel } = parse(options)?;
     Ok(with_rank!(shapes.spatial_rank(1)?, D in [1, 2, 3] => {
-        Box::new(sliding!(Im2col::<D>::new(array::<_, D>("kernel", &kernel)?), slide).policy(policy))
+        let operation = ToColumns::<O, D>::new(array::<_, D>("kernel", &kernel)?);
+        Box::new(sliding!(operation, slide).policy(policy))
     }))
 }
 
-impl<const D: usize> Operation for Im2col<D> {
-    fn output_shape(&self, shapes: &Shapes) -> Result<Vec<usize>> {
-        Ok(self.output_shape(shapes.get("input")?)?)
-    }
+fn from_columns<O: ColumnOrder + 'static>(
+    options: &Value,
+    policy: Policy,
+) -> Result<Box<dyn Operation>> {
+    let (Options { slide, kernel }, Resize { output_size }) = (parse(options)?, parse(options)?);
+    let rank = output_size.len();
+    ensure!((1..=3).contains(&rank), "`output_size` has {rank} entries; expected 1 to 3");
+    Ok(with_rank!(rank, D in [1, 2, 3] => {
+        let size = array::<_, D>("output_size", &output_size)?;
+        let operation = FromColumns::<O, D>::new(size, array::<_, D>("kernel", &kernel)?);
+        Box::new(sliding!(operation, slide).policy(policy))
+    }))
+}
 
-    fn plan_forward(&self, client: &Client, tensors: &Tensors) -> Result<Plan> {
-        Ok(self.plan(client, tensors.get("input")?)?)
-    }
+impl<O: ColumnOrder, const D: usize> Operation for ToColumns<O, D> {
+    forward_from!();
+    backward_from!(; input_size);
+}
 
-    fn forward(&self, client: &Client, tensors: &Tensors) -> Result<()> {
-        Ok(self.forward_into(client, tensors.get("input")?, tensors.get("output")?)?)
-    }
+impl<O: ColumnOrder, const D: usize> Operation for FromColumns<O, D> {
+    forward_from!();
+    backward_from!();
 }

@@ -46,7 +46,13 @@ impl<const D: usize> WindowArgs<D> {
         })?;
         let output_shape = output_shape(input[0], input[1], &axes, D);
         element_count(Operand::Output, &output_shape)?;
-        Ok(WindowGeometry { axes, output_shape })
+        let mut padded = axes.map(|axis| axis.reach());
+        for (index, (axis, length)) in axes.iter().zip(&mut padded).skip(3 - D).enumerate() {
+            if let Some(after) = self.slide.fixed_padding_after(index) {
+                *length = axis.reach().min(axis.before + axis.input + after);
+            }
+        }
+        Ok(WindowGeometry { axes, padded, output_shape })
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
@@ -60,5 +66,13 @@ impl<const D: usize> WindowArgs<D> {
 #[doc(hidden)]
 pub struct WindowGeometry {
     pub axes: [Axis; 3],
+    /// Each axis's length with the padding that its windows reach, and no ceil-mode overhang.
+    pub padded: [usize; 3],
     pub output_shape: Vec<usize>,
+}
+
+impl<const D: usize> From<PerAxis<D>> for [usize; D] {
+    fn from(values: PerAxis<D>) -> Self {
+        values.0
+    }
 }

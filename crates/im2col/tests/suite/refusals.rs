@@ -1,6 +1,8 @@
 //! Bad arguments get a typed error, and leave the output alone.
 
-use im2col::{Error, Im2col1d, Operand, Policy, Strategy, Variant, tensor::TensorHandle};
+use im2col::{
+    Col2im1d, Error, Fold1d, Im2col1d, Operand, Policy, Strategy, Variant, tensor::TensorHandle,
+};
 use testkit::{Dtype, blank, client, refusal};
 
 #[test]
@@ -38,9 +40,50 @@ fn a_matrix_whose_size_overflows() {
 #[test]
 fn a_kernel_of_another_operation() {
     let forced =
-        Im2col1d::new(1).policy(Policy::new().strategy(Strategy::Force(Variant::VectorWidth)));
+        Im2col1d::new(1).policy(Policy::new().strategy(Strategy::Force(Variant::Unrolled)));
     let error = refusal(&[8, 1], |output| {
         forced.forward_into(client(), &blank(&[1, 1, 8], Dtype::F32), output)
     });
-    assert!(matches!(error, Error::VariantUnavailable { variant: Variant::VectorWidth, .. }));
+    assert!(matches!(error, Error::VariantUnavailable { variant: Variant::Unrolled, .. }));
+}
+
+#[test]
+fn columns_that_are_not_those_of_whole_images() {
+    let (operand, col2im, fold) = (Operand::Input, Col2im1d::new(5, 2), Fold1d::new(5, 2));
+    let ragged = |axis, factor, found| Err(Error::NotAMultiple { operand, axis, factor, found });
+    assert_eq!(col2im.output_shape(&[7, 6]), ragged(0, 4, 7));
+    assert_eq!(col2im.output_shape(&[8, 5]), ragged(1, 2, 5));
+    assert_eq!(fold.output_shape(&[1, 0, 4]), Err(Error::EmptyAxis { operand, axis: 1 }));
+    assert_eq!(fold.output_shape(&[8, 6]), Err(Error::Rank { operand, expected: 3, found: 2 }));
+    assert_eq!(
+        fold.output_shape(&[1, 6, 3]),
+        Err(Error::Extent { operand, axis: 2, expected: 4, found: 3 })
+    );
+}
+
+#[test]
+fn a_gradient_of_another_size() {
+    let gradient = blank(&[1, 1, 4], Dtype::F32);
+    let error = refusal(&[1, 2, 3], |grad_input| {
+        Fold1d::new(5, 2).backward_input_into(client(), &gradient, grad_input)
+    });
+    assert_eq!(
+        error,
+        Error::Extent { operand: Operand::GradOutput, axis: 2, expected: 5, found: 4 }
+    );
+}
+
+#[test]
+fn rows_outside_the_matrix() {
+    let (image, matrix) = (blank(&[2, 3, 5], Dtype::F32), blank(&[2, 6], Dtype::F32));
+    for (start, end) in [(7, 9), (4, 2)] {
+        let error = refusal(&[2, 6], |output| {
+            Im2col1d::new(2).forward_rows_into(client(), &image, start..end, output)
+        });
+        assert_eq!(error, Error::RowRange { start, end, rows: 8 });
+    }
+    let error = refusal(&[2, 3, 5], |output| {
+        Col2im1d::new(5, 2).add_rows_into(client(), &matrix, 1..4, output)
+    });
+    assert_eq!(error, Error::Extent { operand: Operand::Input, axis: 0, expected: 3, found: 2 });
 }

@@ -1,209 +1,202 @@
-//! Every kernel against the f64 reference.
+//! Every kernel of the pools against the f64 reference.
 
-use pool3d::{
-    IndexType, MaxPool, MaxPool1d, MaxPool3d, Policy, Result, Strategy, VARIANTS, Variant, tensor,
+use pool3d::{Strategy, VARIANTS, Variant};
+use proptest::{
+    prelude::{BoxedStrategy, Just, Strategy as _},
+    prop_oneof,
+    sample::select,
 };
-use proptest::prelude::{Strategy as _, any};
 use testkit::{
-    Dtype, Failure, Placement, Poisoned, Window,
+    Dtype, Placement, Window,
     cases::{ImageCase, Layouts},
-    check_all, check_random, client, coverage, eighths, per_axis, reference, with_rank,
+    check_all, check_random, client, coverage,
+    reference::Divisor,
 };
 
-fn pool<const D: usize>(case: &ImageCase, ceil_mode: bool, strategy: Strategy) -> MaxPool<D> {
-    MaxPool::new(per_axis::<D, _, _>(&case.windows, |window| window.kernel))
-        .stride(per_axis::<D, _, _>(&case.windows, |window| window.stride))
-        .padding(per_axis::<D, _, _>(&case.windows, |window| window.padding))
-        .dilation(per_axis::<D, _, _>(&case.windows, |window| window.dilation))
-        .ceil_mode(ceil_mode)
-        .policy(Policy::new().strategy(strategy))
-}
+use super::check::{Case, Pool, Windows};
 
-/// Many ties, and some NaN and infinities.
-fn awkward(value: f64) -> f64 {
-    match value {
-        1.0 => f64::NAN,
-        2.0 => f64::INFINITY,
-        ..-0.75 => f64::NEG_INFINITY,
-        _ => value,
+const OFFSETS: Pool = Pool::Max(Some(Dtype::U8));
+const POSITIONS: Pool = Pool::Max(Some(Dtype::I32));
+const AVERAGES: [Pool; 3] = [
+    Pool::Average(Divisor::Inside),
+    Pool::Average(Divisor::WithPadding),
+    Pool::Average(Divisor::Fixed(3)),
+];
+const NORMS: [Pool; 4] = [Pool::Lp(1.0), Pool::Lp(2.0), Pool::Lp(3.0), Pool::Lp(0.75)];
+
+/// Images with windows that `variant` can take.
+fn images(variant: Variant) -> BoxedStrategy<ImageCase> {
+    let changed = |layouts, change: fn(&mut [Window])| {
+        let image = ImageCase::strategy(layouts).prop_map(move |mut image| {
+            change(&mut image.windows);
+            image
+        });
+        image.prop_filter("a window fits", |image| image.fits(false)).boxed()
+    };
+    let whole_vectors: fn(&mut [Window]) = |windows| {
+        let Window { kernel, stride, padding: (before, after), .. } = windows[windows.len() - 1];
+        let doubled = Window::new(2 * kernel, 2 * stride, 0);
+        windows[windows.len() - 1] = Window { padding: (2 * before, after), ..doubled };
+    };
+    let small: fn(&mut [Window]) = |windows| {
+        for window in windows {
+            *window =
+                Window { kernel: window.kernel.min(3), stride: window.stride.min(2), ..*window };
+        }
+    };
+    match variant {
+        Variant::VectorChannels => ImageCase::strategy(Layouts::VectorChannels).boxed(),
+        Variant::VectorWidth => changed(Layouts::VectorWidth, whole_vectors),
+        Variant::Unrolled => prop_oneof![
+            changed(Layouts::Any, small),
+            changed(Layouts::VectorChannels, small),
+            changed(Layouts::VectorWidth, small),
+        ]
+        .boxed(),
+        _ => ImageCase::strategy(Layouts::Any).boxed(),
     }
 }
 
-/// Checks the forward pass, and with an index type also the indices and the backward pass.
-fn check(
-    case: &ImageCase,
-    ceil_mode: bool,
-    strategy: Strategy,
-    dtype: Dtype,
-    index_type: Option<Dtype>,
-) -> Result<(), Failure> {
-    let input = Poisoned::input(
-        client(),
-        &eighths(&case.shape, case.seed).mapv(awkward),
-        dtype,
-        case.input,
-    );
-    let (maxima, positions) = reference::max_pool(&input.values(), &case.windows, ceil_mode);
-    let output = Poisoned::output(client(), maxima.shape(), dtype, case.output);
-    with_rank!(case.windows.len(), D in [1, 2, 3] => {
-        let pool = pool::<D>(case, ceil_mode, strategy);
-        let Some(index_type) = index_type else {
-            pool.forward_into(client(), &input.tensor, &output.tensor)?;
-            return output.expect(&maxima, 0.0);
+fn cases(variant: Variant, pools: &[Pool]) -> BoxedStrategy<Case> {
+    let adapts = !matches!(variant, Variant::VectorWidth | Variant::Unrolled);
+    let drawn = (images(variant), select(pools.to_vec())).prop_flat_map(move |(image, pool)| {
+        let counts: Vec<_> = image.shape[2..].iter().map(|&size| 1..=size + 2).collect();
+        let sliding = prop_oneof![Just(Windows::Floor), Just(Windows::Ceil)];
+        let windows = match pool {
+            Pool::Max(_) | Pool::Average(_) if adapts => {
+                prop_oneof![2 => sliding, 1 => counts.prop_map(Windows::Adaptive)].boxed()
+            }
+            _ => sliding.boxed(),
         };
-        let indices = Poisoned::output(client(), maxima.shape(), index_type, case.output);
-        pool.forward_with_indices_into(client(), &input.tensor, &output.tensor, &indices.tensor)?;
-        output.expect(&maxima, 0.0)?;
-        indices.expect(&positions, 0.0)?;
-
-        let grad_output = Poisoned::input(client(), &eighths(maxima.shape(), !case.seed), dtype, case.input);
-        let grad_input = Poisoned::output(client(), &case.shape, dtype, case.output);
-        pool.backward_input_into(client(), &grad_output.tensor, &indices.tensor, &grad_input.tensor)?;
-        grad_input.expect(&reference::max_pool_backward(&grad_output.values(), &positions, &case.shape[2..]), 0.0)
-    })
-}
-
-fn check_drawn(
-    name: &str,
-    cases: u32,
-    layouts: Layouts,
-    strategy: Strategy,
-    dtype: Dtype,
-    index_type: Option<Dtype>,
-) {
-    let drawn = (ImageCase::strategy(layouts), any::<bool>()).boxed();
-    check_random(name, cases, drawn, |(case, ceil_mode)| {
-        check(case, *ceil_mode, strategy, dtype, index_type)
+        windows.prop_map(move |windows| Case { image: image.clone(), windows, pool })
     });
+    drawn.boxed()
 }
 
-fn each_variant(operator: &str, index_type: Option<Dtype>) {
+fn each_variant(operator: &str, draws: u32, pools: &[Pool]) {
     let lacks_indices = |_, _| {
-        index_type
-            .filter(|dtype| !dtype.is_on(client()))
-            .map(|dtype| format!("the device lacks {dtype}"))
+        let lacks = pools == [Pool::Max(Some(Dtype::I64))] && !Dtype::I64.is_on(client());
+        lacks.then(|| "the device lacks i64".into())
     };
     coverage::each_variant(operator, VARIANTS, lacks_indices, |name, variant, dtype| {
-        let layouts = match variant {
-            Variant::VectorChannels => Layouts::VectorChannels,
-            Variant::VectorWidth => Layouts::VectorWidth,
-            _ => Layouts::Any,
-        };
-        check_drawn(name, 6, layouts, Strategy::Force(variant), dtype, index_type);
+        check_random(name, draws, cases(variant, pools), |case| {
+            case.check(Strategy::Force(variant), dtype)
+        });
     });
 }
 
 #[test]
-fn every_variant_matches_without_indices() {
-    each_variant("max_pool", None);
+fn every_max_pool_matches_without_indices() {
+    each_variant("max_pool", 2, &[Pool::Max(None)]);
 }
 
 #[test]
-fn every_variant_matches_both_ways_with_i32_indices() {
-    each_variant("max_pool i32 + bwd", Some(Dtype::I32));
+fn every_max_pool_matches_both_ways_with_offsets() {
+    each_variant("max_pool u8 + bwd", 2, &[OFFSETS]);
 }
 
 #[test]
-fn every_variant_matches_both_ways_with_i64_indices() {
-    each_variant("max_pool i64 + bwd", Some(Dtype::I64));
+fn every_max_pool_matches_both_ways_with_i32_indices() {
+    each_variant("max_pool i32 + bwd", 1, &[POSITIONS]);
+}
+
+#[test]
+fn every_max_pool_matches_both_ways_with_i64_indices() {
+    each_variant("max_pool i64 + bwd", 1, &[Pool::Max(Some(Dtype::I64))]);
+}
+
+#[test]
+fn every_average_matches_both_ways() {
+    each_variant("avg_pool + bwd", 2, &AVERAGES);
+}
+
+#[test]
+fn every_norm_matches_both_ways() {
+    each_variant("lp_pool + bwd", 1, &NORMS);
 }
 
 #[test]
 fn the_heuristic_matches_on_any_layout() {
-    check_drawn(
-        "max_pool default",
-        24,
-        Layouts::Any,
-        Strategy::Heuristic,
-        Dtype::F32,
-        Some(Dtype::I32),
-    );
+    let pools = [&[Pool::Max(None), OFFSETS, POSITIONS][..], &AVERAGES, &NORMS[1..3]].concat();
+    check_random("pool default", 24, cases(Variant::Scalar, &pools), |case| {
+        case.check(Strategy::Heuristic, Dtype::F32)
+    });
 }
 
-fn check_listed(cases: impl Iterator<Item = ImageCase>, strategy: Strategy) {
-    let cases = cases
-        .flat_map(|case| [(case.clone(), false), (case, true)])
-        .filter(|(case, ceil_mode)| case.fits(*ceil_mode));
-    check_all("max_pool", cases, |(case, ceil_mode)| {
-        check(case, *ceil_mode, strategy, Dtype::F32, Some(Dtype::I32))
+/// Checks each image under each pool, in floor and ceil mode.
+fn check_listed(images: impl IntoIterator<Item = ImageCase>, pools: &[Pool], strategy: Strategy) {
+    let modes = images.into_iter().flat_map(|image| {
+        let counts = |ceil_mode| {
+            let axes = image.windows.iter().zip(&image.shape[2..]);
+            Vec::from_iter(axes.map(|(window, &size)| window.count(size, ceil_mode)))
+        };
+        let floor = image.fits(false).then_some(Windows::Floor);
+        let ceil = (image.fits(true) && counts(true) != counts(false)).then_some(Windows::Ceil);
+        floor.into_iter().chain(ceil).map(move |windows| (image.clone(), windows))
     });
+    let cases = modes.flat_map(|(image, windows)| {
+        pools.iter().map(move |&pool| Case { image: image.clone(), windows: windows.clone(), pool })
+    });
+    check_all("pool", cases, |case| case.check(strategy, Dtype::F32));
 }
 
 #[test]
 fn every_small_geometry_matches() {
-    let cases = Window::all(4, 4, 2, 3).flat_map(|window| {
-        [1, 2, 7].map(|size| ImageCase::new(&[1, 4, size], &[window], Placement::CHANNELS_LAST))
+    let images = Window::all(4, 4, 2, 3).flat_map(|window| {
+        [1, 7].map(|size| ImageCase::new(&[1, 4, size], &[window], Placement::CHANNELS_LAST))
     });
-    check_listed(cases, Strategy::Force(Variant::VectorChannels));
+    let pools = [OFFSETS, AVERAGES[0], AVERAGES[1]];
+    check_listed(images, &pools, Strategy::Force(Variant::VectorChannels));
 }
 
 #[test]
 fn every_small_geometry_matches_along_the_width() {
-    // Each of these is a kernel of its own, so the sweep is narrower. Steps of 2 keep the stores scalar.
-    let output = Placement { step: 2, ..Placement::CHANNELS_FIRST };
-    let cases = Window::all(3, 3, 1, 2).map(|window| ImageCase {
-        output,
-        ..ImageCase::new(&[1, 2, 12], &[window], Placement::CHANNELS_FIRST)
-    });
-    check_listed(cases, Strategy::Heuristic);
+    let images = Window::all(4, 4, 2, 2)
+        .map(|window| ImageCase::new(&[1, 1, 12], &[window], Placement::CHANNELS_FIRST));
+    check_listed(images, &[POSITIONS], Strategy::Heuristic);
 }
 
 #[test]
-fn the_unrolled_windows_match() {
-    let (flat, two, three) = (Window::new(1, 1, 0), Window::new(2, 2, 0), Window::new(3, 1, 1));
-    let windows = [[flat, two, two], [flat, three, three], [two; 3], [three; 3]];
-    let cases = windows.into_iter().flat_map(|windows| {
-        [Placement::CHANNELS_FIRST, Placement::CHANNELS_LAST]
-            .map(|placement| ImageCase::new(&[2, 8, 4, 5, 16], &windows, placement))
+fn every_small_geometry_matches_unrolled() {
+    // Each of these is a kernel of its own, so the sweep is narrower.
+    let windows = Window::all(3, 3, 1, 2).filter(|window| window.padding.1 == 1);
+    let images =
+        windows.map(|window| ImageCase::new(&[1, 2, 24], &[window], Placement::CHANNELS_FIRST));
+    check_listed(images, &[OFFSETS], Strategy::Force(Variant::Unrolled));
+}
+
+#[test]
+fn every_small_adaptive_pool_matches() {
+    let lines = (1..=12).flat_map(|size| (1..=14).map(move |count| (size, count)));
+    let cases = lines.flat_map(|(size, count)| {
+        let image =
+            ImageCase::new(&[1, 4, size], &[Window::new(1, 1, 0)], Placement::CHANNELS_LAST);
+        [OFFSETS, AVERAGES[0]].map(|pool| Case {
+            image: image.clone(),
+            windows: Windows::Adaptive(vec![count]),
+            pool,
+        })
     });
-    check_listed(cases, Strategy::Heuristic);
+    check_all("adaptive", cases, |case| case.check(Strategy::Heuristic, Dtype::F32));
+}
+
+#[test]
+fn the_usual_windows_match_unrolled() {
+    let [flat, two, three, halving] =
+        [(1, 1, 0), (2, 2, 0), (3, 1, 1), (3, 2, 1)].map(|(k, s, p)| Window::new(k, s, p));
+    let images = [[flat, halving, halving], [two; 3], [three; 3]].into_iter().flat_map(|windows| {
+        [Placement::CHANNELS_FIRST, Placement::CHANNELS_LAST]
+            .map(|placement| ImageCase::new(&[2, 8, 5, 7, 16], &windows, placement))
+    });
+    check_listed(images, &[OFFSETS, AVERAGES[0]], Strategy::Force(Variant::Unrolled));
 }
 
 #[test]
 fn coordinates_past_32_bits_match() {
-    coverage::unless(
-        coverage::lacks_wide_addresses(),
-        "max_pool",
-        "64-bit addresses",
-        Dtype::F32,
-        || {
-            let window = Window::new(2, (1 << 32) + 1, 1 << 32);
-            check_listed(
-                [ImageCase::new(&[2, 4, 4], &[window], Placement::CHANNELS_LAST)].into_iter(),
-                Strategy::Heuristic,
-            );
-        },
-    );
-}
-
-#[test]
-fn ties_go_to_the_first_and_nan_to_the_last() -> Result<()> {
-    let (nan, lowest) = (f32::NAN, f32::NEG_INFINITY);
-    let input = tensor::upload(
-        client(),
-        [1, 1, 9],
-        &[1.0, 5.0, 5.0, nan, nan, 9.0, lowest, lowest, lowest],
-    )?;
-    let pool = MaxPool1d::new(3);
-    let (output, indices) = pool.forward_with_indices(client(), &input, IndexType::I32)?;
-    assert_eq!(format!("{:?}", tensor::download::<f32>(client(), &output)?), "[5.0, NaN, -inf]");
-    assert_eq!(tensor::download::<i32>(client(), &indices)?, [1, 4, 6]);
-
-    let grad_output = tensor::upload(client(), [1, 1, 3], &[1.0f32, 2.0, 3.0])?;
-    let grad_input = pool.backward_input(client(), &grad_output, &indices, [10])?;
-    assert_eq!(
-        tensor::download::<f32>(client(), &grad_input)?,
-        [0.0, 1.0, 0.0, 0.0, 2.0, 0.0, 3.0, 0.0, 0.0, 0.0]
-    );
-    Ok(())
-}
-
-#[test]
-fn an_empty_batch_gives_empty_results() -> Result<()> {
-    let (pool, input) = (MaxPool3d::new(2), tensor::upload::<f32>(client(), [0, 3, 4, 4, 4], &[])?);
-    let (output, indices) = pool.forward_with_indices(client(), &input, IndexType::I32)?;
-    assert_eq!(output.shape()[..], [0, 3, 2, 2, 2]);
-    assert_eq!(pool.backward_input(client(), &output, &indices, [4; 3])?.shape(), input.shape());
-    assert_eq!(pool.plan(client(), &input)?.launches(), []);
-    Ok(())
+    let obstacle = coverage::lacks_wide_addresses();
+    coverage::unless(obstacle, "pools", "64-bit addresses", Dtype::F32, || {
+        let window = Window::new(2, (1 << 32) + 1, 1 << 32);
+        let image = ImageCase::new(&[2, 4, 4], &[window], Placement::CHANNELS_LAST);
+        check_listed([image], &[POSITIONS, AVERAGES[1]], Strategy::Heuristic);
+    });
 }

@@ -1,0 +1,151 @@
+//! col2im and fold.
+
+use std::ops::Range;
+
+use conv_core::{
+    Operand, PerAxis, Plan, Policy, Result,
+    internal::{expect_image, expect_shape},
+    tensor::TensorHandle,
+};
+use cubecl::prelude::Client;
+
+use crate::{
+    ColumnOrder, GemmOrder, ToColumns, UnfoldOrder,
+    call::{BACKWARD, Call, FORWARD},
+    order::named,
+    problem::Problem,
+    schedule::Direction,
+};
+
+/// Adds columns back into an image with `D` spatial axes. Overlaps add up, and gaps are 0.
+///
+/// Use it as [`Col2im`] or [`Fold`]. It is the adjoint of [`ToColumns`], and so its gradient.
+/// 16-bit floats are summed in f32, and integers wrap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct FromColumns<O, const D: usize> {
+    output_size: [usize; D],
+    adjoint: ToColumns<O, D>,
+}
+
+named!(
+    /// The adjoint of [`Im2col`](crate::Im2col): from `[N·positions, taps·C]` to `[N, C, *size]`.
+    Col2im = FromColumns<GemmOrder>: Col2im1d, Col2im2d, Col2im3d
+);
+named!(
+    /// The adjoint of [`Unfold`](crate::Unfold): from `[N, C·taps, positions]` to `[N, C, *size]`.
+    Fold = FromColumns<UnfoldOrder>: Fold1d, Fold2d, Fold3d
+);
+
+impl<O: ColumnOrder, const D: usize> FromColumns<O, D> {
+    /// For an image with these extents, and windows with stride 1, no padding and no dilation.
+    pub fn new(output_size: impl Into<PerAxis<D>>, kernel: impl Into<PerAxis<D>>) -> Self {
+        Self { output_size: output_size.into().into(), adjoint: ToColumns::new(kernel) }
+    }
+
+    conv_core::setters!(adjoint: stride, padding, dilation);
+
+    /// Sets how the operation may be computed.
+    pub fn policy(self, policy: Policy) -> Self {
+        Self { adjoint: self.adjoint.policy(policy), ..self }
+    }
+
+    /// The shape of the image, or the error that these columns would get.
+    pub fn output_shape(&self, input: &[usize]) -> Result<Vec<usize>> {
+        Ok(self.adjoint.problem_of_columns(FORWARD, input, self.output_size)?.image)
+    }
+
+    /// Sums columns into an image of the same type.
+    ///
+    /// A matrix has its channels fastest, so its image is channels-last. A fold follows its input's
+    /// memory order.
+    ///
+    /// # Errors
+    ///
+    /// If an argument is 0, no window fits, or the columns are not those of whole images.
+    pub fn forward(&self, client: &Client, input: &TensorHandle) -> Result<TensorHandle> {
+        Ok(self.adjoint.sum(client, FORWARD, input, self.output_size, None)?.launch())
+    }
+
+    /// As [`Self::forward`], overwriting every element of an image with any strides.
+    pub fn forward_into(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        output: &TensorHandle,
+    ) -> Result<()> {
+        self.adjoint.sum(client, FORWARD, input, self.output_size, Some(output))?.launch();
+        Ok(())
+    }
+
+    /// The gradient for the columns, laid out as [`ToColumns::forward`] does.
+    ///
+    /// # Errors
+    ///
+    /// If `grad_output` is not an image with this operation's extents.
+    pub fn backward_input(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+    ) -> Result<TensorHandle> {
+        Ok(self.backward_call(client, grad_output, None)?.launch())
+    }
+
+    /// As [`Self::backward_input`], overwriting `grad_input`.
+    pub fn backward_input_into(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        grad_input: &TensorHandle,
+    ) -> Result<()> {
+        self.backward_call(client, grad_output, Some(grad_input))?.launch();
+        Ok(())
+    }
+
+    /// What [`Self::forward`] would launch. It allocates and runs nothing.
+    pub fn plan(&self, client: &Client, input: &TensorHandle) -> Result<Plan> {
+        Ok(self.adjoint.sum(client, FORWARD, input, self.output_size, None)?.plan())
+    }
+
+    /// What [`Self::backward_input`] would launch. It allocates and runs nothing.
+    pub fn plan_backward_input(&self, client: &Client, grad_output: &TensorHandle) -> Result<Plan> {
+        Ok(self.backward_call(client, grad_output, None)?.plan())
+    }
+
+    fn backward_call<'a>(
+        &self,
+        client: &'a Client,
+        grad_output: &'a TensorHandle,
+        grad_input: Option<&'a TensorHandle>,
+    ) -> Result<Call<'a>> {
+        let problem = self.problem_of_image(Operand::GradOutput, grad_output.shape())?;
+        Call::new(client, problem, Direction::Spread, BACKWARD, grad_output, grad_input)
+    }
+
+    fn problem_of_image(&self, operand: Operand, image: &[usize]) -> Result<Problem> {
+        expect_image(operand, image, D)?;
+        expect_shape(operand, &[&image[..2], &self.output_size].concat(), image)?;
+        self.adjoint.problem(operand, image)
+    }
+}
+
+impl<const D: usize> Col2im<D> {
+    /// Adds some rows of a matrix, which need never exist as a whole, to what `output` holds.
+    ///
+    /// Adding every row to zeros gives [`Self::forward`]'s image, except that each call rounds.
+    ///
+    /// # Errors
+    ///
+    /// If `rows` is not within the matrix of `output`, or `input` does not have that many.
+    pub fn add_rows_into(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        rows: Range<usize>,
+        output: &TensorHandle,
+    ) -> Result<()> {
+        let problem = self.problem_of_image(Operand::Output, output.shape())?.with_rows(rows)?;
+        Call::new(client, problem, Direction::Add, FORWARD, input, Some(output))?.launch();
+        Ok(())
+    }
+}

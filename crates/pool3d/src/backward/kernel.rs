@@ -1,0 +1,144 @@
+//! `grad_input[n, c, i] = Σ` of what each window that has a tap on `i` hands back to it
+//!
+//! A unit owns some neighbouring positions, for a run of channels, and visits the windows that
+//! cover them in a fixed order. It writes each element once, with no fill and no atomics. Memory
+//! bounds it, except where windows overlap so much that comparing their indices takes longer.
+#![allow(clippy::needless_range_loop, reason = "an unrolled loop can only run over a range")]
+
+use conv_core::internal::{Cell, Cells, Row, Strip, first_read};
+use cubecl::prelude::*;
+
+use super::gradients::{Incoming, Outgoing};
+use crate::{block::Block, reduction::Rule, windows::Windows};
+
+/// The positions that a unit owns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Owned {
+    /// Neighbours along the width, under any window.
+    Strip(usize),
+    /// Whole strides on each axis, under one window known at compile time.
+    Block(Block),
+}
+
+/// An index is stored as `I` and compared as `P`.
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn pool_backward<
+    E: Numeric,
+    P: Int,
+    I: Numeric,
+    R: Size,
+    Load: Size,
+    SideLoad: Size,
+    Store: Size,
+>(
+    cells: &Cells,
+    rule: &Rule,
+    windows: &Windows,
+    incoming: &Incoming<E, I, Load, SideLoad>,
+    outgoing: &mut Outgoing<E, Store>,
+    #[comptime] owned: Owned,
+    #[define(E, P, I)] _types: [ElemType; 3],
+) {
+    let cell = cells.claim();
+    let (layers, lines, columns) = comptime![match owned {
+        Owned::Strip(count) => (1, 1, count),
+        Owned::Block(block) => (block.depth.owned, block.height.owned, block.width.owned),
+    }];
+    let slots = comptime![layers * lines * columns];
+    let mut sums = Array::<Vector<f32, R>>::new(slots);
+    #[unroll]
+    for slot in 0..slots {
+        sums[slot] = Vector::zero();
+    }
+
+    match owned {
+        Owned::Strip(count) => {
+            walk::<E, P, I, R, Load, SideLoad>(&mut sums, &cell, rule, windows, incoming, count)
+        }
+        Owned::Block(block) => {
+            unrolled::<E, P, I, R, Load, SideLoad>(&mut sums, &cell, rule, windows, incoming, block)
+        }
+    }
+
+    #[unroll]
+    for strip in 0..comptime![layers * lines] {
+        let z = cell.position[0] + comptime![strip / lines];
+        let y = cell.position[1] + comptime![strip % lines];
+        let inside = (z < windows.depth.input) & (y < windows.height.input);
+        let row = Row::at(&cell, z, y, cell.position[2], inside, windows.width.input);
+        outgoing.write::<R>(rule, &sums, &row, comptime![strip * columns], columns);
+    }
+}
+
+/// Loops over the windows that reach the strip, and tests each position against each.
+#[cube]
+fn walk<E: Numeric, P: Int, I: Numeric, R: Size, Load: Size, SideLoad: Size>(
+    sums: &mut Array<Vector<f32, R>>,
+    cell: &Cell,
+    rule: &Rule,
+    windows: &Windows,
+    incoming: &Incoming<E, I, Load, SideLoad>,
+    #[comptime] count: usize,
+) {
+    let at = &cell.position;
+    let (first_z, end_z) = windows.depth.windows_over(at[0], 1);
+    let (first_y, end_y) = windows.height.windows_over(at[1], 1);
+    let (first_x, end_x) = windows.width.windows_over(at[2], count);
+    for z in first_z..end_z {
+        let (z_tap, on_layer) = windows.depth.tap_on(z, at[0]);
+        for y in first_y..select(on_layer, end_y, first_y) {
+            let (y_tap, on_line) = windows.height.tap_on(y, at[1]);
+            for x in first_x..select(on_line, end_x, first_x) {
+                let row = Row::whole(cell, z, y, x);
+                let handed =
+                    incoming.read::<P, R>(rule, windows, &row, comptime![Strip::aligned(1)]);
+                #[unroll]
+                for slot in 0..count {
+                    let (x_tap, on_column) = windows.width.tap_on(x, at[2] + slot);
+                    let position = windows.position(at[0], at[1], at[2] + slot);
+                    let index =
+                        windows.index::<P>(windows.tap_number(z_tap, y_tap, x_tap), position);
+                    if on_column {
+                        sums[slot] += handed.to(0usize, index);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Loads each row of windows over the block once. Which meets which is known at compile time.
+#[cube]
+fn unrolled<E: Numeric, P: Int, I: Numeric, R: Size, Load: Size, SideLoad: Size>(
+    sums: &mut Array<Vector<f32, R>>,
+    cell: &Cell,
+    rule: &Rule,
+    windows: &Windows,
+    incoming: &Incoming<E, I, Load, SideLoad>,
+    #[comptime] block: Block,
+) {
+    let at = &cell.position;
+    let x = first_read(at[2], block.width);
+    #[unroll]
+    for layer in 0..block.depth.read.count {
+        let z = first_read(at[0], block.depth) + layer;
+        #[unroll]
+        for line in 0..block.height.read.count {
+            let y = first_read(at[1], block.height) + line;
+            let meetings = comptime![block.meetings(layer, line)];
+            if comptime![!meetings.is_empty()] {
+                let inside = (z < windows.depth.output) & (y < windows.height.output);
+                let row = Row::at(cell, z, y, x, inside, windows.width.output);
+                let handed = incoming.read::<P, R>(rule, windows, &row, block.width.read);
+                #[unroll]
+                for number in 0..comptime![meetings.len()] {
+                    let meeting = comptime![meetings[number]];
+                    let (deep, tall, wide) = comptime![block.place(meeting.slot)];
+                    let position = windows.position(at[0] + deep, at[1] + tall, at[2] + wide);
+                    let index = windows.index::<P>(meeting.tap_number, position);
+                    sums[meeting.slot] += handed.to(meeting.column, index);
+                }
+            }
+        }
+    }
+}

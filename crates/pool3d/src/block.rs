@@ -1,0 +1,153 @@
+//! The results that one unit of an unrolled kernel owns, and the pattern in which it reads.
+
+use conv_core::{
+    Result, Variant,
+    internal::{
+        Axis, CHANNEL, CellGrid, Layout, Runs, Stencil, WIDTH, dividing_width, unavailable,
+    },
+};
+
+use crate::problem::Problem;
+
+/// Results are kept in registers, beside their indices. A 2×2×2 block of 8 channels just fits.
+const MOST_RESULTS: usize = 64;
+/// Bounds the length of the code. A 3×3×3 window for 2×2 results of 8 channels just fits.
+const MOST_TERMS: usize = 1024;
+
+/// How a unit's work lies in its tensors.
+#[derive(Clone, Copy, Debug)]
+pub struct Share {
+    pub runs: Runs,
+    /// Its channels.
+    pub run: usize,
+    /// Its neighbouring results along the width.
+    pub written: usize,
+    /// How far its reads along the width lie from the next unit's.
+    pub read: usize,
+}
+
+impl Share {
+    /// A run of channels at one place. Where they are not contiguous, it still shares the place's
+    /// coordinates between them.
+    pub fn of_channels(variant: Variant, widest: usize, channels: usize) -> Result<Self> {
+        let runs = Runs::new(variant, widest)?;
+        let run = if variant == Variant::Scalar { 1 } else { dividing_width(channels, widest) };
+        Ok(Self { runs, run, written: 1, read: 1 })
+    }
+
+    /// One channel, in vectors along the width.
+    pub fn of_width(widest: usize, written: usize, read: usize) -> Result<Self> {
+        Ok(Self { runs: Runs::new(Variant::VectorWidth, widest)?, run: 1, written, read })
+    }
+
+    /// The elements of each load from a tensor that the unit reads.
+    pub fn load_width(&self, layout: &Layout) -> usize {
+        self.access_width(layout, self.read)
+    }
+
+    /// The elements of each access to a tensor that has the shape of the unit's results.
+    pub fn store_width(&self, layout: &Layout) -> usize {
+        self.access_width(layout, self.written)
+    }
+
+    fn access_width(&self, layout: &Layout, columns: usize) -> usize {
+        let widest = self.runs.widest_access(layout);
+        widest.min(if self.runs.axis == WIDTH { dividing_width(columns, widest) } else { self.run })
+    }
+}
+
+/// A stencil for each axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Block {
+    pub depth: Stencil,
+    pub height: Stencil,
+    pub width: Stencil,
+}
+
+/// One of a unit's results meeting an element of a row that it reads.
+#[derive(Clone, Copy, Debug)]
+pub struct Meeting {
+    pub slot: usize,
+    pub column: usize,
+    pub tap_number: usize,
+}
+
+impl Block {
+    /// Plans a block around `image`, the larger tensor, from either constructor of [`Stencil`].
+    pub fn plan(
+        problem: &Problem,
+        image: &Layout,
+        widest: usize,
+        stencil: fn(&Axis, usize) -> Stencil,
+    ) -> Result<(Self, Share)> {
+        if problem.adaptive || !problem.axes.iter().all(Stencil::fits) {
+            return unavailable(Variant::Unrolled, "the windows vary in size, or are too long");
+        }
+        let [depth, height, width] = &problem.axes;
+        let vector = image.vector_width(WIDTH, widest);
+        let windows = Stencil::aligning_windows(width, vector);
+        let width_stencil = stencil(width, windows);
+        let share = if vector > 1 {
+            // One of the two sides moves by windows and the other by their strides.
+            let written = width_stencil.owned;
+            Share::of_width(widest, written, windows * windows * width.stride / written)?
+        } else {
+            Share::of_channels(Variant::VectorChannels, widest, image.shape[CHANNEL])?
+        };
+
+        // A cube covers few rows, so it fetches overlapping rows once for each window unless its
+        // units own two: `i3d-mixed3b` moves half as much through L2 with them.
+        let doubled = |axis: &Axis| if axis.stride == 1 && axis.kernel > 1 { 2 } else { 1 };
+        let tall = if vector > 1 { 1 } else { doubled(height) };
+        [(doubled(depth), tall), (1, 1)]
+            .into_iter()
+            .map(|(deep, tall)| Self {
+                depth: stencil(depth, deep),
+                height: stencil(height, tall),
+                width: width_stencil,
+            })
+            .find(|block| {
+                block.slots() * share.run <= MOST_RESULTS && block.terms() * share.run <= MOST_TERMS
+            })
+            .map_or_else(
+                || unavailable(Variant::Unrolled, "the window is too large for a unit's registers"),
+                |block| Ok((block, share)),
+            )
+    }
+
+    /// Cuts a grid of single results into blocks.
+    pub fn cut(&self, cells: CellGrid) -> CellGrid {
+        let cells = cells.with_runs(2, self.depth.owned).with_runs(3, self.height.owned);
+        cells.with_runs(WIDTH, self.width.owned)
+    }
+
+    pub fn slots(&self) -> usize {
+        self.depth.owned * self.height.owned * self.width.owned
+    }
+
+    /// The depth, height and width of a slot within the block.
+    pub fn place(&self, slot: usize) -> (usize, usize, usize) {
+        let (row, column) = (slot / self.width.owned, slot % self.width.owned);
+        (row / self.height.owned, row % self.height.owned, column)
+    }
+
+    /// Every use of one of the rows that the unit reads, each slot's from left to right.
+    pub fn meetings(&self, z: usize, y: usize) -> Vec<Meeting> {
+        let meeting = |slot: usize, column: usize| {
+            let (depth, height, width) = self.place(slot);
+            let row =
+                self.depth.tap(depth, z)? * self.height.kernel + self.height.tap(height, y)?;
+            let tap_number = row * self.width.kernel + self.width.tap(width, column)?;
+            Some(Meeting { slot, column, tap_number })
+        };
+        let columns = 0..self.width.read.count;
+        columns
+            .flat_map(|column| (0..self.slots()).filter_map(move |slot| meeting(slot, column)))
+            .collect()
+    }
+
+    fn terms(&self) -> usize {
+        let stencils = [self.depth, self.height, self.width];
+        stencils.iter().map(|stencil| stencil.kernel * stencil.joined_by(0).len()).product()
+    }
+}

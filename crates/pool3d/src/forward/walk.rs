@@ -1,0 +1,145 @@
+//! `output[n, c, p] = reduce over the taps of window p that lie inside input[n, c]`, for any window
+//!
+//! A window belongs to one unit, to a team of units, or to a team in each of several cubes, whose
+//! partial results a second launch merges. A unit takes a run of channels, or vectors along the
+//! width. Memory bounds it, and overlapping windows are re-read from the cache.
+
+use conv_core::internal::{Row, Strided, Strip, read_strip};
+use cubecl::{prelude::*, std::FastDivmod};
+
+use super::{
+    results::Results,
+    team::{Member, Teams},
+};
+use crate::{
+    reduction::{Rule, Running},
+    windows::Windows,
+};
+
+/// The unfinished state of each team, where several share a window.
+#[derive(CubeType, CubeLaunch)]
+pub struct Partials<A: Float, P: Int, R: Size> {
+    totals: Box<[Vector<A, R>]>,
+    indices: ComptimeOption<Box<[Vector<P, R>]>>,
+}
+
+/// `E` is read, `A` reduced and `O` written. An index is held as `P` and written as `I`.
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn pool_walk<
+    E: Numeric,
+    A: Float,
+    O: Numeric,
+    P: Int,
+    I: Numeric,
+    R: Size,
+    Load: Size,
+    Store: Size,
+    IndexStore: Size,
+>(
+    teams: &Teams,
+    rule: &Rule,
+    windows: &Windows,
+    by_height: FastDivmod<usize>,
+    input: &Strided<E, Load>,
+    results: &mut Results<O, I, Store, IndexStore>,
+    partials: &mut ComptimeOption<Partials<A, P, R>>,
+    #[define(E, A, O, P, I)] _types: [ElemType; 5],
+) {
+    let member = teams.join();
+    let mut running = started::<A, P, R>(rule, windows, &member);
+    let at = &member.cell.position;
+    let depth = windows.depth.taps(at[0]);
+    let height = windows.height.taps(at[1]);
+    let width = windows.width.taps(at[2]);
+    let (load, run) = (Load::value(), R::value());
+    let strip = comptime![Strip::aligned(load.div_ceil(run))];
+
+    let first_line = depth.first * windows.height.kernel + member.row;
+    for line in range_stepped(first_line, depth.end * windows.height.kernel, teams.rows) {
+        let (z_tap, y_tap) = by_height.div_mod(line);
+        let z = depth.origin + z_tap * windows.depth.dilation;
+        let y = height.origin + y_tap * windows.height.dilation;
+        let end = select((y_tap >= height.first) & (y_tap < height.end), width.end, 0);
+        let first = width.first + member.column * strip.count;
+        for x_tap in range_stepped(first, end, teams.columns * strip.count) {
+            let x = width.origin + x_tap * windows.width.dilation;
+            let row = Row::whole(&member.cell, z, y, x);
+            let offset = input.offset(&row.first);
+            let values = read_strip::<E, Load, R>(input, offset, &row, E::from_int(0), strip);
+            #[unroll]
+            for column in 0..strip.count {
+                let tap_number = windows.tap_number(z_tap, y_tap, x_tap + column);
+                let index = windows.index::<P>(tap_number, windows.position(z, y, x + column));
+                running.offer(0usize, rule.term::<E, A, R>(values[column]), index);
+            }
+        }
+    }
+
+    teams.merge::<A, P, R>(&member, &mut running);
+    if member.leads {
+        #[comptime]
+        match partials {
+            ComptimeOption::Some(partials) => {
+                partials.totals[member.partial] = running.totals[0];
+                #[comptime]
+                if let ComptimeOption::Some(indices) = &mut partials.indices {
+                    indices[member.partial] = running.indices[0];
+                }
+            }
+            ComptimeOption::None => {
+                let row = Row::whole(&member.cell, at[0], at[1], at[2]);
+                results.write::<A, P, R>(rule, windows, &running, &row, 0usize, 1usize);
+            }
+        }
+    }
+}
+
+/// Merges the `parts` partial results of each window, and finishes it.
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn pool_merge<
+    A: Float,
+    O: Numeric,
+    P: Int,
+    I: Numeric,
+    R: Size,
+    Store: Size,
+    IndexStore: Size,
+>(
+    teams: &Teams,
+    rule: &Rule,
+    windows: &Windows,
+    partials: &Partials<A, P, R>,
+    parts: usize,
+    results: &mut Results<O, I, Store, IndexStore>,
+    #[define(A, O, P, I)] _types: [ElemType; 4],
+) {
+    let member = teams.join();
+    let mut running = started::<A, P, R>(rule, windows, &member);
+    for part in range_stepped(member.column, parts, teams.columns) {
+        let partial = member.cell_number * parts + part;
+        #[comptime]
+        let indices = match &partials.indices {
+            ComptimeOption::Some(indices) => indices[partial],
+            ComptimeOption::None => running.indices[0],
+        };
+        running.merge(partials.totals[partial], indices);
+    }
+    teams.merge::<A, P, R>(&member, &mut running);
+    if member.leads {
+        let at = &member.cell.position;
+        let row = Row::whole(&member.cell, at[0], at[1], at[2]);
+        results.write::<A, P, R>(rule, windows, &running, &row, 0usize, 1usize);
+    }
+}
+
+#[cube]
+fn started<A: Float, P: Int, R: Size>(
+    rule: &Rule,
+    windows: &Windows,
+    member: &Member,
+) -> Running<A, P, R> {
+    let at = &member.cell.position;
+    let mut running = Running::<A, P, R>::new(rule.reduction, 1usize);
+    running.start(0usize, rule, windows.first_index::<P>(at[0], at[1], at[2]));
+    running
+}

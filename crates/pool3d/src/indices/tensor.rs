@@ -1,0 +1,113 @@
+//! A max pool's indices as the kernels see them.
+
+use conv_core::{
+    internal::{
+        CHANNEL, Layout, Row, Strided, StridedLaunch, Strip, WIDTH, read_strip, write_strip,
+    },
+    tensor::TensorHandle,
+};
+use cubecl::prelude::*;
+
+use super::{Words, WordsLaunch};
+
+/// A tensor of its own type, or bytes in words, or neither where the call has no indices.
+#[derive(CubeType, CubeLaunch)]
+pub struct Indices<I: Numeric, N: Size> {
+    plain: ComptimeOption<Strided<I, N>>,
+    in_words: ComptimeOption<Words>,
+}
+
+impl<I: Numeric, N: Size> IndicesLaunch<I, N> {
+    pub fn bind(tensor: Option<(&TensorHandle, Layout)>, in_words: bool) -> Self {
+        let (plain, words) = if in_words { (None, tensor) } else { (tensor, None) };
+        Self::new(
+            plain.map(|(tensor, layout)| StridedLaunch::bind(tensor, &layout)).into(),
+            words.map(|(tensor, layout)| WordsLaunch::bind(tensor, &layout)).into(),
+        )
+    }
+}
+
+#[cube]
+impl<I: Numeric, N: Size> Indices<I, N> {
+    /// A strip of indices, with 0 outside the row. It is empty if the call has none.
+    pub fn read<P: Int, R: Size>(
+        &self,
+        row: &Row,
+        #[comptime] strip: Strip,
+    ) -> Sequence<Vector<P, R>> {
+        let mut runs = Sequence::new();
+        #[comptime]
+        if let ComptimeOption::Some(plain) = &self.plain {
+            let stored =
+                read_strip::<I, N, R>(plain, plain.offset(&row.first), row, I::from_int(0), strip);
+            #[unroll]
+            for column in 0..strip.count {
+                runs.push(Vector::cast_from(stored[column]));
+            }
+        }
+        #[comptime]
+        if let ComptimeOption::Some(words) = &self.in_words {
+            #[unroll]
+            for column in 0..strip.count {
+                let mut run = Vector::<P, R>::zero();
+                if row.has(column) {
+                    #[unroll]
+                    for lane in 0..R::value() {
+                        run.insert(
+                            lane,
+                            P::cast_from(words.byte(byte_at(words, row, column, lane))),
+                        );
+                    }
+                }
+                runs.push(run);
+            }
+        }
+        runs
+    }
+
+    pub fn write<P: Int, R: Size>(&mut self, row: &Row, runs: &Sequence<Vector<P, R>>) {
+        #[comptime]
+        if let ComptimeOption::Some(plain) = &mut self.plain {
+            let offset = plain.offset(&row.first);
+            write_strip::<I, N, P, R>(plain, offset, row, runs);
+        }
+        #[comptime]
+        if let ComptimeOption::Some(words) = &self.in_words {
+            write_bytes::<P, R>(words, row, runs, N::value());
+        }
+    }
+}
+
+/// Writes whole words where `access` says that four bytes are neighbours and aligned.
+#[cube]
+fn write_bytes<P: Int, R: Size>(
+    words: &Words,
+    row: &Row,
+    runs: &Sequence<Vector<P, R>>,
+    #[comptime] access: usize,
+) {
+    let (run, count) = (R::value(), runs.len());
+    let mut bytes = Sequence::<u32>::new();
+    #[unroll]
+    for byte in 0..comptime![count * run] {
+        bytes.push(u32::cast_from(runs[comptime![byte / run]].extract(comptime![byte % run])));
+    }
+    let step = comptime![if access >= 4 { 4usize } else { 1usize }];
+    #[unroll]
+    for store in 0..comptime![count * run / step] {
+        let (column, lane) = comptime![(store * step / run, store * step % run)];
+        if row.has(column) {
+            let offset = byte_at(words, row, column, lane);
+            if comptime![step == 4] {
+                words.set_word(offset, &bytes, comptime![store * step]);
+            } else {
+                words.set_byte(offset, bytes[store]);
+            }
+        }
+    }
+}
+
+#[cube]
+fn byte_at(words: &Words, row: &Row, column: usize, lane: usize) -> usize {
+    words.offset(&row.first) + column * words.strides[WIDTH] + lane * words.strides[CHANNEL]
+}

@@ -1,0 +1,66 @@
+//! A tensor bound as atomic 32-bit words.
+
+use conv_core::{
+    internal::{Cell, Layout},
+    tensor::TensorHandle,
+};
+use cubecl::prelude::*;
+
+/// Offsets count the tensor's own elements, which are words or bytes.
+#[derive(CubeType, CubeLaunch)]
+pub struct Words {
+    pub words: Box<[Atomic<u32>]>,
+    start: usize,
+    pub strides: Sequence<usize>,
+}
+
+impl WordsLaunch {
+    pub fn bind(tensor: &TensorHandle, layout: &Layout) -> Self {
+        let size = layout.dtype.size();
+        let mut handle = tensor.handle.clone();
+        handle.offset_start = handle.offset_start.map(|at| at - (layout.start * size) as u64);
+        // SAFETY: `Operands` found the layout's reach inside the buffer, and a device without
+        // bytes rounds every buffer up to a whole word.
+        let words =
+            unsafe { BufferArg::from_raw_parts(handle, (layout.reach() * size).div_ceil(4)) };
+        Self::new(words, layout.start, layout.strides.into())
+    }
+}
+
+#[cube]
+impl Words {
+    pub fn offset(&self, cell: &Cell) -> usize {
+        let mut offset = self.start + cell.batch * self.strides[0] + cell.channel * self.strides[1];
+        #[unroll]
+        for axis in 0..3usize {
+            offset += cell.position[axis] * self.strides[comptime![axis + 2]];
+        }
+        offset
+    }
+
+    pub fn byte(&self, offset: usize) -> u32 {
+        (self.words[offset / 4].load() >> bit_of(offset)) & 0xff
+    }
+
+    /// Other units may be setting the word's other bytes, so each step leaves those alone.
+    pub fn set_byte(&self, offset: usize, value: u32) {
+        let (word, bit) = (&self.words[offset / 4], bit_of(offset));
+        word.fetch_and(!(0xffu32 << bit));
+        word.fetch_or((value & 0xff) << bit);
+    }
+
+    /// Sets the four bytes from `offset`, a multiple of 4, with one store.
+    pub fn set_word(&self, offset: usize, bytes: &Sequence<u32>, #[comptime] first: usize) {
+        let mut word = 0u32;
+        #[unroll]
+        for byte in 0..4usize {
+            word |= (bytes[comptime![first + byte]] & 0xff) << comptime![8 * byte as u32];
+        }
+        self.words[offset / 4].store(word);
+    }
+}
+
+#[cube]
+fn bit_of(offset: usize) -> u32 {
+    u32::cast_from(offset % 4) * 8
+}

@@ -1,0 +1,174 @@
+//! The methods that pools share, so that each is named and documented once.
+//!
+//! Each macro is for a type with `D` spatial axes and a `problem` method.
+
+/// Names an operation's 1D, 2D and 3D forms.
+macro_rules! ranks {
+    ($operation:ident: $one:ident, $two:ident, $three:ident) => {
+        #[doc = concat!("[`", stringify!($operation), "`] of `[N, C, W]`.")]
+        pub type $one = $operation<1>;
+        #[doc = concat!("[`", stringify!($operation), "`] of `[N, C, H, W]`.")]
+        pub type $two = $operation<2>;
+        #[doc = concat!("[`", stringify!($operation), "`] of `[N, C, D, H, W]`.")]
+        pub type $three = $operation<3>;
+    };
+}
+
+macro_rules! forward_methods {
+    () => {
+        conv_core::policy_setter!();
+
+        /// The shape of the output, or the error that this input would get.
+        pub fn output_shape(&self, input: &[usize]) -> Result<Vec<usize>> {
+            Ok(self.problem(input)?.output_shape)
+        }
+
+        /// Pools `[N, C, *size]` into a tensor of the same type and memory order.
+        ///
+        /// # Errors
+        ///
+        /// If an argument is out of range, no window fits, or no kernel fits the device and policy.
+        pub fn forward(&self, client: &Client, input: &TensorHandle) -> Result<TensorHandle> {
+            Ok(self.forward_call(client, input, Target::New(input.dtype), None)?.launch().0)
+        }
+
+        /// As [`Self::forward`], overwriting `output`, which may share no memory with the input.
+        pub fn forward_into(
+            &self,
+            client: &Client,
+            input: &TensorHandle,
+            output: &TensorHandle,
+        ) -> Result<()> {
+            self.forward_call(client, input, Target::Given(output), None)?.launch();
+            Ok(())
+        }
+
+        /// What [`Self::forward`] would launch. It allocates and runs nothing.
+        pub fn plan(&self, client: &Client, input: &TensorHandle) -> Result<Plan> {
+            Ok(self.forward_call(client, input, Target::New(input.dtype), None)?.schedule.plan())
+        }
+
+        fn forward_call<'a>(
+            &self,
+            client: &'a Client,
+            input: &'a TensorHandle,
+            output: Target<'a>,
+            indices: Option<Target<'a>>,
+        ) -> Result<Forward<'a>> {
+            Forward::new(client, self.problem(input.shape())?, input, output, indices)
+        }
+    };
+}
+
+/// The backward pass, whose methods take `$saved` after `grad_output` if the pool needs it.
+macro_rules! backward_methods {
+    (#[$doc:meta] $saved:expr $(, $tensor:ident)?) => {
+        /// The gradient for an input whose spatial axes are `input_size`, in `grad_output`'s memory
+        /// order.
+        ///
+        #[$doc]
+        ///
+        /// # Errors
+        ///
+        /// If an operand is not what a forward pass over such an input gives.
+        pub fn backward_input(
+            &self,
+            client: &Client,
+            grad_output: &TensorHandle,
+            $($tensor: &TensorHandle,)?
+            input_size: [usize; D],
+        ) -> Result<TensorHandle> {
+            let grad_input = GradInput::Sized(&input_size);
+            Ok(self.backward_call(client, grad_output, $($tensor,)? grad_input)?.launch())
+        }
+
+        /// As [`Self::backward_input`], overwriting every element of `grad_input`.
+        pub fn backward_input_into(
+            &self,
+            client: &Client,
+            grad_output: &TensorHandle,
+            $($tensor: &TensorHandle,)?
+            grad_input: &TensorHandle,
+        ) -> Result<()> {
+            let grad_input = GradInput::Given(grad_input);
+            self.backward_call(client, grad_output, $($tensor,)? grad_input)?.launch();
+            Ok(())
+        }
+
+        /// What [`Self::backward_input`] would launch. It allocates and runs nothing.
+        pub fn plan_backward_input(
+            &self,
+            client: &Client,
+            grad_output: &TensorHandle,
+            $($tensor: &TensorHandle,)?
+            input_size: [usize; D],
+        ) -> Result<Plan> {
+            let grad_input = GradInput::Sized(&input_size);
+            Ok(self.backward_call(client, grad_output, $($tensor,)? grad_input)?.plan())
+        }
+
+        fn backward_call<'a>(
+            &self,
+            client: &'a Client,
+            grad_output: &'a TensorHandle,
+            $($tensor: &'a TensorHandle,)?
+            grad_input: GradInput<'a>,
+        ) -> Result<Backward<'a>> {
+            let shape = grad_input.shape(grad_output, D)?;
+            Backward::new(client, self.problem(&shape)?, &shape, grad_output, $saved, grad_input.given())
+        }
+    };
+}
+
+macro_rules! average_methods {
+    () => {
+        forward_methods!();
+        backward_methods!(
+            /// Each window's gradient is divided as its sum was.
+            Saved::Nothing
+        );
+    };
+}
+
+macro_rules! max_methods {
+    () => {
+        forward_methods!();
+
+        /// The output of [`Self::forward`], and the indices that [`Self::backward_input`] needs.
+        ///
+        /// # Errors
+        ///
+        /// As [`Self::forward`], and if the index type is too small or the device lacks it.
+        pub fn forward_with_indices(
+            &self,
+            client: &Client,
+            input: &TensorHandle,
+            index_type: IndexType,
+        ) -> Result<(TensorHandle, TensorHandle)> {
+            let (output, indices) = (Target::New(input.dtype), Target::New(index_type.dtype()));
+            let (output, indices) = self.forward_call(client, input, output, Some(indices))?.launch();
+            Ok((output, indices.expect("the call was given a target for its indices")))
+        }
+
+        /// As [`Self::forward_with_indices`], overwriting `output` and `indices`, whose type decides.
+        pub fn forward_with_indices_into(
+            &self,
+            client: &Client,
+            input: &TensorHandle,
+            output: &TensorHandle,
+            indices: &TensorHandle,
+        ) -> Result<()> {
+            let (output, indices) = (Target::Given(output), Target::Given(indices));
+            self.forward_call(client, input, output, Some(indices))?.launch();
+            Ok(())
+        }
+
+        backward_methods!(
+            /// Indices are compared and never followed, so wrong ones cannot reach outside a tensor.
+            Saved::Indices(indices),
+            indices
+        );
+    };
+}
+
+pub(super) use {average_methods, backward_methods, forward_methods, max_methods, ranks};

@@ -1,0 +1,142 @@
+//! The partial inverse of a max pool.
+
+use conv_core::{Operand, PerAxis, Plan, Policy, Result, tensor::TensorHandle};
+use cubecl::prelude::Client;
+
+use super::methods::ranks;
+use crate::{
+    problem::resized,
+    unpool::{Direction, Shapes, Unpool},
+};
+
+/// Puts each value at its index in a volume of zeros with `D` spatial axes.
+///
+/// The indices are a max pool's [`I32`](crate::IndexType::I32) or [`I64`](crate::IndexType::I64)
+/// ones, or any others of that kind. Of equal indices the last wins, on every run, and each
+/// receives the gradient. An index outside the volume is skipped.
+///
+/// Settling equal indices takes four launches and up to four bytes of workspace for each output.
+/// Where a pool's windows do not overlap, its `backward_input` does the same in one launch.
+///
+/// ```
+/// use pool3d::{IndexType, MaxPool1d, MaxUnpool1d, cubecl, tensor};
+///
+/// let client = cubecl::Device::default().client();
+/// let input = tensor::upload(&client, [1, 1, 4], &[1.0f32, 5.0, 7.0, 2.0])?;
+/// let (pooled, indices) = MaxPool1d::new(2).forward_with_indices(&client, &input, IndexType::I32)?;
+/// let unpooled = MaxUnpool1d::new(4).forward(&client, &pooled, &indices)?;
+/// assert_eq!(tensor::download::<f32>(&client, &unpooled)?, [0.0, 5.0, 7.0, 0.0]);
+/// # Ok::<(), pool3d::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct MaxUnpool<const D: usize> {
+    output_size: [usize; D],
+    policy: Policy,
+}
+
+ranks!(MaxUnpool: MaxUnpool1d, MaxUnpool2d, MaxUnpool3d);
+
+impl<const D: usize> MaxUnpool<D> {
+    /// An unpool into a volume with these extents.
+    pub fn new(output_size: impl Into<PerAxis<D>>) -> Self {
+        const { assert!(1 <= D && D <= 3, "operations have one to three spatial axes") };
+        Self { output_size: output_size.into().into(), policy: Policy::new() }
+    }
+
+    conv_core::policy_setter!();
+
+    /// The shape of the output, or the error that this input would get.
+    pub fn output_shape(&self, input: &[usize]) -> Result<Vec<usize>> {
+        resized(Operand::Input, input, Operand::Output, &self.output_size)
+    }
+
+    /// Spreads `input` by `indices` of its shape, into a tensor of its type and memory order.
+    ///
+    /// # Errors
+    ///
+    /// If the index type cannot name every position, or the workspace limit is too low.
+    pub fn forward(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        indices: &TensorHandle,
+    ) -> Result<TensorHandle> {
+        Ok(self.call(client, Direction::Forward, input, indices, None)?.launch())
+    }
+
+    /// As [`Self::forward`], overwriting every element of `output`.
+    pub fn forward_into(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        indices: &TensorHandle,
+        output: &TensorHandle,
+    ) -> Result<()> {
+        self.call(client, Direction::Forward, input, indices, Some(output))?.launch();
+        Ok(())
+    }
+
+    /// The gradient for the input, which has the shape of `indices`. A skipped index gets 0.
+    ///
+    /// # Errors
+    ///
+    /// If `grad_output` is not what a forward pass with these indices gives.
+    pub fn backward_input(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        indices: &TensorHandle,
+    ) -> Result<TensorHandle> {
+        Ok(self.call(client, Direction::Backward, grad_output, indices, None)?.launch())
+    }
+
+    /// As [`Self::backward_input`], overwriting every element of `grad_input`.
+    pub fn backward_input_into(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        indices: &TensorHandle,
+        grad_input: &TensorHandle,
+    ) -> Result<()> {
+        self.call(client, Direction::Backward, grad_output, indices, Some(grad_input))?.launch();
+        Ok(())
+    }
+
+    /// What [`Self::forward`] would launch. It allocates and runs nothing.
+    pub fn plan(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        indices: &TensorHandle,
+    ) -> Result<Plan> {
+        Ok(self.call(client, Direction::Forward, input, indices, None)?.plan())
+    }
+
+    /// What [`Self::backward_input`] would launch. It allocates and runs nothing.
+    pub fn plan_backward_input(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        indices: &TensorHandle,
+    ) -> Result<Plan> {
+        Ok(self.call(client, Direction::Backward, grad_output, indices, None)?.plan())
+    }
+
+    fn call<'a>(
+        &self,
+        client: &'a Client,
+        direction: Direction,
+        source: &'a TensorHandle,
+        indices: &'a TensorHandle,
+        result: Option<&'a TensorHandle>,
+    ) -> Result<Unpool<'a>> {
+        let (role, pooled) = match direction {
+            Direction::Forward => (Operand::Input, source.shape()),
+            Direction::Backward => (Operand::Indices, indices.shape()),
+        };
+        let volume = resized(role, pooled, Operand::Output, &self.output_size)?;
+        let shapes = Shapes { pooled: pooled.to_vec(), volume };
+        Unpool::new(client, &self.policy, direction, &shapes, source, indices, result)
+    }
+}

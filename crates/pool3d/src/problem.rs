@@ -1,0 +1,170 @@
+//! A pool resolved against an input: what both passes of every pool start from.
+
+use conv_core::{
+    Error, Operand, Policy, Result, WindowArgs,
+    internal::{Axis, Layout, WIDTH, element_count, expect_image, window_reach},
+};
+use num_integer::Integer;
+
+use crate::reduction::{Power, Reduction};
+
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub kind: Kind,
+    /// Of an adaptive axis, `kernel` is the longest window and `stride` the shortest step.
+    pub axes: [Axis; 3],
+    pub adaptive: bool,
+    /// Each axis's length with its padding.
+    pub padded: [usize; 3],
+    pub output_shape: Vec<usize>,
+    pub policy: Policy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Max,
+    Average(Divisor),
+    Lp(f32),
+}
+
+/// What an average divides its sum by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Divisor {
+    TapsInInput,
+    TapsInPaddedInput,
+    Fixed(usize),
+}
+
+impl Problem {
+    pub fn sliding<const D: usize>(
+        kind: Kind,
+        args: &WindowArgs<D>,
+        policy: Policy,
+        input: &[usize],
+    ) -> Result<Self> {
+        match kind {
+            Kind::Average(Divisor::Fixed(0)) => return Err(Error::ZeroDivisor),
+            Kind::Lp(p) if !(p.is_finite() && p > 0.0) => {
+                return Err(Error::Exponent { found: p.to_string() });
+            }
+            _ => {}
+        }
+        let geometry = args.geometry(input)?;
+        let (axes, padded, output_shape) = (geometry.axes, geometry.padded, geometry.output_shape);
+        Ok(Self { kind, axes, adaptive: false, padded, output_shape, policy })
+    }
+
+    pub fn adaptive(kind: Kind, size: &[usize], policy: Policy, input: &[usize]) -> Result<Self> {
+        let output_shape = resized(Operand::Input, input, Operand::Output, size)?;
+        let mut axes = [Axis::UNIT; 3];
+        for (axis, (&input, &output)) in
+            axes[3 - size.len()..].iter_mut().zip(input[2..].iter().zip(size))
+        {
+            let (inputs, outputs) = lowest_terms(input, output);
+            // A window starts at most (outputs - 1) / outputs of the way into an element.
+            let kernel = (inputs - 1).div_ceil(outputs) + 1;
+            let stride = if output == 1 { 1 } else { (input / output).max(1) };
+            *axis = Axis { input, output, kernel, stride, ..Axis::UNIT };
+        }
+        // Windows of one length slide, and so can take the faster kernels.
+        let adaptive = axes.iter().any(|axis| !axis.input.is_multiple_of(axis.output));
+        Ok(Self { kind, axes, adaptive, padded: axes.map(|axis| axis.input), output_shape, policy })
+    }
+
+    pub fn reduction(&self, with_indices: bool) -> Reduction {
+        match self.kind {
+            Kind::Max if with_indices => Reduction::Argmax,
+            Kind::Max => Reduction::Max,
+            Kind::Average(_) => Reduction::Mean,
+            Kind::Lp(p) => Reduction::Norm(Power::of(p)),
+        }
+    }
+
+    /// The taps of the largest window. An overflow stays large.
+    pub fn taps(&self) -> usize {
+        self.axes.iter().fold(1, |taps, axis| taps.saturating_mul(axis.kernel))
+    }
+
+    /// The positions of one channel of the input.
+    pub fn positions(&self) -> usize {
+        self.axes.iter().map(|axis| axis.input).product()
+    }
+
+    /// The part of a padded axis in which an average counts its taps.
+    pub fn counted(&self, index: usize) -> (usize, usize) {
+        let Axis { before, input, .. } = self.axes[index];
+        match self.kind {
+            Kind::Average(Divisor::TapsInPaddedInput) => (0, self.padded[index]),
+            _ => (before, before + input),
+        }
+    }
+
+    /// An average's divisor, if every window has the same.
+    pub fn fixed_divisor(&self) -> Option<f32> {
+        let counts_every_tap = |index: usize| {
+            let (from, to) = self.counted(index);
+            from == 0 && to >= self.axes[index].reach()
+        };
+        match self.kind {
+            Kind::Average(Divisor::Fixed(divisor)) => Some(divisor as f32),
+            Kind::Average(_) if self.adaptive || !(0..3).all(counts_every_tap) => None,
+            _ => Some(self.axes.iter().map(|axis| axis.kernel as f32).product()),
+        }
+    }
+
+    /// A bound on every number that the kernels compute from the windows.
+    pub fn reach(&self) -> usize {
+        let scaled = self.axes.iter().filter(|_| self.adaptive).map(|axis| {
+            let (inputs, outputs) = lowest_terms(axis.input, axis.output);
+            // A unit's last strip may overhang its row.
+            axis.input.saturating_add(32).saturating_mul(outputs).saturating_add(inputs)
+        });
+        let counts = [self.positions(), self.taps()].map(|count| count.saturating_mul(2));
+        scaled.chain(counts).fold(window_reach(&self.axes), usize::max)
+    }
+
+    /// Makes the volumes of a global pool single rows, if no image has gaps between its rows.
+    ///
+    /// Positions keep their numbers, and a long row suits vectors where a short one does not.
+    pub fn flatten_if_global(&mut self, images: &mut [&mut Layout]) {
+        let whole = |axis: &Axis| {
+            (axis.output, axis.kernel, axis.dilation, axis.before) == (1, axis.input, 1, 0)
+        };
+        let rows: Option<Vec<_>> = images.iter().map(|image| as_one_row(image)).collect();
+        let Some(rows) = rows.filter(|_| self.axes.iter().all(whole)) else { return };
+        let length = self.positions();
+        self.axes = [Axis::UNIT, Axis::UNIT, Axis { input: length, kernel: length, ..Axis::UNIT }];
+        self.padded = [1, 1, length];
+        images.iter_mut().zip(rows).for_each(|(image, row)| **image = row);
+    }
+}
+
+/// An image's shape with other spatial extents, once both shapes are checked.
+pub fn resized(from: Operand, image: &[usize], to: Operand, size: &[usize]) -> Result<Vec<usize>> {
+    expect_image(from, image, size.len())?;
+    let shape = [&image[..2], size].concat();
+    expect_image(to, &shape, size.len())?;
+    element_count(to, &shape).map(|_| shape)
+}
+
+pub fn lowest_terms(inputs: usize, outputs: usize) -> (usize, usize) {
+    let common = inputs.gcd(&outputs);
+    (inputs / common, outputs / common)
+}
+
+fn as_one_row(image: &Layout) -> Option<Layout> {
+    let (mut length, mut step) = (1, 0);
+    for axis in (2..=WIDTH).rev().filter(|&axis| image.shape[axis] > 1) {
+        if length == 1 {
+            step = image.strides[axis];
+        }
+        if step.checked_mul(length) != Some(image.strides[axis]) {
+            return None;
+        }
+        length *= image.shape[axis];
+    }
+    let ([batch, channels, ..], [batch_step, channel_step, ..]) = (image.shape, image.strides);
+    let (shape, strides) =
+        ([batch, channels, 1, 1, length], [batch_step, channel_step, 0, 0, step]);
+    Some(Layout { shape, strides, ..*image })
+}
