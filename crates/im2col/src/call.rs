@@ -2,7 +2,7 @@
 
 use conv_core::{
     Error, Operand, Plan, Result, Variant,
-    internal::{Layout, Operands, Output, StridedLaunch},
+    internal::{CHANNEL, Layout, Operands, Output, StridedLaunch},
     tensor::{Element, MemoryOrder, TensorHandle},
 };
 use cubecl::{
@@ -100,6 +100,7 @@ impl<'a> Call<'a> {
                     digits.into(),
                     StridedLaunch::bind(image, &image_layout),
                     ColumnsLaunch::bind(&problem, columns, &view),
+                    view.shape[CHANNEL],
                     channel_is_fastest,
                     source.dtype,
                 );

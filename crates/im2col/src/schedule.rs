@@ -10,7 +10,7 @@ use conv_core::{
 use cubecl::prelude::DeviceProperties;
 
 use crate::{
-    kernel::{PlaceGrid, ROWS_A_UNIT, phase_lengths, search_length},
+    kernel::{PlaceGrid, ROWS_A_UNIT, phase_lengths, pieces, search_length},
     order::Order,
     problem::Problem,
 };
@@ -20,6 +20,9 @@ const LONGEST_STRIP: usize = 32;
 /// Where one tensor is channels-first and the other is not, a plane of 32 units takes this many
 /// places for each of 4 runs, so that both tensors move in whole sectors.
 const TURNING_BLOCK: usize = 8;
+/// Where a sector holds several taps, a cube takes this many places of one run, so that it uses most
+/// taps of the sectors that it fetches. `volo-unfold`'s backward pass is such a case.
+const CUBE_BLOCK: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -123,7 +126,8 @@ impl Planner<'_> {
         }
         let view = self.problem.by_column(self.columns);
         let run = view.vector_width(CHANNEL, self.widest());
-        let places = PlaceGrid { block: 1, ..self.places(view.shape[CHANNEL] / run, 1) };
+        let runs = (view.shape[CHANNEL] / run).div_ceil(pieces(run));
+        let places = PlaceGrid { block: 1, ..self.places(runs, 1) };
         let units = places.range.len().div_ceil(ROWS_A_UNIT).saturating_mul(places.runs);
         Ok(Schedule {
             variant: Variant::VectorTaps,
@@ -167,7 +171,10 @@ impl Planner<'_> {
             Direction::Add => self.problem.touched(),
             _ => 0..self.image.shape[0] * volume,
         };
+        let interleaves_taps =
+            self.problem.order == Order::Unfold && self.columns_lane() == CHANNEL;
         let block = match (self.image.lane_axis(), self.columns_lane()) {
+            _ if interleaves_taps && !spreads => volume.min(CUBE_BLOCK),
             (CHANNEL, CHANNEL) => 1,
             (WIDTH, WIDTH) => volume.min(range.len()).max(1),
             _ => TURNING_BLOCK,
@@ -199,7 +206,7 @@ impl Schedule {
         let count = self.widths.run * self.stencil.map_or(1, |stencil| stencil.owned);
         let job = match (self.direction, self.variant) {
             (_, Variant::VectorTaps) => {
-                format!("copy {count} columns of {ROWS_A_UNIT} rows a unit")
+                format!("copy {} columns of {ROWS_A_UNIT} rows a unit", count * pieces(count))
             }
             (Direction::Spread, _) => format!("copy {count} elements of each tap a unit"),
             _ => format!("sum {count} elements a unit"),

@@ -28,7 +28,7 @@ impl PlaceGrid {
     pub fn arg(&self) -> PlacesLaunch {
         let Range { start, end } = self.range;
         let digits = [self.runs, self.block].into();
-        PlacesLaunch::new(start, end, self.block, digits, self.extents.into())
+        PlacesLaunch::new(start, end, self.block, self.runs, digits, self.extents.into())
     }
 }
 
@@ -37,6 +37,7 @@ pub struct Places {
     first: usize,
     pub end: usize,
     block: usize,
+    pub runs: usize,
     runs_and_block: Sequence<FastDivmod<usize>>,
     extents: Sequence<FastDivmod<usize>>,
 }

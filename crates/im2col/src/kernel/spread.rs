@@ -16,6 +16,11 @@ use super::{
 /// Over this many rows a unit of [`spread_by_column`] spreads the cost of decoding its columns.
 pub const ROWS_A_UNIT: usize = 8;
 
+/// The runs of that kernel's unit, which share the cost of decoding each row.
+pub fn pieces(run: usize) -> usize {
+    4usize.div_ceil(run)
+}
+
 /// A unit walks the taps for a run of channels of one window. With a `stencil`, it takes one channel
 /// of several windows along the width, and loads each row under them once.
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -87,8 +92,8 @@ pub fn spread_by_channel<E: Numeric, R: Size, Load: Size, Store: Size>(
     }
 }
 
-/// A unit takes `R` neighbouring columns, whatever their taps and channels, in several rows. It
-/// gathers single elements and stores vectors.
+/// A unit takes a few runs of `R` neighbouring columns, whatever their taps and channels, in
+/// several rows. It gathers single elements and stores vectors.
 ///
 /// `digits` are the extents after the first of a column's channel and three taps, in their order.
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -98,16 +103,22 @@ pub fn spread_by_column<E: Numeric, R: Size>(
     digits: &Sequence<FastDivmod<usize>>,
     image: &Strided<E, Const<1>>,
     columns: &mut Columns<E, R>,
+    count: usize,
     #[comptime] channel_is_fastest: bool,
     #[define(E)] _dtype: ElemType,
 ) {
     let (run, first_place) = places.claim(ROWS_A_UNIT);
     let (depth, height, width) = (&window.depth, &window.height, &window.width);
     let (channel, tap) = comptime![if channel_is_fastest { (3usize, 0usize) } else { (0, 1) }];
+    // A unit's pieces lie far apart, so that neighbouring units store neighbouring ones.
+    let (first_column, apart) = (run * R::value(), places.runs * R::value());
+    let length = R::value();
+    let pieces = comptime![pieces(length)];
     let mut lanes = Sequence::<Lane>::new();
     #[unroll]
-    for lane in 0..R::value() {
-        let digits = unravel(run * R::value() + lane, digits);
+    for lane in 0..comptime![pieces * length] {
+        let column = first_column + comptime![lane / length] * apart + comptime![lane % length];
+        let digits = unravel(column, digits);
         let z = digits[tap] * depth.dilation;
         let y = digits[comptime![tap + 1]] * height.dilation;
         let x = digits[comptime![tap + 2]] * width.dilation;
@@ -115,26 +126,31 @@ pub fn spread_by_column<E: Numeric, R: Size>(
             + z * image.stride(2usize)
             + y * image.stride(3usize)
             + x * image.stride(WIDTH);
-        lanes.push(Lane { z, y, x, offset });
+        lanes.push(Lane { z, y, x, offset, exists: column < count });
     }
 
     for place in first_place..min(first_place + ROWS_A_UNIT, places.end) {
-        let cell = places.cell(place, run * R::value(), 1usize);
+        let cell = places.cell(place, first_column, 1usize);
         let at = &cell.position;
         let (z, y, x) = (depth.origin(at[0]), height.origin(at[1]), width.origin(at[2]));
         let origin = image.channel_offset(cell.batch, 0)
             + image.spatial_offset(&moved(&cell, z, y, x).position);
-        let mut values = Vector::<E, R>::zero();
+        let (offset, step) = (columns.offset(&cell, 0), columns.tensor.stride(CHANNEL));
         #[unroll]
-        for number in 0..R::value() {
-            let lane = lanes.index(number);
-            if (z + lane.z < depth.input) & (y + lane.y < height.input) & (x + lane.x < width.input)
-            {
-                values.insert(number, image.element::<E>(origin + lane.offset));
+        for piece in 0..pieces {
+            if lanes.index(comptime![piece * length]).exists {
+                let mut values = Vector::<E, R>::zero();
+                #[unroll]
+                for number in 0..length {
+                    let lane = lanes.index(comptime![piece * length + number]);
+                    let in_plane = (y + lane.y < height.input) & (x + lane.x < width.input);
+                    if in_plane & (z + lane.z < depth.input) {
+                        values.insert(number, image.element::<E>(origin + lane.offset));
+                    }
+                }
+                columns.tensor.write::<E, R>(offset + piece * apart * step, step, values);
             }
         }
-        let (offset, step) = (columns.offset(&cell, 0), columns.tensor.stride(CHANNEL));
-        columns.tensor.write::<E, R>(offset, step, values);
     }
 }
 
@@ -145,4 +161,5 @@ struct Lane {
     y: usize,
     x: usize,
     offset: usize,
+    exists: bool,
 }

@@ -6,7 +6,7 @@ use num_integer::Integer;
 
 /// Trip counts that get a kernel of their own with unrolled loops, so that all loads are in flight
 /// at once. They cover every columns row of the default layer list but `fuseformer-split`.
-const UNROLLED: [[usize; 3]; 4] = [[1, 2, 2], [1, 3, 3], [2, 2, 2], [3, 3, 3]];
+const UNROLLED: [[usize; 3]; 5] = [[1, 2, 2], [1, 3, 3], [1, 4, 4], [2, 2, 2], [3, 3, 3]];
 
 #[derive(CubeType, CubeLaunch)]
 pub struct WindowAxis {

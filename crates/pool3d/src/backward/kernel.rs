@@ -15,9 +15,16 @@ use crate::{block::Block, reduction::Rule, windows::Windows};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Owned {
     /// Neighbours along the width, under any window.
-    Strip(usize),
+    Strip(Walk),
     /// Whole strides on each axis, under one window known at compile time.
     Block(Block),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Walk {
+    pub count: usize,
+    /// The most windows over a strip on each axis, where they are few enough to need no loops.
+    pub trips: Option<[usize; 3]>,
 }
 
 /// An index is stored as `I` and compared as `P`.
@@ -41,7 +48,7 @@ pub fn pool_backward<
 ) {
     let cell = cells.claim();
     let (layers, lines, columns) = comptime![match owned {
-        Owned::Strip(count) => (1, 1, count),
+        Owned::Strip(walk) => (1, 1, walk.count),
         Owned::Block(block) => (block.depth.owned, block.height.owned, block.width.owned),
     }];
     let slots = comptime![layers * lines * columns];
@@ -52,8 +59,8 @@ pub fn pool_backward<
     }
 
     match owned {
-        Owned::Strip(count) => {
-            walk::<E, P, I, R, Load, SideLoad>(&mut sums, &cell, rule, windows, incoming, count)
+        Owned::Strip(walk) => {
+            visit::<E, P, I, R, Load, SideLoad>(&mut sums, &cell, rule, windows, incoming, walk)
         }
         Owned::Block(block) => {
             unrolled::<E, P, I, R, Load, SideLoad>(&mut sums, &cell, rule, windows, incoming, block)
@@ -70,40 +77,56 @@ pub fn pool_backward<
     }
 }
 
-/// Loops over the windows that reach the strip, and tests each position against each.
+/// Visits the windows that reach the strip, and tests each position against each.
 #[cube]
-fn walk<E: Numeric, P: Int, I: Numeric, R: Size, Load: Size, SideLoad: Size>(
+fn visit<E: Numeric, P: Int, I: Numeric, R: Size, Load: Size, SideLoad: Size>(
     sums: &mut Array<Vector<f32, R>>,
     cell: &Cell,
     rule: &Rule,
     windows: &Windows,
     incoming: &Incoming<E, I, Load, SideLoad>,
-    #[comptime] count: usize,
+    #[comptime] walk: Walk,
 ) {
-    let at = &cell.position;
+    let (at, unrolled) = (&cell.position, comptime![walk.trips.is_some()]);
     let (first_z, end_z) = windows.depth.windows_over(at[0], 1);
     let (first_y, end_y) = windows.height.windows_over(at[1], 1);
-    let (first_x, end_x) = windows.width.windows_over(at[2], count);
-    for z in first_z..end_z {
+    let (first_x, end_x) = windows.width.windows_over(at[2], walk.count);
+    #[unroll(unrolled)]
+    for z_trip in 0..trips(first_z, end_z, walk, 0usize) {
+        let z = first_z + z_trip;
         let (z_tap, on_layer) = windows.depth.tap_on(z, at[0]);
-        for y in first_y..select(on_layer, end_y, first_y) {
+        #[unroll(unrolled)]
+        for y_trip in 0..trips(first_y, end_y, walk, 1usize) {
+            let y = first_y + y_trip;
             let (y_tap, on_line) = windows.height.tap_on(y, at[1]);
-            for x in first_x..select(on_line, end_x, first_x) {
-                let row = Row::whole(cell, z, y, x);
-                let handed =
-                    incoming.read::<P, R>(rule, windows, &row, comptime![Strip::aligned(1)]);
-                #[unroll]
-                for slot in 0..count {
-                    let (x_tap, on_column) = windows.width.tap_on(x, at[2] + slot);
-                    let position = windows.position(at[0], at[1], at[2] + slot);
-                    let index =
-                        windows.index::<P>(windows.tap_number(z_tap, y_tap, x_tap), position);
-                    if on_column {
-                        sums[slot] += handed.to(0usize, index);
+            let end = select(on_layer & on_line & (z < end_z) & (y < end_y), end_x, 0);
+            #[unroll(unrolled)]
+            for x_trip in 0..trips(first_x, end, walk, 2usize) {
+                let x = first_x + x_trip;
+                if x < end {
+                    let (row, one) = (Row::whole(cell, z, y, x), comptime![Strip::aligned(1)]);
+                    let handed = incoming.read::<P, R>(rule, windows, &row, one);
+                    #[unroll]
+                    for slot in 0..walk.count {
+                        let (x_tap, on_column) = windows.width.tap_on(x, at[2] + slot);
+                        let position = windows.position(at[0], at[1], at[2] + slot);
+                        let index =
+                            windows.index::<P>(windows.tap_number(z_tap, y_tap, x_tap), position);
+                        if on_column {
+                            sums[slot] += handed.to(0usize, index);
+                        }
                     }
                 }
             }
         }
+    }
+}
+
+#[cube]
+fn trips(first: usize, end: usize, #[comptime] walk: Walk, #[comptime] axis: usize) -> usize {
+    match comptime![walk.trips.map(|trips| trips[axis])] {
+        Some(most) => most.runtime(),
+        None => max(end, first) - first,
     }
 }
 

@@ -4,16 +4,20 @@ use conv_core::{
     Result, Variant,
     internal::{
         CHANNEL, CellGrid, Dispatch, Layout, Stencil, WIDTH, choose, expect_loops_finish,
-        nested_iterations, repays_unrolling, widest_vector,
+        nested_iterations, repays_unrolling, saturating_product, widest_vector,
     },
 };
 use cubecl::prelude::DeviceProperties;
+use num_integer::Integer;
 
-use super::kernel::Owned;
+use super::kernel::{Owned, Walk};
 use crate::{
     block::{Block, Share},
     problem::Problem,
 };
+
+/// Up to this many windows over a strip are visited without loops: 2×2×2 for an adaptive pool.
+const MOST_TRIPS: usize = 8;
 
 pub struct Schedule {
     pub variant: Variant,
@@ -32,8 +36,9 @@ impl Schedule {
     ) -> Result<Self> {
         let order =
             [Variant::Unrolled, Variant::VectorWidth, Variant::VectorChannels, Variant::Scalar];
-        let preferred = &order[usize::from(!repays_unrolling(grad_input))..];
         let widest = widest_vector(device, grad_input.dtype);
+        let unrolls = repays_unrolling(grad_input) && !block_stores_apart(problem, grad_input);
+        let preferred = &order[usize::from(!unrolls)..];
         choose(&problem.policy, preferred, |variant| {
             let single = CellGrid::new(grad_input.shape, grad_input.lane_axis());
             let (share, owned, cells) = if variant == Variant::Unrolled {
@@ -41,8 +46,10 @@ impl Schedule {
                 (share, Owned::Block(block), block.cut(single))
             } else {
                 let share = walking_share(variant, problem, grad_input, widest)?;
-                expect_loops_finish(device, nested_iterations(windows_over(problem, &share)))?;
-                (share, Owned::Strip(share.written), single.with_runs(WIDTH, share.written))
+                let (count, trips) = (share.written, windows_over(problem, &share));
+                expect_loops_finish(device, nested_iterations(trips))?;
+                let trips = (saturating_product(trips) <= MOST_TRIPS).then_some(trips);
+                (share, Owned::Strip(Walk { count, trips }), single.with_runs(WIDTH, count))
             };
             let cells = cells.with_runs(CHANNEL, share.run);
             let tensors = others.iter().chain([grad_input]);
@@ -53,11 +60,19 @@ impl Schedule {
 
     pub fn job(&self) -> String {
         let positions = match self.owned {
-            Owned::Strip(count) => count,
+            Owned::Strip(walk) => walk.count,
             Owned::Block(block) => block.slots(),
         };
         format!("gather {} gradients a unit", positions * self.share.run)
     }
+}
+
+/// Whether blocks would store single elements far apart, where runs of channels can do better.
+fn block_stores_apart(problem: &Problem, grad_input: &Layout) -> bool {
+    grad_input.lane_axis() == WIDTH
+        && grad_input.vector_width(WIDTH, 2) == 1
+        && problem.axes[2].stride > 2
+        && grad_input.shape[CHANNEL].is_multiple_of(4)
 }
 
 fn walking_share(
@@ -85,9 +100,15 @@ fn walking_share(
 fn windows_over(problem: &Problem, share: &Share) -> [usize; 3] {
     let owned = [1, 1, share.written];
     [0, 1, 2].map(|index| {
-        let axis = problem.axes[index];
-        let per_position = if problem.adaptive { axis.output.div_ceil(axis.input) } else { 1 };
-        let reached = axis.span().saturating_add(owned[index]).div_ceil(axis.stride);
-        reached.saturating_mul(per_position).min(axis.output)
+        let (axis, count) = (problem.axes[index], owned[index]);
+        let windows = if problem.adaptive {
+            count.saturating_mul(axis.output).div_ceil(axis.input).saturating_add(1)
+        } else {
+            // Windows start in a range as long as the span and the strip, less what alignment rules out.
+            let step = count.gcd(&axis.stride);
+            let unreached = ((axis.span() - 1) % step + step - axis.before % step) % step;
+            (axis.span().saturating_add(count) - 1 - unreached).div_ceil(axis.stride)
+        };
+        windows.min(axis.output)
     })
 }

@@ -10,7 +10,10 @@ use conv_core::{
 };
 use cubecl::prelude::DeviceProperties;
 
-use super::team::{Seating, TeamShape};
+use super::{
+    team::{Seating, TeamShape},
+    walk::LOADS_IN_FLIGHT,
+};
 use crate::{
     block::{Block, Share},
     indices::IndexAccess,
@@ -101,7 +104,11 @@ impl Planner<'_> {
         let parts = if parts > 2 { parts } else { 1 };
         let [depth, height, width] = self.problem.axes.map(|axis| axis.kernel);
         let accesses = width.min(self.input.shape[WIDTH]).div_ceil(share.read);
-        let columns = accesses.next_power_of_two().min(seating.size * parts);
+        // Units side by side read a row together. Others each take a batch of loads from one.
+        let (members, lines) = (seating.size * parts, depth.saturating_mul(height));
+        let columns =
+            if seating.side_by_side { accesses } else { accesses.div_ceil(LOADS_IN_FLIGHT) };
+        let columns = columns.max(members / lines).min(members).next_power_of_two();
         let team = TeamShape { seating, parts, columns };
         let rows = depth.min(self.input.shape[2]).saturating_mul(height).div_ceil(team.rows());
         expect_loops_finish(self.device, nested_iterations([0, rows, accesses.div_ceil(columns)]))?;
@@ -176,7 +183,8 @@ impl Planner<'_> {
     }
 
     fn dispatch(&self, cells: &CellGrid, team: &TeamShape) -> Result<Dispatch> {
-        let reach = self.problem.reach().saturating_add(16 * team.seating.size * team.parts);
+        let batch = LOADS_IN_FLIGHT * self.widest() * team.seating.size * team.parts;
+        let reach = self.problem.reach().saturating_add(batch);
         Dispatch::new(self.device, team.cubes(cells), team.seating.units, self.tensors(), reach)
     }
 

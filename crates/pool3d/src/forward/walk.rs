@@ -16,6 +16,9 @@ use crate::{
     windows::Windows,
 };
 
+/// The loads that a unit issues before it uses the first.
+pub const LOADS_IN_FLIGHT: usize = 4;
+
 /// The unfinished state of each team, where several share a window.
 #[derive(CubeType, CubeLaunch)]
 pub struct Partials<A: Float, P: Int, R: Size> {
@@ -51,8 +54,8 @@ pub fn pool_walk<
     let depth = windows.depth.taps(at[0]);
     let height = windows.height.taps(at[1]);
     let width = windows.width.taps(at[2]);
-    let (load, run) = (Load::value(), R::value());
-    let strip = comptime![Strip::aligned(load.div_ceil(run))];
+    let (access, run, neutral) = (Load::value(), R::value(), E::cast_from(rule.neutral));
+    let strip = comptime![Strip::aligned(access.div_ceil(run))];
 
     let first_line = depth.first * windows.height.kernel + member.row;
     for line in range_stepped(first_line, depth.end * windows.height.kernel, teams.rows) {
@@ -61,16 +64,33 @@ pub fn pool_walk<
         let y = height.origin + y_tap * windows.height.dilation;
         let end = select((y_tap >= height.first) & (y_tap < height.end), width.end, 0);
         let first = width.first + member.column * strip.count;
-        for x_tap in range_stepped(first, end, teams.columns * strip.count) {
-            let x = width.origin + x_tap * windows.width.dilation;
-            let row = Row::whole(&member.cell, z, y, x);
-            let offset = input.offset(&row.first);
-            let values = read_strip::<E, Load, R>(input, offset, &row, E::from_int(0), strip);
+        let step = teams.columns * strip.count;
+        for first_tap in range_stepped(first, end, LOADS_IN_FLIGHT * step) {
+            let mut batch = Sequence::<Sequence<Vector<E, R>>>::new();
             #[unroll]
-            for column in 0..strip.count {
-                let tap_number = windows.tap_number(z_tap, y_tap, x_tap + column);
-                let index = windows.index::<P>(tap_number, windows.position(z, y, x + column));
-                running.offer(0usize, rule.term::<E, A, R>(values[column]), index);
+            for load in 0..LOADS_IN_FLIGHT {
+                let x_tap = first_tap + load * step;
+                let x = width.origin + x_tap * windows.width.dilation;
+                let row = Row::at(&member.cell, z, y, x, x_tap < end, windows.width.input);
+                batch.push(read_strip::<E, Load, R>(
+                    input,
+                    input.offset(&row.first),
+                    &row,
+                    neutral,
+                    strip,
+                ));
+            }
+            #[unroll]
+            for load in 0..LOADS_IN_FLIGHT {
+                #[unroll]
+                for column in 0..strip.count {
+                    let x_tap = first_tap + load * step + column;
+                    let position =
+                        windows.position(z, y, width.origin + x_tap * windows.width.dilation);
+                    let index =
+                        windows.index::<P>(windows.tap_number(z_tap, y_tap, x_tap), position);
+                    running.offer(0usize, rule.term::<E, A, R>(batch[load][column]), index);
+                }
             }
         }
     }
