@@ -33,7 +33,7 @@ impl Problem {
         let axes = args.geometry(image)?.axes;
         let mut problem = Self { order, axes, image: image.into(), rows: 0..0, policy };
         problem.rows.end = image[0] * problem.positions();
-        if problem.taps().checked_mul(image[1]).is_none_or(|columns| columns == usize::MAX) {
+        if problem.taps().saturating_mul(image[1]) == usize::MAX {
             return Err(Error::Overflow { operand: Operand::Output, axis: 1 });
         }
         Ok(problem)

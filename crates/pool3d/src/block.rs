@@ -3,11 +3,13 @@
 use conv_core::{
     Result, Variant,
     internal::{
-        Axis, CHANNEL, CellGrid, Layout, Runs, Stencil, WIDTH, dividing_width, unavailable,
+        Axis, CHANNEL, Cell, CellGrid, Layout, Row, Runs, Stencil, WIDTH, dividing_width,
+        first_read, unavailable,
     },
 };
+use cubecl::prelude::*;
 
-use crate::problem::Problem;
+use crate::{problem::Problem, windows::Extents};
 
 /// Results are kept in registers, beside their indices. A 2×2×2 block of 8 channels just fits.
 const MOST_RESULTS: usize = 64;
@@ -131,8 +133,15 @@ impl Block {
         (row / self.height.owned, row % self.height.owned, column)
     }
 
-    /// Every use of one of the rows that the unit reads, each slot's from left to right.
-    pub fn meetings(&self, z: usize, y: usize) -> Vec<Meeting> {
+    /// The depth and height of each row that the unit reads, in order, with every use of it.
+    pub fn lines(&self) -> Vec<(usize, usize, Vec<Meeting>)> {
+        let heights = |z| (0..self.height.read.count).map(move |y| (z, y, self.meetings(z, y)));
+        let lines = (0..self.depth.read.count).flat_map(heights);
+        lines.filter(|(.., meetings)| !meetings.is_empty()).collect()
+    }
+
+    /// Each slot's come from left to right.
+    fn meetings(&self, z: usize, y: usize) -> Vec<Meeting> {
         let meeting = |slot: usize, column: usize| {
             let (depth, height, width) = self.place(slot);
             let row =
@@ -150,4 +159,18 @@ impl Block {
         let stencils = [self.depth, self.height, self.width];
         stencils.iter().map(|stencil| stencil.kernel * stencil.joined_by(0).len()).product()
     }
+}
+
+/// One of [`Block::lines`] for the block at `cell`, in a tensor with these extents.
+#[cube]
+pub fn line_of(
+    cell: &Cell,
+    #[comptime] block: Block,
+    z: usize,
+    y: usize,
+    extents: &Extents,
+) -> Row {
+    let at = &cell.position;
+    let (z, y) = (first_read(at[0], block.depth) + z, first_read(at[1], block.height) + y);
+    extents.row(cell, z, y, first_read(at[2], block.width))
 }

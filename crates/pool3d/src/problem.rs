@@ -2,7 +2,9 @@
 
 use conv_core::{
     Error, Operand, Policy, Result, WindowArgs,
-    internal::{Axis, Layout, WIDTH, element_count, expect_image, window_reach},
+    internal::{
+        Axis, Layout, WIDTH, element_count, expect_image, window_reach, workspace_allowance,
+    },
 };
 use num_integer::Integer;
 
@@ -119,8 +121,7 @@ impl Problem {
             // A unit's last strip may overhang its row.
             axis.input.saturating_add(32).saturating_mul(outputs).saturating_add(inputs)
         });
-        let counts = [self.positions(), self.taps()].map(|count| count.saturating_mul(2));
-        scaled.chain(counts).fold(window_reach(&self.axes), usize::max)
+        scaled.chain([self.positions(), self.taps()]).fold(window_reach(&self.axes), usize::max)
     }
 
     /// Makes the volumes of a global pool single rows, if no image has gaps between its rows.
@@ -167,4 +168,15 @@ fn as_one_row(image: &Layout) -> Option<Layout> {
     let (shape, strides) =
         ([batch, channels, 1, 1, length], [batch_step, channel_step, 0, 0, step]);
     Some(Layout { shape, strides, ..*image })
+}
+
+/// The temporary bytes that a call with these operands may take.
+pub fn allowed_workspace<'a>(
+    policy: &Policy,
+    operands: impl IntoIterator<Item = &'a Layout>,
+) -> usize {
+    workspace_allowance(
+        policy,
+        operands.into_iter().map(Layout::bytes).fold(0, usize::saturating_add),
+    )
 }

@@ -1,6 +1,6 @@
 //! Sliding and adaptive windows as the kernels see them.
 
-use conv_core::internal::Axis;
+use conv_core::internal::{Axis, Cell, Row};
 use cubecl::{prelude::*, std::FastDivmod};
 
 use crate::problem::{Problem, lowest_terms};
@@ -41,7 +41,7 @@ impl Ratio {
 #[derive(CubeType, CubeLaunch)]
 pub struct WindowAxis {
     pub input: usize,
-    pub output: usize,
+    output: usize,
     pub kernel: usize,
     pub dilation: usize,
     stride: usize,
@@ -130,6 +130,22 @@ impl WindowAxis {
     }
 }
 
+/// The spatial extents of the input or of the output.
+#[derive(CubeType)]
+pub struct Extents {
+    depth: usize,
+    height: usize,
+    width: usize,
+}
+
+#[cube]
+impl Extents {
+    /// A row of the volume that `cell` is in, which may lie outside it.
+    pub fn row(&self, cell: &Cell, z: usize, y: usize, x: usize) -> Row {
+        Row::at(cell, z, y, x, (z < self.depth) & (y < self.height), self.width)
+    }
+}
+
 #[derive(CubeType, CubeLaunch)]
 pub struct Windows {
     pub depth: WindowAxis,
@@ -143,6 +159,14 @@ pub struct Windows {
 
 #[cube]
 impl Windows {
+    pub fn input(&self) -> Extents {
+        Extents { depth: self.depth.input, height: self.height.input, width: self.width.input }
+    }
+
+    pub fn output(&self) -> Extents {
+        Extents { depth: self.depth.output, height: self.height.output, width: self.width.output }
+    }
+
     pub fn tap_number(&self, z: usize, y: usize, x: usize) -> usize {
         (z * self.height.kernel + y) * self.width.kernel + x
     }

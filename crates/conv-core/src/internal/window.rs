@@ -3,7 +3,6 @@
 use cubecl::prelude::*;
 
 use super::{Axis, CHANNEL, Cell, Layout, Strided, WIDTH, dividing_width, saturating_product};
-use crate::Policy;
 
 /// One axis of a window, fixed at compile time, for a unit that owns several neighbouring results.
 ///
@@ -224,13 +223,4 @@ pub fn window_reach(axes: &[Axis; 3]) -> usize {
 /// The iterations of three nested loops with these trip counts, each loop's last test included.
 pub fn nested_iterations(counts: [usize; 3]) -> usize {
     saturating_product(counts.map(|count| count.saturating_add(1)))
-}
-
-/// The temporary bytes that a call with these operands may take.
-pub fn workspace_allowance<'a>(
-    policy: &Policy,
-    operands: impl IntoIterator<Item = &'a Layout>,
-) -> usize {
-    let most = operands.into_iter().map(Layout::bytes).fold(64 << 20, usize::saturating_add);
-    policy.workspace_limit.map_or(most, |limit| limit.min(most))
 }

@@ -127,13 +127,13 @@ fn the_heuristic_matches_on_any_layout() {
 }
 
 #[test]
-fn integers_match() {
-    for dtype in [Dtype::U8, Dtype::I32, Dtype::I64] {
-        coverage::unless(None, "columns", "integers", dtype, || {
+fn integers_and_f64_match() {
+    for dtype in [Dtype::U8, Dtype::I32, Dtype::I64, Dtype::F64] {
+        coverage::unless(None, "columns", "other types", dtype, || {
             let window = [Window::new(3, 1, 1); 2];
             let cases = [Placement::CHANNELS_FIRST, Placement::CHANNELS_LAST]
                 .map(|placement| ImageCase::new(&[2, 16, 5, 6], &window, placement));
-            check_all("integers", cases, |case| check_both(case, Strategy::Heuristic, dtype));
+            check_all("other types", cases, |case| check_both(case, Strategy::Heuristic, dtype));
         });
     }
 }

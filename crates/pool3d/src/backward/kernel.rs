@@ -5,11 +5,15 @@
 //! bounds it, except where windows overlap so much that comparing their indices takes longer.
 #![allow(clippy::needless_range_loop, reason = "an unrolled loop can only run over a range")]
 
-use conv_core::internal::{Cell, Cells, Row, Strip, first_read};
+use conv_core::internal::{Cell, Cells, Row, Strip};
 use cubecl::prelude::*;
 
 use super::gradients::{Incoming, Outgoing};
-use crate::{block::Block, reduction::Rule, windows::Windows};
+use crate::{
+    block::{Block, line_of},
+    reduction::Rule,
+    windows::Windows,
+};
 
 /// The positions that a unit owns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -71,8 +75,7 @@ pub fn pool_backward<
     for strip in 0..comptime![layers * lines] {
         let z = cell.position[0] + comptime![strip / lines];
         let y = cell.position[1] + comptime![strip % lines];
-        let inside = (z < windows.depth.input) & (y < windows.height.input);
-        let row = Row::at(&cell, z, y, cell.position[2], inside, windows.width.input);
+        let row = windows.input().row(&cell, z, y, cell.position[2]);
         outgoing.write::<R>(rule, &sums, &row, comptime![strip * columns], columns);
     }
 }
@@ -140,28 +143,19 @@ fn unrolled<E: Numeric, P: Int, I: Numeric, R: Size, Load: Size, SideLoad: Size>
     incoming: &Incoming<E, I, Load, SideLoad>,
     #[comptime] block: Block,
 ) {
-    let at = &cell.position;
-    let x = first_read(at[2], block.width);
+    let (at, lines) = (&cell.position, comptime![block.lines()]);
     #[unroll]
-    for layer in 0..block.depth.read.count {
-        let z = first_read(at[0], block.depth) + layer;
+    for line in 0..comptime![lines.len()] {
+        let (z, y, meetings) = comptime![lines[line].clone()];
+        let row = line_of(cell, block, z, y, &windows.output());
+        let handed = incoming.read::<P, R>(rule, windows, &row, block.width.read);
         #[unroll]
-        for line in 0..block.height.read.count {
-            let y = first_read(at[1], block.height) + line;
-            let meetings = comptime![block.meetings(layer, line)];
-            if comptime![!meetings.is_empty()] {
-                let inside = (z < windows.depth.output) & (y < windows.height.output);
-                let row = Row::at(cell, z, y, x, inside, windows.width.output);
-                let handed = incoming.read::<P, R>(rule, windows, &row, block.width.read);
-                #[unroll]
-                for number in 0..comptime![meetings.len()] {
-                    let meeting = comptime![meetings[number]];
-                    let (deep, tall, wide) = comptime![block.place(meeting.slot)];
-                    let position = windows.position(at[0] + deep, at[1] + tall, at[2] + wide);
-                    let index = windows.index::<P>(meeting.tap_number, position);
-                    sums[meeting.slot] += handed.to(meeting.column, index);
-                }
-            }
+        for number in 0..comptime![meetings.len()] {
+            let meeting = comptime![meetings[number]];
+            let (z, y, x) = comptime![block.place(meeting.slot)];
+            let position = windows.position(at[0] + z, at[1] + y, at[2] + x);
+            let index = windows.index::<P>(meeting.tap_number, position);
+            sums[meeting.slot] += handed.to(meeting.column, index);
         }
     }
 }

@@ -5,10 +5,10 @@ mod kernel;
 mod schedule;
 
 use conv_core::{
-    Error, Operand, Plan, Result, Strategy,
+    Operand, Plan, Result, Strategy,
     internal::{
         Layout, Operands, Output, StridedLaunch, describe, expect_float, expect_image,
-        workspace_allowance,
+        expect_workspace,
     },
     tensor::{Element, MemoryOrder, TensorHandle},
 };
@@ -22,7 +22,7 @@ use self::{
 use crate::{
     forward::{Forward, Target},
     indices::{IndexAccess, expect_index_type},
-    problem::{Problem, resized},
+    problem::{Problem, allowed_workspace, resized},
     reduction::RuleLaunch,
     windows::WindowsLaunch,
 };
@@ -118,17 +118,14 @@ impl<'a> Backward<'a> {
         let (device, (indices, index_layout)) = (client.properties(), indices.unzip());
         let mut others = vec![gradient_layout];
         others.extend(index_layout.or(recomputed.as_ref().map(|(_, layout, _)| *layout)));
-        let allowed = workspace_allowance(&problem.policy, others.iter().chain([&result_layout]));
+        let allowed = allowed_workspace(&problem.policy, others.iter().chain([&result_layout]));
         others.extend(recomputed.as_ref().map(|(.., norms)| norms.output_layout()));
         let schedule = Schedule::new(device, &problem, &result_layout, &others)?;
 
         let workspace = recomputed
             .as_ref()
             .map_or(0, |(.., norms)| norms.output_layout().bytes() + norms.schedule.workspace());
-        if workspace > allowed {
-            let variant = schedule.variant;
-            return Err(Error::WorkspaceLimit { variant, needed: workspace, allowed });
-        }
+        expect_workspace(schedule.variant, workspace, allowed)?;
         Ok(Self {
             client,
             grad_output: (grad_output, gradient_layout),

@@ -5,7 +5,7 @@ use conv_core::{
     internal::{
         CHANNEL, CellGrid, Dispatch, Layout, Stencil, WIDTH, choose, describe, dividing_width,
         expect_loops_finish, is_software, nested_iterations, repays_unrolling, unavailable,
-        widest_vector, workspace_allowance,
+        widest_vector,
     },
 };
 use cubecl::prelude::DeviceProperties;
@@ -17,7 +17,7 @@ use super::{
 use crate::{
     block::{Block, Share},
     indices::IndexAccess,
-    problem::Problem,
+    problem::{Problem, allowed_workspace},
 };
 
 /// Fewer accesses than this do not repay a member's coordinates and its part in the merge.
@@ -120,7 +120,7 @@ impl Planner<'_> {
 
     /// The most cubes, a power of two, whose partial results the workspace holds for every window.
     fn affordable_parts(&self, cells: &CellGrid, share: &Share) -> usize {
-        let allowed = workspace_allowance(&self.problem.policy, self.tensors());
+        let allowed = allowed_workspace(&self.problem.policy, self.tensors());
         let parts = allowed / (share.run * self.partial_bytes()) / cells.count().max(1);
         1 << parts.max(1).ilog2()
     }

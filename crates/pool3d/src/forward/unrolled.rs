@@ -5,12 +5,12 @@
 //! so all loads are in flight together, and memory bounds it.
 #![allow(clippy::needless_range_loop, reason = "an unrolled loop can only run over a range")]
 
-use conv_core::internal::{Cells, Row, Strided, first_read, read_strip};
+use conv_core::internal::{Cells, Strided, read_strip};
 use cubecl::prelude::*;
 
 use super::results::Results;
 use crate::{
-    block::Block,
+    block::{Block, line_of},
     reduction::{Rule, Running},
     windows::Windows,
 };
@@ -45,43 +45,32 @@ pub fn pool_unrolled<
         running.start(slot, rule, windows.first_index::<P>(at[0] + z, at[1] + y, at[2] + x));
     }
 
-    let (neutral, x) = (E::cast_from(rule.neutral), first_read(at[2], block.width));
+    let (neutral, lines) = (E::cast_from(rule.neutral), comptime![block.lines()]);
     #[unroll]
-    for layer in 0..block.depth.read.count {
-        let z = first_read(at[0], block.depth) + layer;
+    for line in 0..comptime![lines.len()] {
+        let (z, y, meetings) = comptime![lines[line].clone()];
+        let row = line_of(&cell, block, z, y, &windows.input());
+        let (offset, first) = (input.offset(&row.first), &row.first.position);
+        let strip = read_strip::<E, Load, R>(input, offset, &row, neutral, block.width.read);
+        let mut terms = Sequence::<Vector<A, R>>::new();
         #[unroll]
-        for line in 0..block.height.read.count {
-            let y = first_read(at[1], block.height) + line;
-            let meetings = comptime![block.meetings(layer, line)];
-            if comptime![!meetings.is_empty()] {
-                let inside = (z < windows.depth.input) & (y < windows.height.input);
-                let row = Row::at(&cell, z, y, x, inside, windows.width.input);
-                let offset = input.offset(&row.first);
-                let strip =
-                    read_strip::<E, Load, R>(input, offset, &row, neutral, block.width.read);
-                let mut terms = Sequence::<Vector<A, R>>::new();
-                #[unroll]
-                for column in 0..block.width.read.count {
-                    terms.push(rule.term::<E, A, R>(strip[column]));
-                }
-                #[unroll]
-                for number in 0..comptime![meetings.len()] {
-                    let meeting = comptime![meetings[number]];
-                    let position = windows.position(z, y, x + meeting.column);
-                    let index = windows.index::<P>(meeting.tap_number, position);
-                    running.offer(meeting.slot, terms[meeting.column], index);
-                }
-            }
+        for column in 0..block.width.read.count {
+            terms.push(rule.term::<E, A, R>(strip[column]));
+        }
+        #[unroll]
+        for number in 0..comptime![meetings.len()] {
+            let meeting = comptime![meetings[number]];
+            let position = windows.position(first[0], first[1], first[2] + meeting.column);
+            let index = windows.index::<P>(meeting.tap_number, position);
+            running.offer(meeting.slot, terms[meeting.column], index);
         }
     }
 
     #[unroll]
     for strip in 0..comptime![block.slots() / block.width.owned] {
         let slot = comptime![strip * block.width.owned];
-        let (layer, line, _) = comptime![block.place(slot)];
-        let (z, y) = (at[0] + layer, at[1] + line);
-        let inside = (z < windows.depth.output) & (y < windows.height.output);
-        let row = Row::at(&cell, z, y, at[2], inside, windows.width.output);
+        let (z, y, _) = comptime![block.place(slot)];
+        let row = windows.output().row(&cell, at[0] + z, at[1] + y, at[2]);
         results.write::<A, P, R>(rule, windows, &running, &row, slot, block.width.owned);
     }
 }

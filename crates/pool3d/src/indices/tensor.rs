@@ -109,5 +109,7 @@ fn write_bytes<P: Int, R: Size>(
 
 #[cube]
 fn byte_at(words: &Words, row: &Row, column: usize, lane: usize) -> usize {
-    words.offset(&row.first) + column * words.strides[WIDTH] + lane * words.strides[CHANNEL]
+    words.offset(&row.first)
+        + column * words.offsets.stride(WIDTH)
+        + lane * words.offsets.stride(CHANNEL)
 }

@@ -1,7 +1,7 @@
 //! A tensor bound as atomic 32-bit words.
 
 use conv_core::{
-    internal::{Cell, Layout},
+    internal::{Cell, Layout, Offsets, OffsetsLaunch, buffer},
     tensor::TensorHandle,
 };
 use cubecl::prelude::*;
@@ -10,32 +10,21 @@ use cubecl::prelude::*;
 #[derive(CubeType, CubeLaunch)]
 pub struct Words {
     pub words: Box<[Atomic<u32>]>,
-    start: usize,
-    pub strides: Sequence<usize>,
+    pub offsets: Offsets,
 }
 
 impl WordsLaunch {
     pub fn bind(tensor: &TensorHandle, layout: &Layout) -> Self {
-        let size = layout.dtype.size();
-        let mut handle = tensor.handle.clone();
-        handle.offset_start = handle.offset_start.map(|at| at - (layout.start * size) as u64);
-        // SAFETY: `Operands` found the layout's reach inside the buffer, and a device without
-        // bytes rounds every buffer up to a whole word.
-        let words =
-            unsafe { BufferArg::from_raw_parts(handle, (layout.reach() * size).div_ceil(4)) };
-        Self::new(words, layout.start, layout.strides.into())
+        // A device without bytes rounds every buffer up to a whole word.
+        let words = (layout.reach() * layout.dtype.size()).div_ceil(4);
+        Self::new(buffer(tensor, layout.start, words), OffsetsLaunch::of(layout))
     }
 }
 
 #[cube]
 impl Words {
     pub fn offset(&self, cell: &Cell) -> usize {
-        let mut offset = self.start + cell.batch * self.strides[0] + cell.channel * self.strides[1];
-        #[unroll]
-        for axis in 0..3usize {
-            offset += cell.position[axis] * self.strides[comptime![axis + 2]];
-        }
-        offset
+        self.offsets.channel(cell.batch, cell.channel) + self.offsets.spatial(&cell.position)
     }
 
     pub fn byte(&self, offset: usize) -> u32 {

@@ -3,18 +3,21 @@
 mod kernel;
 
 use conv_core::{
-    Error, Operand, Plan, Policy, Result, Variant,
+    Operand, Plan, Policy, Result, Variant,
     internal::{
         CellGrid, Dispatch, Layout, Operands, Output, Packed, Runs, StridedLaunch, choose,
-        describe, expect_float, expect_within, streaming_preference, widest_vector,
-        workspace_allowance,
+        describe, expect_float, expect_within, expect_workspace, streaming_preference,
+        widest_vector,
     },
     tensor::{Element, MemoryOrder, TensorHandle},
 };
 use cubecl::prelude::{Client, DeviceProperties};
 
 use self::kernel::{PositionsLaunch, Step, unpool_clear, unpool_follow};
-use crate::indices::{WordsLaunch, expect_index_type};
+use crate::{
+    indices::{WordsLaunch, expect_index_type},
+    problem::allowed_workspace,
+};
 
 /// Where the workspace holds only some of a volume's claims, the indices are followed in rounds.
 const MOST_ROUNDS: usize = 8;
@@ -108,9 +111,7 @@ impl Claims {
         let position_bytes = (batch * channels).max(1).saturating_mul(size_of::<u32>());
         let allowed = allowed.min(device.memory.max_page_size as usize);
         let needed = positions.div_ceil(MOST_ROUNDS).saturating_mul(position_bytes);
-        if needed > allowed {
-            return Err(Error::WorkspaceLimit { variant, needed, allowed });
-        }
+        expect_workspace(variant, needed, allowed)?;
         let shape = [batch, channels, positions.min(allowed / position_bytes)];
         let tensor = Packed::new(device, Operand::Output, &shape, u32::TYPE, order)?;
         let clear = |layout: &Layout| Sweep::new(device, &Policy::new(), layout, &[]);
@@ -154,7 +155,7 @@ impl<'a> Unpool<'a> {
                 pooled.spatial().iter().product(),
                 u32::MAX.into(),
             )?;
-            let allowed = workspace_allowance(policy, [&pooled, &index_layout, &volume]);
+            let allowed = allowed_workspace(policy, [&pooled, &index_layout, &volume]);
             Claims::new(device, &volume, order, follow.runs.variant, allowed)
         });
         let (indices, claims) = ((indices, index_layout), claims.transpose()?);
