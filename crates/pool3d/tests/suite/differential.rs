@@ -124,7 +124,12 @@ fn the_heuristic_matches_on_any_layout() {
 }
 
 /// Checks each image under each pool, in floor and ceil mode.
-fn check_listed(images: impl IntoIterator<Item = ImageCase>, pools: &[Pool], strategy: Strategy) {
+fn check_listed(
+    images: impl IntoIterator<Item = ImageCase>,
+    pools: &[Pool],
+    strategy: Strategy,
+    dtype: Dtype,
+) {
     let modes = images.into_iter().flat_map(|image| {
         let counts = |ceil_mode| {
             let axes = image.windows.iter().zip(&image.shape[2..]);
@@ -137,7 +142,7 @@ fn check_listed(images: impl IntoIterator<Item = ImageCase>, pools: &[Pool], str
     let cases = modes.flat_map(|(image, windows)| {
         pools.iter().map(move |&pool| Case { image: image.clone(), windows: windows.clone(), pool })
     });
-    check_all("pool", cases, |case| case.check(strategy, Dtype::F32));
+    check_all("pool", cases, |case| case.check(strategy, dtype));
 }
 
 #[test]
@@ -146,14 +151,14 @@ fn every_small_geometry_matches() {
         [1, 7].map(|size| ImageCase::new(&[1, 4, size], &[window], Placement::CHANNELS_LAST))
     });
     let pools = [OFFSETS, AVERAGES[0], AVERAGES[1]];
-    check_listed(images, &pools, Strategy::Force(Variant::VectorChannels));
+    check_listed(images, &pools, Strategy::Force(Variant::VectorChannels), Dtype::F32);
 }
 
 #[test]
 fn every_small_geometry_matches_along_the_width() {
     let images = Window::all(4, 4, 2, 2)
         .map(|window| ImageCase::new(&[1, 1, 12], &[window], Placement::CHANNELS_FIRST));
-    check_listed(images, &[POSITIONS], Strategy::Heuristic);
+    check_listed(images, &[POSITIONS], Strategy::Heuristic, Dtype::F32);
 }
 
 #[test]
@@ -162,7 +167,7 @@ fn every_small_geometry_matches_unrolled() {
     let windows = Window::all(3, 3, 1, 2).filter(|window| window.padding.1 == 1);
     let images =
         windows.map(|window| ImageCase::new(&[1, 2, 24], &[window], Placement::CHANNELS_FIRST));
-    check_listed(images, &[OFFSETS], Strategy::Force(Variant::Unrolled));
+    check_listed(images, &[OFFSETS], Strategy::Force(Variant::Unrolled), Dtype::F32);
 }
 
 #[test]
@@ -188,7 +193,12 @@ fn the_usual_windows_match_unrolled() {
         [Placement::CHANNELS_FIRST, Placement::CHANNELS_LAST]
             .map(|placement| ImageCase::new(&[2, 8, 5, 7, 16], &windows, placement))
     });
-    check_listed(images, &[OFFSETS, AVERAGES[0]], Strategy::Force(Variant::Unrolled));
+    let unrolled = Strategy::Force(Variant::Unrolled);
+    check_listed(images.clone(), &[AVERAGES[0]], unrolled, Dtype::F32);
+    // Its vectors are the longest, where the device has such.
+    coverage::unless(None, "max_pool", "usual windows", Dtype::F16, || {
+        check_listed(images, &[Pool::Max(None), OFFSETS], unrolled, Dtype::F16);
+    });
 }
 
 #[test]
@@ -197,6 +207,6 @@ fn coordinates_past_32_bits_match() {
     coverage::unless(obstacle, "pools", "64-bit addresses", Dtype::F32, || {
         let window = Window::new(2, (1 << 32) + 1, 1 << 32);
         let image = ImageCase::new(&[2, 4, 4], &[window], Placement::CHANNELS_LAST);
-        check_listed([image], &[POSITIONS, AVERAGES[1]], Strategy::Heuristic);
+        check_listed([image], &[POSITIONS, AVERAGES[1]], Strategy::Heuristic, Dtype::F32);
     });
 }
