@@ -70,9 +70,3 @@ pub struct WindowGeometry {
     pub padded: [usize; 3],
     pub output_shape: Vec<usize>,
 }
-
-impl<const D: usize> From<PerAxis<D>> for [usize; D] {
-    fn from(values: PerAxis<D>) -> Self {
-        values.0
-    }
-}
