@@ -132,7 +132,8 @@ impl Planner<'_> {
     fn merge(&self, share: &Share, cells: &CellGrid, of: TeamShape) -> Result<Merge> {
         let partials = cells.count() * of.parts * share.run;
         let workspace = partials * self.partial_bytes();
-        let size = of.parts.min(of.seating.units);
+        let size = self.team_size(of.parts, of.seating.units);
+        expect_loops_finish(self.device, of.parts / size + 1)?;
         let seating = Seating { size, side_by_side: true, ..of.seating };
         let team = TeamShape { seating, parts: 1, columns: size };
         Ok(Merge { team, dispatch: self.dispatch(cells, &team)?, partials, workspace })
@@ -178,8 +179,15 @@ impl Planner<'_> {
         let side_by_side = self.input.lane_axis() == WIDTH;
         // Channels-last, neighbouring units take up to four runs of one tap: two whole sectors.
         let runs = if side_by_side { 1 } else { self.input.shape[CHANNEL] / share.run };
-        let size = members.min(units / runs.min(4).next_power_of_two().min(units));
+        let size = self.team_size(members, units / runs.min(4).next_power_of_two().min(units));
         Seating { units, size, side_by_side: side_by_side || size == 1 }
+    }
+
+    /// CubeCL 0.11's shared memory crashes Mesa 22, so on any software device as plain as that one,
+    /// each member is a team of its own.
+    fn team_size(&self, members: usize, room: usize) -> usize {
+        let plain = is_software(self.device) && self.device.features.matmul.cmma.is_empty();
+        if plain { 1 } else { members.min(room) }
     }
 
     fn dispatch(&self, cells: &CellGrid, team: &TeamShape) -> Result<Dispatch> {
@@ -225,7 +233,7 @@ impl Schedule {
                 members => format!("pool {run} windows with each {members} units"),
             },
         };
-        let merge = self.merge().map(|merge| ("merge the cubes' results".into(), &merge.dispatch));
+        let merge = self.merge().map(|merge| ("merge the partial results".into(), &merge.dispatch));
         [(job, &self.dispatch)].into_iter().chain(merge).collect()
     }
 

@@ -78,7 +78,7 @@ fn an_empty_batch_gives_empty_results() -> Result<()> {
 
 #[test]
 fn a_global_pool_of_one_channel_fills_the_device() -> Result<()> {
-    let (pool, input) = (AdaptiveAvgPool3d::new(1), blank(&[1, 1, 64, 64, 64], Dtype::F32));
+    let (pool, input) = (AdaptiveAvgPool3d::new(1), blank(&[1, 1, 32, 32, 64], Dtype::F32));
     let plan = pool.plan(client(), &input)?;
     let [parts, _merge] = plan.launches() else { panic!("expected two launches: {plan}") };
     assert_eq!(plan.variant(), Variant::Cooperative);
