@@ -31,6 +31,22 @@ pub enum Error {
     )]
     Groups { operand: Operand, axis: usize, channels: usize, groups: usize },
 
+    /// An average pool's divisor is 0.
+    #[error("the divisor is 0; expected at least 1")]
+    ZeroDivisor,
+
+    /// An Lp pool's exponent is not a finite number above 0.
+    #[error("p is {found}; expected a finite number above 0")]
+    Exponent { found: String },
+
+    /// An axis of columns does not hold a whole number of windows or images.
+    #[error("{operand} axis {axis} is {found} long; expected a multiple of {factor}")]
+    NotAMultiple { operand: Operand, axis: usize, factor: usize, found: usize },
+
+    /// A range of rows runs backwards, or past the end of the matrix.
+    #[error("rows {start}..{end} were asked for; expected a range within 0..{rows}")]
+    RowRange { start: usize, end: usize, rows: usize },
+
     /// No window fits the padded input.
     #[error(
         "input axis {axis} is {padded} long with its padding; expected at least the window's {window}"

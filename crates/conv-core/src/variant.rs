@@ -16,6 +16,12 @@ pub enum Variant {
     VectorChannels,
     /// Vector accesses along the last spatial axis, for channels-first tensors.
     VectorWidth,
+    /// Vector stores along a row of columns in which neighbours come from different taps.
+    VectorTaps,
+    /// A pool compiled for one small window, in which a unit's outputs share their loads.
+    Unrolled,
+    /// A pool in which many units, and if need be many cubes, share each large window.
+    Cooperative,
     /// A GEMM tiled in registers alone, for software adapters and layers with few channels.
     Registers,
     /// A GEMM through shared memory with fused multiply-adds, in small square tiles.
@@ -55,6 +61,9 @@ impl Variant {
         Self::Scalar,
         Self::VectorChannels,
         Self::VectorWidth,
+        Self::VectorTaps,
+        Self::Unrolled,
+        Self::Cooperative,
         Self::Registers,
         Self::FmaSmall,
         Self::FmaNarrow,
@@ -79,6 +88,9 @@ impl Variant {
             Self::Scalar => "scalar",
             Self::VectorChannels => "vector-channels",
             Self::VectorWidth => "vector-width",
+            Self::VectorTaps => "vector-taps",
+            Self::Unrolled => "unrolled",
+            Self::Cooperative => "cooperative",
             Self::Registers => "registers",
             Self::FmaSmall => "fma-small",
             Self::FmaNarrow => "fma-narrow",

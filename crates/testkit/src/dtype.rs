@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use bytemuck::pod_read_unaligned;
 use cubecl::{
     features::TypeUsage,
-    ir::{FloatKind, IntKind},
+    ir::{FloatKind, IntKind, UIntKind},
     prelude::{Client, ElemType},
 };
 use half::{bf16, f16};
@@ -20,6 +20,7 @@ pub enum Dtype {
     F64,
     I32,
     I64,
+    U8,
 }
 
 impl Dtype {
@@ -35,6 +36,7 @@ impl Dtype {
             Self::F64 => ElemType::Float(FloatKind::F64),
             Self::I32 => ElemType::Int(IntKind::I32),
             Self::I64 => ElemType::Int(IntKind::I64),
+            Self::U8 => ElemType::UInt(UIntKind::U8),
         }
     }
 
@@ -55,13 +57,17 @@ impl Dtype {
             Self::F16 => f16::EPSILON.into(),
             Self::Bf16 => bf16::EPSILON.into(),
             Self::F64 => f64::EPSILON,
-            Self::I32 | Self::I64 => 0.0,
+            Self::I32 | Self::I64 | Self::U8 => 0.0,
         }
     }
 
     /// A value that spoils any result that it enters.
     pub(crate) fn poison(self) -> f64 {
-        if matches!(self, Self::I32 | Self::I64) { -12_345_678.0 } else { f64::NAN }
+        match self {
+            Self::I32 | Self::I64 => -12_345_678.0,
+            Self::U8 => 238.0,
+            _ => f64::NAN,
+        }
     }
 
     /// Rounds `value` into one element's bytes.
@@ -73,6 +79,7 @@ impl Dtype {
             Self::F64 => element.copy_from_slice(&value.to_ne_bytes()),
             Self::I32 => element.copy_from_slice(&(value as i32).to_ne_bytes()),
             Self::I64 => element.copy_from_slice(&(value as i64).to_ne_bytes()),
+            Self::U8 => element[0] = value as i64 as u8,
         }
     }
 
@@ -85,6 +92,7 @@ impl Dtype {
             Self::F64 => pod_read_unaligned(element),
             Self::I32 => pod_read_unaligned::<i32>(element).into(),
             Self::I64 => pod_read_unaligned::<i64>(element) as f64,
+            Self::U8 => element[0].into(),
         }
     }
 }

@@ -1,10 +1,20 @@
 //! Opening the device that a test or a benchmark asked for, and no other.
 
-use std::{fmt, str::FromStr, sync::OnceLock};
+use std::{
+    fmt,
+    str::FromStr,
+    sync::{Arc, OnceLock},
+};
 
-use cubecl::{Device, device::WgpuDeviceKind, prelude::Client};
+use cubecl::{
+    Device,
+    device::WgpuDeviceKind,
+    prelude::{Client, ElemType},
+};
 use cubecl_runtime::runtime::Runtime as _;
 use cubecl_wgpu::{WgpuRuntime, WgslCompiler};
+
+use crate::Dtype;
 
 /// The environment variable that names the runtime for [`client`]. Unset means the default.
 pub const RUNTIME_VARIABLE: &str = "CUBECONV_RUNTIME";
@@ -63,7 +73,7 @@ impl Runtime {
             // Named outright, because the default compiler of a build with Vulkan is SPIR-V.
             Self::Wgpu => {
                 Device::wgpu(WgpuDeviceKind::DefaultDevice).map_err(missing)?;
-                Ok(WgpuRuntime::<WgslCompiler>::client(&Default::default()))
+                Ok(wgsl_client())
             }
             Self::Vulkan => {
                 Ok(Device::vulkan(WgpuDeviceKind::DefaultDevice).map_err(missing)?.client())
@@ -78,6 +88,27 @@ impl Runtime {
             Self::Cpu => Ok(Device::cpu().map_err(missing)?.client()),
         }
     }
+}
+
+/// The WGSL client, with the properties that a build without SPIR-V would give it.
+///
+/// CubeCL reports a Vulkan adapter's small types and matrix instructions whatever the compiler, and
+/// has no call to correct them.
+fn wgsl_client() -> Client {
+    static CLIENT: OnceLock<Client> = OnceLock::new();
+    let open = || {
+        let client = WgpuRuntime::<WgslCompiler>::client(&Default::default());
+        let shared = client.properties_shared();
+        // SAFETY: the client is new and has no work, so nothing else is reading its properties.
+        let features = unsafe { &mut (*Arc::as_ptr(&shared).cast_mut()).features };
+        features.types.elem.retain(|&dtype, _| {
+            let integer = matches!(dtype, ElemType::Int(_) | ElemType::UInt(_));
+            !(integer && dtype.size() < 4 || dtype == Dtype::Bf16.elem())
+        });
+        features.matmul = Default::default();
+        client
+    };
+    CLIENT.get_or_init(open).clone()
 }
 
 impl Default for Runtime {

@@ -107,6 +107,14 @@ impl<const D: usize> Slide<D> {
         self.stride[index].max(self.dilation[index])
     }
 
+    /// The padding after spatial axis `index`, unless it is whatever the last window needs.
+    pub fn fixed_padding_after(&self, index: usize) -> Option<usize> {
+        match self.padding {
+            Padding::Explicit(pairs) => Some(pairs[index].1),
+            Padding::Same => None,
+        }
+    }
+
     /// floor((input + before + after - span) / stride) + 1 windows, or rounded up in ceil mode.
     pub fn sliding(&self, index: usize, input: usize, kernel: usize, ceil: bool) -> Result<Axis> {
         let overflow = || Error::Overflow { operand: Operand::Input, axis: index + 2 };

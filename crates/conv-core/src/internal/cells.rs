@@ -70,6 +70,11 @@ impl Cells {
         if index >= self.count {
             terminate!();
         }
+        self.cell(index)
+    }
+
+    /// The first element of the cell with this number.
+    pub fn cell(&self, index: usize) -> Cell {
         let digits = unravel(index, &self.inner_counts);
         let mut position = Sequence::new();
         #[unroll]

@@ -10,7 +10,7 @@ use cubecl::{
 use super::{Layout, Packed, Stored, expect_shape, expect_type};
 use crate::{
     Error, Operand, Result,
-    tensor::{MemoryOrder, TensorHandle},
+    tensor::{Element, MemoryOrder, TensorHandle},
 };
 
 /// The tensors of one call. Inputs come first, so that outputs are checked against all of them.
@@ -70,7 +70,9 @@ impl<'a> Operands<'a> {
 
     fn expect_device_has(&self, operand: Operand, found: ElemType) -> Result<()> {
         let needed = TypeUsage::Buffer | TypeUsage::Conversion;
-        if self.client.properties().type_usage(found).is_superset(needed) {
+        // One-byte indices are packed into words where the device has no bytes.
+        let packs = operand == Operand::Indices && found == u8::TYPE;
+        if packs || self.client.properties().type_usage(found).is_superset(needed) {
             return Ok(());
         }
         Err(Error::DeviceLacksType { operand, found })
