@@ -130,6 +130,6 @@ mod tests {
     fn an_exact_name_picks_one_row_and_a_part_picks_several() {
         assert_eq!(names("hifigan-up"), ["hifigan-up1", "hifigan-up3"]);
         assert_eq!(names("hifigan-up1"), ["hifigan-up1"]);
-        assert_eq!(names("columns"), ["nnunet-im2col"]);
+        assert_eq!(names("narrow").len(), 5);
     }
 }

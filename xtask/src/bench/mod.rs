@@ -20,7 +20,7 @@ use self::{
 };
 use crate::{
     DeviceArgs, files,
-    operation::{self, NotImplemented, Pass},
+    operation::{self, Pass},
 };
 
 #[derive(clap::Args)]
@@ -126,12 +126,7 @@ pub fn run(args: &Args) -> Result<()> {
     for layer in layers {
         run.progress.set_message(layer.name.clone());
         for pass in args.pass.map_or(vec![Pass::Forward, Pass::Backward], |pass| vec![pass]) {
-            match run.bench(layer.clone(), pass) {
-                Err(missing) if missing.is::<NotImplemented>() => {
-                    run.print(&format!("{} not run: {missing}", label(&layer, pass)));
-                }
-                outcome => outcome.with_context(|| format!("layer `{}`", layer.name))?,
-            }
+            run.bench(layer.clone(), pass).with_context(|| format!("layer `{}`", layer.name))?;
         }
         run.progress.inc(1);
     }

@@ -7,13 +7,13 @@ mod pool;
 mod roles;
 mod sample;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use conv_core::{Plan, Policy};
 use cubecl::prelude::Client;
 use serde_json::Value;
 
 pub use self::{
-    options::{NotImplemented, Slide, parse},
+    options::{Slide, parse},
     roles::{Roles, Shapes, Tensors, gradient_roles, holds_points},
 };
 
@@ -39,14 +39,10 @@ pub trait Operation {
     fn forward(&self, client: &Client, tensors: &Tensors) -> Result<()>;
 
     /// A plan for each call that [`Self::backward`] makes.
-    fn plan_backward(&self, _: &Client, _: &Tensors) -> Result<Vec<Plan>> {
-        Err(NotImplemented("this backward pass".into()).into())
-    }
+    fn plan_backward(&self, client: &Client, tensors: &Tensors) -> Result<Vec<Plan>>;
 
     /// Writes `grad_<role>` for every float input.
-    fn backward(&self, _: &Client, _: &Tensors) -> Result<()> {
-        Err(NotImplemented("this backward pass".into()).into())
-    }
+    fn backward(&self, client: &Client, tensors: &Tensors) -> Result<()>;
 }
 
 /// The operation that `options` describe, for operands of these shapes.
@@ -57,7 +53,7 @@ pub fn build(options: &Value, shapes: &Shapes, policy: Policy) -> Result<Box<dyn
         _ if pool::OPS.contains(&op) => pool::build,
         _ if columns::OPS.contains(&op) => columns::build,
         _ if sample::OPS.contains(&op) => sample::build,
-        _ => return Err(NotImplemented(format!("`{op}`")).into()),
+        _ => bail!("no operation is called `{op}`"),
     };
     build(options, shapes, policy)
 }

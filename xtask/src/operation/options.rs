@@ -1,22 +1,8 @@
 //! What the families' options share, as JSON has it.
 
-use std::fmt;
-
 use anyhow::{Context, Result};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-
-/// Something that a file asks for and the op crates do not have.
-#[derive(Debug)]
-pub struct NotImplemented(pub String);
-
-impl fmt::Display for NotImplemented {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} is not implemented", self.0)
-    }
-}
-
-impl std::error::Error for NotImplemented {}
 
 #[derive(Deserialize)]
 pub struct Slide {

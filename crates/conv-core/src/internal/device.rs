@@ -2,12 +2,36 @@
 
 use cubecl::prelude::{AddressType, CubeCount, CubeDim, DeviceProperties, ElemType};
 
-use super::{Layout, expect_within};
-use crate::Result;
+use super::{Layout, expect_within, unavailable};
+use crate::{Result, Variant, tensor::Element};
 
 /// Whether the device is a processor or a driver that runs on one.
 pub fn is_software(device: &DeviceProperties) -> bool {
     device.identity.physical.is_none()
+}
+
+/// Whether kernels may use shared memory.
+///
+/// CubeCL 0.11 writes invalid SPIR-V for it where a driver lacks explicit workgroup layouts, which
+/// crashes Mesa 22. No property says so, but that driver is the software one that has bytes, unlike
+/// WGSL, and no matrix instructions, unlike Mesa 26.
+pub fn has_shared_memory(device: &DeviceProperties) -> bool {
+    let spir_v = device.supports_type(u8::TYPE);
+    !(is_software_driver(device) && spir_v && device.features.matmul.cmma.is_empty())
+}
+
+/// Refuses a variant that needs shared memory where [`has_shared_memory`] is false.
+pub fn expect_shared_memory_works(device: &DeviceProperties, variant: Variant) -> Result<()> {
+    if has_shared_memory(device) {
+        Ok(())
+    } else {
+        unavailable(variant, "shared memory would crash this old software driver")
+    }
+}
+
+/// A graphics driver that runs on the processor, rather than CubeCL's own runtime for it.
+fn is_software_driver(device: &DeviceProperties) -> bool {
+    is_software(device) && device.hardware.num_cpu_cores.is_none()
 }
 
 /// How many cubes can run apart from each other, or a guess where the device does not say.
@@ -23,7 +47,7 @@ pub fn widest_vector(device: &DeviceProperties, dtype: ElemType) -> usize {
 
 /// Refuses a unit's loops where Mesa's software driver would end them early without a word.
 pub fn expect_loops_finish(device: &DeviceProperties, iterations: usize) -> Result<()> {
-    if is_software(device) && device.hardware.num_cpu_cores.is_none() {
+    if is_software_driver(device) {
         return expect_within("loop iterations in a unit", iterations, 65_535);
     }
     Ok(())

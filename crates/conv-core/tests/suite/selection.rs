@@ -3,7 +3,7 @@
 use conv_core::{
     ConvArgs, Error, Plan, Policy, Precision, Result, Strategy, Variant,
     cubecl::{
-        features::{Features, MmaConfig, Tma},
+        features::{Features, MmaConfig, Tma, TypeUsage},
         ir::{DeviceIdentity, FloatKind, HardwareProperties, MemoryDeviceProperties},
         prelude::{DeviceProperties, ElemType},
         profile::TimingMethod,
@@ -168,4 +168,15 @@ fn a_software_adapter_tiles_in_registers_and_is_never_given_a_loop_that_it_would
     assert_eq!(choice(256), Ok(Variant::Registers));
     assert_eq!(choice(32_768), Ok(Variant::FmaSmall));
     assert!(matches!(choice(131_072), Err(Error::DeviceLimit { allowed: 65_535, .. })));
+}
+
+#[test]
+fn an_old_software_driver_is_never_given_shared_memory() {
+    let mut device = software();
+    device.features.matmul = Default::default();
+    let forced = Policy::new().strategy(Strategy::Force(Variant::FmaSmall));
+    assert!(plan(&device, forced, f32::TYPE, [1, 64, 64]).is_ok(), "WGSL has no bytes");
+    device.register_type_usage(u8::TYPE, TypeUsage::all());
+    let refusal = plan(&device, forced, f32::TYPE, [1, 64, 64]);
+    assert!(matches!(refusal, Err(Error::VariantUnavailable { .. })));
 }

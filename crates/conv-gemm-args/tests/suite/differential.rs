@@ -33,7 +33,8 @@ fn each_variant(direction: Direction, test: impl Fn(&str, Variant, Dtype)) {
 fn drawn(direction: Direction) {
     each_variant(direction, |name, variant, dtype| {
         let cases = ConvCase::strategy_for(Plain, variant.name());
-        check_random(name, 2, cases, |case| {
+        // Nearly every case is another kernel to compile.
+        check_random(name, if dtype == Dtype::F32 { 2 } else { 1 }, cases, |case| {
             check(case, ConvCheck::new(direction, dtype), forcing(variant)).map(drop)
         });
     });

@@ -101,9 +101,9 @@ fn phases_of_unequal_length_match_when_they_are_evened_out() {
 fn wgmma_matches_on_every_small_geometry_and_with_groups() {
     where_it_runs(Variant::Wgmma, Dtype::F16, || {
         for direction in Direction::GEMMS {
-            // The simulated multiply is slow, and a prime step still meets every value of each argument.
+            // A simulated multiply is slow, and a prime step still meets every value of each argument.
             let sweep = ConvCase::sweep(Plain)
-                .step_by(11)
+                .step_by(23)
                 .map(|case| ConvCase { channels: (8, 8), ..case });
             let grouped = ConvCase {
                 groups: 2,

@@ -51,7 +51,7 @@ pub fn backward(
     grad_theta: &View,
 ) -> Result<()> {
     let (layout, rank) = (grad_grid.layout, grad_grid.layout.shape[CHANNEL]);
-    let walk = WalkShape::new(&layout, 1).with_long_shares();
+    let walk = WalkShape::new(&layout, 1).with_long_shares(schedule.device());
     let partials = Partials::new(schedule, &walk, rank)?;
     let sums = partials.view.clone();
     let dispatch = walk.dispatch(schedule.device(), 1, [&layout, &sums.layout])?;

@@ -46,7 +46,7 @@ impl Exponents {
         clear(schedule, words)?;
         let (grad_output, exponents, layout) =
             (grad_output.clone(), words.clone(), grad_output.layout);
-        let walk = WalkShape::new(&layout, lanes).with_long_shares();
+        let walk = WalkShape::new(&layout, lanes).with_long_shares(schedule.device());
         let dispatch = walk.dispatch(schedule.device(), 2, [&layout, &words.layout])?;
         // SAFETY: the walk stays within `grad_output`, which has a word for each of its channels.
         schedule.push("find each channel's scale", dispatch, move |client, dispatch| unsafe {

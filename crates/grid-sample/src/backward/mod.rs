@@ -18,8 +18,8 @@ use std::ops::Range;
 use conv_core::{
     Operand, Result, Variant,
     internal::{
-        BATCH, CHANNEL, Layout, Packed, dividing_width, not_offered, saturating_product,
-        unavailable,
+        BATCH, CHANNEL, Layout, Packed, dividing_width, expect_shared_memory_works, not_offered,
+        saturating_product, unavailable,
     },
     tensor::{Element, MemoryOrder},
 };
@@ -68,7 +68,7 @@ impl Backward {
         match &self.grad_points {
             _ if walk.batch() == 0 => Ok(()),
             Some(grad_theta) if self.geometry.source == Source::Theta => {
-                let walk = walk.with_long_shares();
+                let walk = walk.with_long_shares(schedule.device());
                 let partials = Partials::new(schedule, &walk, self.geometry.rank)?;
                 Self { grad_points: Some(partials.view.clone()), ..self.clone() }
                     .passes(schedule, walk)?;
@@ -88,7 +88,9 @@ impl Backward {
         let lanes = if channels >= most { most } else { dividing_width(channels, most) };
         match variant {
             Variant::Scalar => Ok(1),
-            Variant::VectorChannels if lanes > 1 && layout.lane_axis() == CHANNEL => Ok(lanes),
+            Variant::VectorChannels if lanes > 1 && layout.lane_axis() == CHANNEL => {
+                expect_shared_memory_works(device, variant).map(|()| lanes)
+            }
             Variant::VectorChannels => {
                 unavailable(variant, "the input is not channels-last with channels to split")
             }

@@ -4,7 +4,9 @@
 
 use conv_core::{
     Result,
-    internal::{Dispatch, Strided, WIDTH, saturating_product},
+    internal::{
+        Dispatch, Strided, WIDTH, expect_loops_finish, has_shared_memory, saturating_product,
+    },
     tensor::Element,
 };
 use cubecl::prelude::*;
@@ -30,7 +32,9 @@ impl Partials {
     pub fn sum_into(self, schedule: &mut Schedule, grad_theta: &View) -> Result<()> {
         let (device, grad_theta) = (schedule.device(), grad_theta.clone());
         let [batch, entries, .., count] = self.view.layout.shape;
-        let units = CUBE_UNITS.min(device.hardware.max_units_per_cube as usize);
+        let most = if has_shared_memory(device) { device.hardware.max_units_per_cube } else { 1 };
+        let units = CUBE_UNITS.min(most as usize);
+        expect_loops_finish(device, count / units + units + 2)?;
         let (cubes, tensors) =
             (saturating_product([batch, entries]), [&self.view.layout, &grad_theta.layout]);
         let dispatch = Dispatch::new(device, cubes, units, tensors, count + units)?;
@@ -46,6 +50,7 @@ impl Partials {
                 cubes,
                 count,
                 self.rank,
+                units > 1,
                 grad_theta.layout.dtype,
             );
         });
@@ -100,6 +105,7 @@ fn sum_partials<G: Numeric>(
     cubes: usize,
     count: usize,
     #[comptime] rank: usize,
+    #[comptime] shares: bool,
     #[define(G)] _type: ElemType,
 ) {
     let (columns, entries) = comptime![(rank + 1, rank * (rank + 1))];
@@ -111,14 +117,15 @@ fn sum_partials<G: Numeric>(
     for share in range_stepped(unit, count, units) {
         sum += partials.element::<f32>(partials.channel_offset(batch, entry) + share);
     }
-    let mut sums = Shared::<[f32]>::new_slice(CUBE_UNITS);
-    sums[unit] = sum;
-    sync_cube();
-
-    if (unit == 0) & (CUBE_POS < cubes) {
-        for other in 1..min(units, count) {
+    if shares {
+        let mut sums = Shared::<[f32]>::new_slice(CUBE_UNITS);
+        sums[unit] = sum;
+        sync_cube();
+        for other in 1..select(unit == 0, min(units, count), 1) {
             sum += sums[other];
         }
+    }
+    if (unit == 0) & (CUBE_POS < cubes) {
         let row = grad_theta.channel_offset(batch, entry / columns);
         let offset = row + entry % columns * grad_theta.stride(WIDTH);
         grad_theta.write::<f32, Const<1>>(offset, 0usize, Vector::new(sum));

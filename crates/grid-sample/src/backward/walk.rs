@@ -6,7 +6,8 @@
 use conv_core::{
     Result,
     internal::{
-        BATCH, CHANNEL, Dispatch, Layout, expect_loops_finish, saturating_product, unravel,
+        BATCH, CHANNEL, Dispatch, Layout, expect_loops_finish, has_shared_memory,
+        saturating_product, unravel,
     },
 };
 use cubecl::{prelude::*, std::FastDivmod};
@@ -31,8 +32,10 @@ impl WalkShape {
     }
 
     /// Several points for each, so that a reduction leaves few results to combine.
-    pub fn with_long_shares(self) -> Self {
-        let steps = self.units().div_ceil(ENOUGH_UNITS).clamp(1, LONGEST_SHARE);
+    pub fn with_long_shares(self, device: &DeviceProperties) -> Self {
+        // Without shared memory one unit adds up all shares, in a loop that must stay short.
+        let enough = if has_shared_memory(device) { ENOUGH_UNITS } else { ENOUGH_UNITS / 8 };
+        let steps = self.units().div_ceil(enough).clamp(1, LONGEST_SHARE);
         Self { steps: Some(steps), ..self }
     }
 

@@ -47,29 +47,33 @@ fn cases(layouts: Layouts) -> impl proptest::strategy::Strategy<Value = Case> {
     )
 }
 
+/// Why the device cannot run a variant's backward pass at all.
+fn obstacle(variant: Variant, dtype: Dtype) -> Option<String> {
+    let image = Poisoned::output(client(), &[1, 16, 2, 2], dtype, Placement::CHANNELS_LAST).tensor;
+    let grid = testkit::blank(&[1, 2, 2, 2], Dtype::F32);
+    let sample = GridSample2d::new().policy(Policy::new().strategy(Strategy::Force(variant)));
+    let error = sample.plan_backward(client(), &image, &image, &grid).err()?;
+    Some(error.to_string().replace(variant.name(), "forced"))
+}
+
 #[test]
 fn every_variant_matches_on_drawn_shapes_and_layouts() {
-    coverage::each_variant(
-        "grid_sample",
-        VARIANTS,
-        |_, _| None,
-        |name, variant, dtype| {
-            let layouts = match variant {
-                Variant::VectorChannels => Layouts::VectorChannels,
-                _ => Layouts::Any,
-            };
-            // One pixel is in no memory order.
-            let ordered = cases(layouts).prop_filter("more than one pixel", |case| {
-                [&case.input, &case.grad_output]
-                    .iter()
-                    .all(|image| image.shape()[2..].iter().any(|&size| size > 1))
-            });
-            check_random(name, 8, ordered, |case| {
-                let policy = case.policy.strategy(Strategy::Force(variant));
-                Case { dtype, policy, ..case.clone() }.check().map(drop)
-            });
-        },
-    );
+    coverage::each_variant("grid_sample", VARIANTS, obstacle, |name, variant, dtype| {
+        let layouts = match variant {
+            Variant::VectorChannels => Layouts::VectorChannels,
+            _ => Layouts::Any,
+        };
+        // One pixel is in no memory order.
+        let ordered = cases(layouts).prop_filter("more than one pixel", |case| {
+            [&case.input, &case.grad_output]
+                .iter()
+                .all(|image| image.shape()[2..].iter().any(|&size| size > 1))
+        });
+        check_random(name, 8, ordered, |case| {
+            let policy = case.policy.strategy(Strategy::Force(variant));
+            Case { dtype, policy, ..case.clone() }.check().map(drop)
+        });
+    });
 }
 
 #[test]

@@ -4,8 +4,8 @@ use conv_core::{
     Plan, Result, Variant,
     internal::{
         CHANNEL, CellGrid, Dispatch, Layout, Stencil, WIDTH, choose, describe, dividing_width,
-        expect_loops_finish, is_software, nested_iterations, repays_unrolling, unavailable,
-        widest_vector,
+        expect_loops_finish, has_shared_memory, is_software, nested_iterations, repays_unrolling,
+        unavailable, widest_vector,
     },
 };
 use cubecl::prelude::DeviceProperties;
@@ -183,11 +183,9 @@ impl Planner<'_> {
         Seating { units, size, side_by_side: side_by_side || size == 1 }
     }
 
-    /// CubeCL 0.11's shared memory crashes Mesa 22, so on any software device as plain as that one,
-    /// each member is a team of its own.
+    /// Without shared memory each member is a team of its own.
     fn team_size(&self, members: usize, room: usize) -> usize {
-        let plain = is_software(self.device) && self.device.features.matmul.cmma.is_empty();
-        if plain { 1 } else { members.min(room) }
+        if has_shared_memory(self.device) { members.min(room) } else { 1 }
     }
 
     fn dispatch(&self, cells: &CellGrid, team: &TeamShape) -> Result<Dispatch> {

@@ -175,9 +175,11 @@ const MASK_TAPS: usize = 10;
 impl Bounds {
     fn of(problem: &Problem) -> Self {
         let short = problem.axes.iter().all(|axis| axis.tap_step == 1 && axis.kernel <= MASK_TAPS);
+        // A mask pays where a unit checks many columns of one row.
+        let many = problem.channels() < 4 || problem.source.dtype.size() == 2;
         match problem.leaves_source() {
             false => Self::Unchecked,
-            true if short => Self::Masked,
+            true if short && many => Self::Masked,
             true => Self::Compared,
         }
     }

@@ -17,8 +17,8 @@ use crate::{
         tensor_maps::has_tensor_maps,
     },
     internal::{
-        CHANNEL, Layout, dividing_width, expect_within, is_software, not_offered, unavailable,
-        widest_vector,
+        CHANNEL, Layout, dividing_width, expect_shared_memory_works, expect_within, is_software,
+        not_offered, unavailable, widest_vector,
     },
     tensor::Element,
 };
@@ -43,6 +43,7 @@ impl Staging {
         columns: usize,
         variant: Variant,
     ) -> Result<Self> {
+        expect_shared_memory_works(device, variant)?;
         let staging = |multiply, depth, dtype| {
             Ok(Self { multiply, depth, dtype, run: widest_vector(device, dtype) })
         };
