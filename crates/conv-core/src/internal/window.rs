@@ -173,7 +173,7 @@ pub fn read_strip<E: Numeric, N: Size, R: Size>(
     runs
 }
 
-/// Writes an aligned strip as [`read_strip`] reads one, leaving out what lies outside the row.
+/// Writes an aligned strip as `read_strip` reads one, leaving out what lies outside the row.
 #[cube]
 pub fn write_strip<E: Numeric, N: Size, T: Numeric, R: Size>(
     tensor: &mut Strided<E, N>,
