@@ -10,14 +10,19 @@ pub fn is_software(device: &DeviceProperties) -> bool {
     device.identity.physical.is_none()
 }
 
-/// Whether kernels may use shared memory.
+/// Whether the device is Mesa 22's software driver through SPIR-V, or one as plain.
 ///
-/// CubeCL 0.11 writes invalid SPIR-V for it where a driver lacks explicit workgroup layouts, which
-/// crashes Mesa 22. No property says so, but that driver is the software one that has bytes, unlike
-/// WGSL, and no matrix instructions, unlike Mesa 26.
+/// No property gives its version. It has bytes, unlike WGSL, and no matrix instructions, unlike Mesa 26.
+pub fn is_old_software_driver(device: &DeviceProperties) -> bool {
+    is_software_driver(device)
+        && device.supports_type(u8::TYPE)
+        && device.features.matmul.cmma.is_empty()
+}
+
+/// CubeCL 0.11 writes invalid SPIR-V for shared memory where a driver lacks explicit workgroup
+/// layouts, which crashes Mesa 22.
 pub fn has_shared_memory(device: &DeviceProperties) -> bool {
-    let spir_v = device.supports_type(u8::TYPE);
-    !(is_software_driver(device) && spir_v && device.features.matmul.cmma.is_empty())
+    !is_old_software_driver(device)
 }
 
 /// Refuses a variant that needs shared memory where [`has_shared_memory`] is false.

@@ -198,7 +198,8 @@ fn gather<E: Numeric>(
 #[cube]
 fn scatter(sums: &Sums, footprint: &Footprint, batch: usize, channel: usize, gradient: f32) {
     let scaled = sums.scaled(gradient, batch, channel);
-    #[unroll(footprint.unrolled)]
+    let unrolled = comptime![footprint.unrolled || sums.forbids_loops];
+    #[unroll(unrolled)]
     for slice in 0..footprint.slices {
         for corner in footprint.corners(slice) {
             if corner.inside {

@@ -18,8 +18,8 @@ use std::ops::Range;
 use conv_core::{
     Operand, Result, Variant,
     internal::{
-        BATCH, CHANNEL, Layout, Packed, dividing_width, expect_shared_memory_works, not_offered,
-        saturating_product, unavailable,
+        BATCH, CHANNEL, Layout, Packed, dividing_width, expect_shared_memory_works,
+        is_old_software_driver, not_offered, saturating_product, unavailable,
     },
     tensor::{Element, MemoryOrder},
 };
@@ -63,7 +63,16 @@ impl Backward {
     }
 
     pub fn schedule(&self, schedule: &mut Schedule, variant: Variant) -> Result<()> {
-        let lanes = self.lanes(schedule.device(), variant)?;
+        let mut lanes = self.lanes(schedule.device(), variant)?;
+        if self.grad_input.is_some() && is_old_software_driver(schedule.device()) {
+            // On Mesa 22 a unit that makes atomics in a loop over channels loses what it does next.
+            // So each unit scatters one channel, and does nothing else.
+            if self.grad_points.is_some() {
+                Self { grad_points: None, ..self.clone() }.schedule(schedule, variant)?;
+                return Self { grad_input: None, ..self.clone() }.schedule(schedule, variant);
+            }
+            lanes = self.grad_output.layout.shape[CHANNEL];
+        }
         let walk = WalkShape::new(&self.grad_output.layout, lanes);
         match &self.grad_points {
             _ if walk.batch() == 0 => Ok(()),

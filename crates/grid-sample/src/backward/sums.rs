@@ -1,7 +1,7 @@
 //! The sums that the input gradient is scattered into, with whichever atomics the device has.
 
 use conv_core::{
-    internal::{Layout, Strided},
+    internal::{Layout, Strided, is_old_software_driver},
     tensor::Element,
 };
 use cubecl::{features::AtomicUsage, ir::UIntKind, prelude::*};
@@ -61,7 +61,14 @@ impl SumsView {
             Format::Pair => WordsArgs::Pair(buffer),
         };
         let strides = strides.map(|stride| stride / self.format.words());
-        SumsLaunch::new(words, start, strides.into(), self.scales(), has_inline_ptx(device))
+        SumsLaunch::new(
+            words,
+            start,
+            strides.into(),
+            self.scales(),
+            has_inline_ptx(device),
+            is_old_software_driver(device),
+        )
     }
 
     /// For a kernel that clears or reads them, with `N` the words in a sum.
@@ -90,6 +97,9 @@ pub struct Sums {
     scales: ComptimeOption<Scales>,
     #[cube(comptime)]
     inline_ptx: bool,
+    /// Whether no loop may go on after an addition, which Mesa 22 would cut short.
+    #[cube(comptime)]
+    pub forbids_loops: bool,
 }
 
 #[cube]
