@@ -4,14 +4,14 @@ use anyhow::{Context, Result};
 use cubecl::{
     prelude::Client,
     std::throughput::measure_peak_throughput,
-    throughput::{
-        MemoryAccess, MemorySpec, ThroughputKey, ThroughputMode, compute_throughput_key,
-        select_cmma_tile,
-    },
+    throughput::{MemoryAccess, MemorySpec, ThroughputKey, ThroughputMode, compute_throughput_key},
 };
 use testkit::Dtype;
 
-use super::layer::{Layer, elements};
+use super::{
+    layer::{Layer, elements},
+    matrix_rate,
+};
 use crate::operation::{Pass, holds_points};
 
 pub struct Rates {
@@ -22,9 +22,9 @@ pub struct Rates {
 }
 
 impl Rates {
-    /// Runs CubeCL's own probes. The copy moves `copy_bytes`, reads and writes together.
+    /// The copy moves `copy_bytes`, reads and writes together, and the matrix probe grows with them.
     pub fn measure(client: &Client, copy_bytes: u64) -> Result<Self> {
-        let (half, single) = (Dtype::F16.elem(), Dtype::F32.elem());
+        let single = Dtype::F32.elem();
         let measure = |key| {
             measure_peak_throughput(client, key).with_context(|| format!("cannot measure {key:?}"))
         };
@@ -32,10 +32,7 @@ impl Rates {
             mode: ThroughputMode::Memory(MemorySpec::new(MemoryAccess::Copy, copy_bytes)),
         };
         let plain = measure(compute_throughput_key(None, single, single))?.ops_per_s();
-        let matrix = match select_cmma_tile(client, half, half, single, (16, 16, 16)) {
-            Some(tile) => measure(compute_throughput_key(Some(tile), half, single))?.ops_per_s(),
-            None => plain,
-        };
+        let matrix = matrix_rate::measure(client, (copy_bytes >> 18) as u32)?.unwrap_or(plain);
         Ok(Self {
             bytes_per_second: measure(copy)?.bytes_per_s(&copy),
             plain_flops_per_second: plain,

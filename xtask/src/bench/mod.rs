@@ -2,6 +2,7 @@
 
 mod floor;
 mod layer;
+mod matrix_rate;
 mod operands;
 mod shrink;
 
