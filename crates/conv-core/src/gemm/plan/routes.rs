@@ -38,7 +38,7 @@ pub fn walk(problem: &Problem, staging: &Staging) -> Walk {
     let (channels, pointwise) = (problem.channels(), problem.phase_taps() == 1);
     let padded = channels.next_multiple_of(staging.depth);
     let may_fold = problem.phases() == 1 && !pointwise && !staging.multiply.is_wgmma();
-    if may_fold && padded - channels >= padded / 4 {
+    if may_fold && (padded - channels) * 4 >= padded {
         return Walk::Folded { span: dividing_width(channels, staging.run) };
     }
     Walk::Taps { ragged: padded > channels, pointwise }
