@@ -50,15 +50,17 @@ step() {
 
 hardware=(--require-hardware)
 [[ -z $rehearsal ]] || hardware=()
+# NVRTC takes seconds over each kernel.
+declare -A bench_seconds=([cuda-cpp]=200 [vulkan]=70)
 for runtime in cuda-cpp vulkan; do
   : >"$results/$runtime.log"
   rm -f "$results/$runtime.json"
-  step "$runtime benchmarks" "$runtime.log" 85 \
+  step "$runtime benchmarks" "$runtime.log" "${bench_seconds[$runtime]}" \
     "$programs/xtask" bench --runtime "$runtime" --json "$results/$runtime.json"
 done
 # The tests spend their time compiling kernels, so they can share the GPU.
 for runtime in cuda-cpp vulkan; do
-  step "$runtime tests" "$runtime.log" 240 \
+  step "$runtime tests" "$runtime.log" 150 \
     "$programs/xtask" test-gpu --runtime "$runtime" --suites "$programs/suites" "${hardware[@]}" &
 done
 wait
