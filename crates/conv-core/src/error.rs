@@ -134,8 +134,14 @@ pub enum Error {
     Tiled { operand: Operand },
 
     /// A tensor belongs to another client's device.
-    #[error("{operand} is on another device than the client")]
+    #[error("{operand} is on another device than the call")]
     ForeignDevice { operand: Operand },
+
+    /// A tensor of Burn's is on a backend that is not CubeCL's.
+    #[error(
+        "{operand} is on {found}; expected a CubeCL device whose runtime is a feature of cubeconv-burn"
+    )]
+    Backend { operand: Operand, found: String },
 
     /// An output's strides may send two elements to one address.
     #[error(

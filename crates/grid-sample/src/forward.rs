@@ -8,7 +8,8 @@
 use conv_core::{
     Result, Variant,
     internal::{
-        CHANNEL, CellGrid, Cells, Dispatch, Runs, Strided, is_software, not_offered, widest_vector,
+        CHANNEL, CellGrid, Cells, Dispatch, Runs, Strided, is_software, launch, not_offered,
+        widest_vector,
     },
 };
 use cubecl::prelude::*;
@@ -46,11 +47,7 @@ pub fn schedule(
     // SAFETY: `Operands` found every tensor inside its buffer, the access widths divide the
     // layouts, and each tap's index is clamped to the input as an integer.
     schedule.push("sample", dispatch, move |client, dispatch| unsafe {
-        sample::launch_unchecked(
-            client,
-            dispatch.count(),
-            dispatch.dim(),
-            dispatch.address,
+        launch!(sample, client, dispatch;
             run,
             load,
             store,

@@ -1,8 +1,8 @@
 //! The launches of one call. All are checked before the first runs, and a plan lists the same ones.
 
 use conv_core::{
-    Error, Operand, Plan, Result, Variant,
-    internal::{Dispatch, Packed, describe},
+    Operand, Plan, Result, Variant,
+    internal::{Dispatch, Packed, describe, expect_workspace},
     tensor::{MemoryOrder, TensorHandle},
 };
 use cubecl::prelude::{Client, DeviceProperties, ElemType};
@@ -50,11 +50,8 @@ impl<'a> Schedule<'a> {
     pub fn workspace(&mut self, shape: &[usize], dtype: ElemType) -> Result<View> {
         let order = MemoryOrder::ChannelsFirst;
         let packed = Packed::new(self.device(), Operand::Tensor, shape, dtype, order)?;
-        let (needed, allowed) =
-            (self.workspace.saturating_add(packed.layout().bytes()), self.allowance);
-        if needed > allowed {
-            return Err(Error::WorkspaceLimit { variant: self.variant, needed, allowed });
-        }
+        let needed = self.workspace.saturating_add(packed.layout().bytes());
+        expect_workspace(self.variant, needed, self.allowance)?;
         self.workspace = needed;
         Ok(View::unallocated(self.client, packed))
     }

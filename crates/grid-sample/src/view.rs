@@ -3,7 +3,7 @@
 use std::{cell::LazyCell, ops::Range, rc::Rc};
 
 use conv_core::{
-    internal::{Layout, OffsetsLaunch, Output, Packed, StridedLaunch, rewound},
+    internal::{Layout, OffsetsLaunch, Output, Packed, StridedLaunch, buffer},
     tensor::TensorHandle,
 };
 use cubecl::prelude::*;
@@ -68,8 +68,7 @@ impl View {
 
     /// The buffer in which this view starts at `layout.start`.
     pub fn buffer(&self) -> BufferArg {
-        // SAFETY: the whole tensor is known to lie inside its buffer, and a view inside the tensor.
-        unsafe { BufferArg::from_raw_parts(rewound(&self.memory, self.lead), self.layout.reach()) }
+        buffer(&self.memory, self.lead, self.layout.reach())
     }
 
     pub fn bind<E: Numeric, N: Size>(&self) -> StridedLaunch<E, N> {

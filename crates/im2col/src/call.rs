@@ -2,7 +2,7 @@
 
 use conv_core::{
     Error, Operand, Plan, Result, Variant,
-    internal::{CHANNEL, Layout, Operands, Output, StridedLaunch},
+    internal::{CHANNEL, Layout, Operands, Output, StridedLaunch, launch},
     tensor::{Element, MemoryOrder, TensorHandle},
 };
 use cubecl::{
@@ -78,7 +78,6 @@ impl<'a> Call<'a> {
         let spreads = direction == Direction::Spread;
         let (image, columns) = oriented(spreads, source, &result);
         let window = WindowLaunch::of(&problem.axes, trips, !spreads);
-        let (count, dim, address) = (dispatch.count(), dispatch.dim(), dispatch.address);
         // SAFETY: `Operands` found both tensors inside their buffers, the access widths divide the
         // layouts, and the kernels mask taps outside the image and windows outside the columns.
         unsafe {
@@ -89,11 +88,7 @@ impl<'a> Call<'a> {
                     Order::Gemm => [height, width, problem.image[1]],
                     Order::Unfold => [depth, height, width],
                 };
-                spread_by_column::launch_unchecked(
-                    client,
-                    count,
-                    dim,
-                    address,
+                launch!(spread_by_column, client, dispatch;
                     widths.run,
                     places.arg(),
                     window,
@@ -105,11 +100,7 @@ impl<'a> Call<'a> {
                     source.dtype,
                 );
             } else if spreads {
-                spread_by_channel::launch_unchecked(
-                    client,
-                    count,
-                    dim,
-                    address,
+                launch!(spread_by_channel, client, dispatch;
                     widths.run,
                     widths.image,
                     widths.columns,
@@ -121,11 +112,7 @@ impl<'a> Call<'a> {
                     source.dtype,
                 );
             } else {
-                sum_columns::launch_unchecked(
-                    client,
-                    count,
-                    dim,
-                    address,
+                launch!(sum_columns, client, dispatch;
                     widths.run,
                     widths.columns,
                     widths.image,

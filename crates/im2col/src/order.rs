@@ -1,5 +1,7 @@
 //! The two ways to lay windows out as columns.
 
+use std::fmt::Debug;
+
 /// `[N·positions, taps·C]`, with the channel fastest: the left operand of a convolution's GEMM.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct GemmOrder;
@@ -9,7 +11,7 @@ pub struct GemmOrder;
 pub struct UnfoldOrder;
 
 /// [`GemmOrder`] or [`UnfoldOrder`]. Positions and taps are each in row-major order.
-pub trait ColumnOrder: Copy + Default + sealed::Sealed {}
+pub trait ColumnOrder: Copy + Debug + Default + Send + Sync + 'static + sealed::Sealed {}
 
 impl ColumnOrder for GemmOrder {}
 impl ColumnOrder for UnfoldOrder {}

@@ -9,7 +9,7 @@ use std::{
 use cubecl::{
     Device,
     device::WgpuDeviceKind,
-    prelude::{Client, ElemType},
+    prelude::{Client, DeviceProperties, ElemType},
 };
 use cubecl_runtime::runtime::Runtime as _;
 use cubecl_wgpu::{WgpuRuntime, WgslCompiler};
@@ -90,7 +90,7 @@ impl Runtime {
     }
 }
 
-/// The WGSL client, with the properties that a build without SPIR-V would give it.
+/// The WGSL client, with the properties that a build without SPIR-V would give it in a browser.
 ///
 /// CubeCL reports a Vulkan adapter's small types and matrix instructions whatever the compiler, and
 /// has no call to correct them.
@@ -100,12 +100,17 @@ fn wgsl_client() -> Client {
         let client = WgpuRuntime::<WgslCompiler>::client(&Default::default());
         let shared = client.properties_shared();
         // SAFETY: the client is new and has no work, so nothing else is reading its properties.
-        let features = unsafe { &mut (*Arc::as_ptr(&shared).cast_mut()).features };
+        let DeviceProperties { features, hardware, .. } =
+            unsafe { &mut *Arc::as_ptr(&shared).cast_mut() };
         features.types.elem.retain(|&dtype, _| {
             let integer = matches!(dtype, ElemType::Int(_) | ElemType::UInt(_));
             !(integer && dtype.size() < 4 || dtype == Dtype::Bf16.elem())
         });
         features.matmul = Default::default();
+        // WebGPU's default limits, which CubeCL then holds every kernel to.
+        hardware.max_shared_memory_size = 16 << 10;
+        (hardware.max_units_per_cube, hardware.max_cube_dim) = (256, (256, 256, 64));
+        hardware.max_cube_count = (65_535, 65_535, 65_535);
         client
     };
     CLIENT.get_or_init(open).clone()

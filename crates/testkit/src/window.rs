@@ -27,12 +27,15 @@ impl Window {
 
     /// Counts windows by sliding one along until it no longer fits.
     pub fn count(&self, size: usize, ceil_mode: bool) -> usize {
-        let (before, after) = self.padding;
-        let end = |window: usize| window * self.stride + (self.kernel - 1) * self.dilation + 1;
-        let overhang = if ceil_mode { self.stride - 1 } else { 0 };
+        // Wide, so that a stride of `usize::MAX` can be tried.
+        let [size, kernel, stride, dilation, before, after] =
+            [size, self.kernel, self.stride, self.dilation, self.padding.0, self.padding.1]
+                .map(|value| value as u128);
+        let end = |window: u128| window * stride + (kernel - 1) * dilation + 1;
+        let overhang = if ceil_mode { stride - 1 } else { 0 };
         let count =
             (0..).take_while(|&window| end(window) <= before + size + after + overhang).count();
-        let last_starts_outside = count > 0 && (count - 1) * self.stride >= before + size;
+        let last_starts_outside = count > 0 && (count as u128 - 1) * stride >= before + size;
         count - usize::from(ceil_mode && last_starts_outside)
     }
 

@@ -14,7 +14,7 @@ pub fn sum_type(dtype: ElemType) -> ElemType {
 
 /// One spatial axis. Row `q` of a phase writes output `q·spacing + residue - crop`, and its `j`th
 /// tap reads source `q·row_step + origin + j·tap_step`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct GatherAxis {
     pub source: usize,
     pub output: usize,
@@ -137,7 +137,7 @@ impl GatherAxis {
 }
 
 /// Everything that planning needs to know, and nothing of a device.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Problem {
     pub axes: [GatherAxis; 3],
     pub groups: usize,

@@ -58,6 +58,15 @@ pub fn expect_loops_finish(device: &DeviceProperties, iterations: usize) -> Resu
     Ok(())
 }
 
+/// Launches a kernel in the shape of a [`Dispatch`], with no bounds checks.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! launch {
+    ($kernel:ident, $client:expr, $dispatch:expr; $($argument:expr),+ $(,)?) => {
+        $kernel::launch_unchecked($client, $dispatch.count(), $dispatch.dim(), $dispatch.address, $($argument),+)
+    };
+}
+
 /// The shape of one launch, known to fit its device.
 #[derive(Clone, Debug)]
 pub struct Dispatch {

@@ -22,4 +22,7 @@ pub use storage::*;
 pub use strided::*;
 pub use window::*;
 
-pub use crate::args::{Axis, ConvGeometry, EitherArgs, WindowGeometry};
+pub use crate::{
+    args::{Axis, ConvGeometry, EitherArgs, WindowGeometry},
+    launch,
+};

@@ -5,7 +5,7 @@
 
 use conv_core::{
     Result,
-    internal::{CHANNEL, CellGrid, Cells, Dispatch, Strided, WIDTH},
+    internal::{CHANNEL, CellGrid, Cells, Dispatch, Strided, WIDTH, launch},
 };
 use cubecl::prelude::*;
 
@@ -29,11 +29,7 @@ pub fn forward(
         let lattice = LatticeLaunch::of(layout.spatial(), rank, align_corners);
         // SAFETY: `Operands` found both tensors inside their buffers, and the cells are the grid's.
         unsafe {
-            affine_grid::launch_unchecked(
-                client,
-                dispatch.count(),
-                dispatch.dim(),
-                dispatch.address,
+            launch!(affine_grid, client, dispatch;
                 cells.arg(),
                 PointsLaunch::new(theta.bind(), Some(lattice).into(), rank),
                 grid.bind(),
@@ -57,11 +53,7 @@ pub fn backward(
     let dispatch = walk.dispatch(schedule.device(), 1, [&layout, &sums.layout])?;
     // SAFETY: the walk stays within the grid's shape, and the partial sums were sized for it.
     schedule.push("sum shares of the points", dispatch, move |client, dispatch| unsafe {
-        affine_grid_backward::launch_unchecked(
-            client,
-            dispatch.count(),
-            dispatch.dim(),
-            dispatch.address,
+        launch!(affine_grid_backward, client, dispatch;
             walk.arg(),
             LatticeLaunch::of(layout.spatial(), rank, align_corners),
             PointsLaunch::new(grad_grid.bind(), None.into(), rank),

@@ -2,7 +2,7 @@
 
 use conv_core::{
     Result,
-    internal::{CellGrid, Cells, Dispatch, Layout, Strided, widest_vector},
+    internal::{CellGrid, Cells, Dispatch, Layout, Strided, launch, widest_vector},
 };
 use cubecl::prelude::*;
 
@@ -17,11 +17,7 @@ pub fn clear(schedule: &mut Schedule, tensor: &View) -> Result<()> {
     let tensor = tensor.with_layout(layout);
     // SAFETY: the cells are the tensor's own, and the width divides its layout.
     schedule.push("clear", dispatch, move |client, dispatch| unsafe {
-        fill_with_zeros::launch_unchecked(
-            client,
-            dispatch.count(),
-            dispatch.dim(),
-            dispatch.address,
+        launch!(fill_with_zeros, client, dispatch;
             width,
             cells.arg(),
             tensor.bind(),

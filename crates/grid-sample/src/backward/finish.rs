@@ -6,7 +6,7 @@
 
 use conv_core::{
     Result,
-    internal::{CHANNEL, CellGrid, Cells, Dispatch, Strided},
+    internal::{CHANNEL, CellGrid, Cells, Dispatch, Strided, launch},
 };
 use cubecl::prelude::*;
 
@@ -30,11 +30,7 @@ pub fn round_all(schedule: &mut Schedule, sums: &SumsView, grad_input: &View) ->
     let dispatch = Dispatch::flat(schedule.device(), cells.count(), tensors, 0)?;
     // SAFETY: the sums have the gradient's shape, and the width divides the gradient's layout.
     schedule.push("round the sums", dispatch, move |client, dispatch| unsafe {
-        round_sums::launch_unchecked(
-            client,
-            dispatch.count(),
-            dispatch.dim(),
-            dispatch.address,
+        launch!(round_sums, client, dispatch;
             sums.format.words(),
             width,
             cells.arg(),
@@ -64,11 +60,7 @@ pub fn visit_touched(
     let dtype = grad_input.as_ref().unwrap_or(&sums.words).layout.dtype;
     // SAFETY: the sums and the gradient have the input's shape, to which each tap is clamped.
     schedule.push(job, dispatch, move |client, dispatch| unsafe {
-        visit_sums::launch_unchecked(
-            client,
-            dispatch.count(),
-            dispatch.dim(),
-            dispatch.address,
+        launch!(visit_sums, client, dispatch;
             sums.format.words(),
             walk.arg(),
             geometry.arg(),

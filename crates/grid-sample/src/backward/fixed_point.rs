@@ -7,7 +7,7 @@
 
 use conv_core::{
     Result,
-    internal::{CHANNEL, Strided},
+    internal::{CHANNEL, Strided, launch},
 };
 use cubecl::prelude::*;
 
@@ -50,11 +50,7 @@ impl Exponents {
         let dispatch = walk.dispatch(schedule.device(), 2, [&layout, &words.layout])?;
         // SAFETY: the walk stays within `grad_output`, which has a word for each of its channels.
         schedule.push("find each channel's scale", dispatch, move |client, dispatch| unsafe {
-            largest_exponents::launch_unchecked(
-                client,
-                dispatch.count(),
-                dispatch.dim(),
-                dispatch.address,
+            launch!(largest_exponents, client, dispatch;
                 walk.arg(),
                 grad_output.bind(),
                 exponents.buffer(),

@@ -5,7 +5,10 @@
 //! Channels-last, a group of units shares the point, so that their atomics fill whole sectors, and
 //! meets in shared memory to add up the point's gradient. The atomics bound the kernel.
 
-use conv_core::{Result, SampleMode, internal::Strided};
+use conv_core::{
+    Result, SampleMode,
+    internal::{Strided, launch},
+};
 use cubecl::prelude::*;
 
 use super::{
@@ -46,11 +49,7 @@ pub fn scatter_and_gather(
     // SAFETY: the walk stays within the output's shape, which the points and their gradient share,
     // and each tap is clamped to the input's shape, which the sums share.
     schedule.push(job, dispatch, move |client, dispatch| unsafe {
-        sample_backward::launch_unchecked(
-            client,
-            dispatch.count(),
-            dispatch.dim(),
-            dispatch.address,
+        launch!(sample_backward, client, dispatch;
             walk.arg(),
             geometry.arg(),
             ImagesLaunch::new(

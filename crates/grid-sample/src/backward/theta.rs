@@ -5,7 +5,8 @@
 use conv_core::{
     Result,
     internal::{
-        Dispatch, Strided, WIDTH, expect_loops_finish, has_shared_memory, saturating_product,
+        Dispatch, Strided, WIDTH, expect_loops_finish, has_shared_memory, launch,
+        saturating_product,
     },
     tensor::Element,
 };
@@ -40,11 +41,7 @@ impl Partials {
         let dispatch = Dispatch::new(device, cubes, units, tensors, count + units)?;
         // SAFETY: a cube's index is clamped to the entries that both tensors have.
         schedule.push("add up the shares", dispatch, move |client, dispatch| unsafe {
-            sum_partials::launch_unchecked(
-                client,
-                dispatch.count(),
-                dispatch.dim(),
-                dispatch.address,
+            launch!(sum_partials, client, dispatch;
                 self.view.bind(),
                 grad_theta.bind(),
                 cubes,

@@ -8,7 +8,7 @@ use conv_core::{
     Operand, Plan, Result, Strategy,
     internal::{
         Layout, Operands, Output, StridedLaunch, describe, expect_float, expect_image,
-        expect_workspace,
+        expect_workspace, launch,
     },
     tensor::{Element, MemoryOrder, TensorHandle},
 };
@@ -164,11 +164,7 @@ impl<'a> Backward<'a> {
         // SAFETY: `Operands` found every tensor inside its buffer, the access widths divide the
         // layouts, and the kernel masks windows and positions that do not exist.
         unsafe {
-            pool_backward::launch_unchecked(
-                client,
-                dispatch.count(),
-                dispatch.dim(),
-                dispatch.address,
+            launch!(pool_backward, client, dispatch;
                 share.run,
                 share.load_width(&gradient_layout),
                 side.map_or(1, |layout| share.load_width(&layout)),

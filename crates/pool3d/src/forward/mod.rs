@@ -8,7 +8,7 @@ mod walk;
 
 use conv_core::{
     Operand, Result,
-    internal::{Layout, Operands, Output, StridedLaunch, expect_float},
+    internal::{Layout, Operands, Output, StridedLaunch, expect_float, launch},
     tensor::{Element, MemoryOrder, TensorHandle},
 };
 use cubecl::{features::TypeUsage, prelude::*, server::Handle};
@@ -130,11 +130,7 @@ impl Bound<'_> {
             // SAFETY: `Operands` found every tensor inside its buffer, the access widths divide the
             // layouts, and the kernel masks what lies outside the input and the output.
             Kernel::Unrolled(block) => unsafe {
-                return pool_unrolled::launch_unchecked(
-                    client,
-                    dispatch.count(),
-                    dispatch.dim(),
-                    dispatch.address,
+                return launch!(pool_unrolled, client, dispatch;
                     share.run,
                     load,
                     store,
@@ -157,11 +153,7 @@ impl Bound<'_> {
         // SAFETY: as above, and the kernel visits only taps inside the input. The workspace has a
         // place for each part of each cell.
         unsafe {
-            pool_walk::launch_unchecked(
-                client,
-                dispatch.count(),
-                dispatch.dim(),
-                dispatch.address,
+            launch!(pool_walk, client, dispatch;
                 share.run,
                 load,
                 store,

@@ -4,8 +4,8 @@ use conv_core::{
     Plan, Result, Variant,
     internal::{
         CHANNEL, CellGrid, Dispatch, Layout, Stencil, WIDTH, choose, describe, dividing_width,
-        expect_loops_finish, has_shared_memory, is_software, nested_iterations, repays_unrolling,
-        unavailable, widest_vector,
+        expect_loops_finish, has_shared_memory, is_software, multiprocessors, nested_iterations,
+        repays_unrolling, unavailable, widest_vector,
     },
 };
 use cubecl::prelude::DeviceProperties;
@@ -209,11 +209,7 @@ impl Planner<'_> {
 
 /// About how many units the device runs at once.
 fn resident_units(device: &DeviceProperties) -> usize {
-    match device.hardware.num_streaming_multiprocessors {
-        Some(multiprocessors) => multiprocessors as usize * 2048,
-        None if is_software(device) => 2048,
-        None => 1 << 17,
-    }
+    2048 * if is_software(device) { 1 } else { multiprocessors(device) }
 }
 
 impl Schedule {

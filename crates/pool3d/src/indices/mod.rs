@@ -43,6 +43,11 @@ impl IndexType {
             Self::I64 => i64::TYPE,
         }
     }
+
+    pub(crate) fn smallest(positions: usize, taps: usize) -> Self {
+        let serves = |kind: &Self| expect_index_type(kind.dtype(), positions, Some(taps)).is_ok();
+        [Self::Offset, Self::I32].into_iter().find(serves).unwrap_or(Self::I64)
+    }
 }
 
 /// Checks that `found` can name each of `positions`, or each of `taps` if there is a window.

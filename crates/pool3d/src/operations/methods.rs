@@ -163,6 +163,23 @@ macro_rules! max_methods {
             Ok(())
         }
 
+        /// What [`Self::forward_with_indices`] would launch. It allocates and runs nothing.
+        pub fn plan_with_indices(
+            &self,
+            client: &Client,
+            input: &TensorHandle,
+            index_type: IndexType,
+        ) -> Result<Plan> {
+            let (output, indices) = (Target::New(input.dtype), Target::New(index_type.dtype()));
+            Ok(self.forward_call(client, input, output, Some(indices))?.schedule.plan())
+        }
+
+        /// The cheapest indices that serve an input of this shape, or the error that it would get.
+        pub fn smallest_index_type(&self, input: &[usize]) -> Result<IndexType> {
+            let problem = self.problem(input)?;
+            Ok(IndexType::smallest(problem.positions(), problem.taps()))
+        }
+
         backward_methods!(
             /// Indices are compared and never followed, so wrong ones cannot reach outside a tensor.
             Saved::Indices(indices),

@@ -6,7 +6,7 @@ use conv_core::{
     Operand, Plan, Policy, Result, Variant,
     internal::{
         CellGrid, Dispatch, Layout, Operands, Output, Packed, Runs, StridedLaunch, choose,
-        describe, expect_float, expect_within, expect_workspace, streaming_preference,
+        describe, expect_float, expect_within, expect_workspace, launch, streaming_preference,
         widest_vector,
     },
     tensor::{Element, MemoryOrder, TensorHandle},
@@ -84,11 +84,7 @@ impl Sweep {
     fn clear(&self, client: &Client, tensor: &TensorHandle, layout: &Layout) {
         // SAFETY: the layout lies inside its buffer, and the run divides it.
         unsafe {
-            unpool_clear::launch_unchecked(
-                client,
-                self.dispatch.count(),
-                self.dispatch.dim(),
-                self.dispatch.address,
+            launch!(unpool_clear, client, self.dispatch;
                 self.run,
                 self.cells.arg(),
                 StridedLaunch::bind(tensor, layout),
@@ -194,11 +190,7 @@ impl<'a> Unpool<'a> {
             // SAFETY: `Operands` found every tensor inside its buffer, the access widths divide the
             // layouts, and the kernel follows no index outside `first..first + count`.
             unsafe {
-                unpool_follow::launch_unchecked(
-                    client,
-                    dispatch.count(),
-                    dispatch.dim(),
-                    dispatch.address,
+                launch!(unpool_follow, client, dispatch;
                     run,
                     runs.access_width(&index_layout, run),
                     cells.arg(),

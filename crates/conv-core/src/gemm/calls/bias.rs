@@ -2,7 +2,7 @@
 
 use cubecl::prelude::{Client, DeviceProperties};
 
-use super::Job;
+use super::{Job, memo::Subject};
 use crate::{
     Plan, Policy, Result, Variant,
     gemm::{
@@ -13,7 +13,7 @@ use crate::{
         plan::BiasPlan,
         problem::sum_type,
     },
-    internal::{CHANNEL, Layout, StridedLaunch},
+    internal::{CHANNEL, Layout, StridedLaunch, launch},
     tensor::TensorHandle,
 };
 
@@ -32,6 +32,10 @@ impl Job for BiasJob<'_> {
 
     fn kernel(&self, device: &DeviceProperties, policy: &Policy, _: Variant) -> Result<BiasPlan> {
         BiasPlan::new(device, policy, &self.layout, self.grad_bias)
+    }
+
+    fn subject(&self) -> Option<Subject> {
+        None
     }
 
     fn tuning_key(&self) -> Option<String> {

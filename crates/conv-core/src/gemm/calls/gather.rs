@@ -2,7 +2,9 @@
 
 use cubecl::prelude::{Client, DeviceProperties};
 
-use super::{Inputs, Job, Weight, gather_launch::GatherLauncher, tuning::problem_key};
+use super::{
+    Inputs, Job, Weight, gather_launch::GatherLauncher, memo::Subject, tuning::problem_key,
+};
 use crate::{
     Error, Plan, Policy, Result, Variant,
     gemm::{
@@ -68,6 +70,14 @@ impl Job for GatherJob<'_> {
         } else {
             Err(Error::PackedForAnother)
         }
+    }
+
+    fn subject(&self) -> Option<Subject> {
+        let packed = match self.inputs.weight {
+            Weight::Tensor(_) => None,
+            Weight::Packed(packed) => Some((packed.variant, packed.format)),
+        };
+        Some(Subject::Gather(self.problem.clone(), packed))
     }
 
     fn tuning_key(&self) -> Option<String> {

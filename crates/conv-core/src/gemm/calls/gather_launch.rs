@@ -21,7 +21,7 @@ use crate::{
         plan::{GatherKernel, GatherPlan, width_across_groups},
         problem::Problem,
     },
-    internal::{Layout, StridedLaunch, widest_vector},
+    internal::{Layout, StridedLaunch, launch, widest_vector},
     tensor::TensorHandle,
 };
 

@@ -1,19 +1,15 @@
 //! From a caller's tensors to launches: each call is checked and planned whole before it runs.
 
-/// Launches a kernel in the shape of a [`Dispatch`](crate::internal::Dispatch), with no bounds checks.
-macro_rules! launch {
-    ($kernel:ident, $client:expr, $dispatch:expr; $($argument:expr),+ $(,)?) => {
-        $kernel::launch_unchecked($client, $dispatch.count(), $dispatch.dim(), $dispatch.address, $($argument),+)
-    };
-}
-
 mod bias;
 mod convolution;
 mod gather;
 mod gather_launch;
+mod memo;
 mod packed;
 mod reduction;
 mod tuning;
+
+use std::rc::Rc;
 
 use cubecl::prelude::{Client, DeviceProperties};
 
@@ -30,7 +26,7 @@ use crate::{
 
 /// Checked operands, and the kernels that could compute one result from them.
 pub trait Job: Sync {
-    type Kernel: Sync;
+    type Kernel: Clone + Sync + 'static;
 
     /// The variants for the heuristic to try, best first.
     fn preference(&self, device: &DeviceProperties, policy: &Policy) -> Vec<Variant>;
@@ -41,6 +37,9 @@ pub trait Job: Sync {
         policy: &Policy,
         variant: Variant,
     ) -> Result<Self::Kernel>;
+
+    /// What its plan is remembered by, or `None` if planning is cheaper than looking it up.
+    fn subject(&self) -> Option<memo::Subject>;
 
     /// What tells this problem from others in the tuner's cache, or `None` if it has no choice to make.
     fn tuning_key(&self) -> Option<String>;
@@ -55,16 +54,31 @@ pub struct Call<'a, J: Job> {
     client: &'a Client,
     policy: Policy,
     job: J,
-    kernel: J::Kernel,
+    kernel: Rc<J::Kernel>,
+    /// Where to remember the tuner's choice, while that is still to be made.
+    untuned: Option<memo::Key>,
     result: Output<'a>,
 }
 
 impl<'a, J: Job> Call<'a, J> {
     fn new(client: &'a Client, policy: Policy, job: J, result: Output<'a>) -> Result<Self> {
+        let key = job.subject().map(|subject| memo::Key::new(client, policy, subject));
+        if let Some(kernel) = key.as_ref().and_then(memo::Key::recall) {
+            return Ok(Self { client, policy, job, kernel, untuned: None, result });
+        }
         let device = client.properties();
         let preference = job.preference(device, &policy);
-        let kernel = choose(&policy, &preference, |variant| job.kernel(device, &policy, variant))?;
-        Ok(Self { client, policy, job, kernel, result })
+        let kernel = choose(&policy, &preference, |variant| job.kernel(device, &policy, variant));
+        let kernel = Rc::new(kernel?);
+        let tunes = policy.strategy == Strategy::Autotune && !policy.deterministic;
+        let untuned = match key {
+            Some(key) if !tunes || job.tuning_key().is_none() => {
+                key.remember(kernel.clone());
+                None
+            }
+            key => key,
+        };
+        Ok(Self { client, policy, job, kernel, untuned, result })
     }
 
     /// Until the tuner has met the problem, this is the heuristic's plan.
@@ -77,18 +91,22 @@ impl<'a, J: Job> Call<'a, J> {
     /// Queues the launches and returns the tensor that they write.
     pub fn launch(self) -> TensorHandle {
         let candidates = self.candidates();
-        let result = self.result.into_tensor(self.client);
-        let launch = |kernel: &J::Kernel| self.job.launch(self.client, kernel, &result);
-        match candidates {
-            Some(candidates) => candidates.launch_fastest(launch),
+        let (client, job, result) = (self.client, &self.job, self.result.into_tensor(self.client));
+        let launch = |kernel: &J::Kernel| job.launch(client, kernel, &result);
+        match candidates.zip(self.untuned) {
+            Some((candidates, key)) => {
+                candidates.launch_fastest(launch);
+                if let Some(winner) = candidates.winner() {
+                    key.remember(Rc::new(winner.clone()));
+                }
+            }
             None => launch(&self.kernel),
         }
         result
     }
 
     fn candidates(&self) -> Option<tuning::Candidates<'a, J::Kernel>> {
-        let tunes = self.policy.strategy == Strategy::Autotune && !self.policy.deterministic;
-        let key = tunes.then(|| self.job.tuning_key())??;
+        let key = self.untuned.as_ref().and_then(|_| self.job.tuning_key())?;
         let kernel =
             |variant| self.job.kernel(self.client.properties(), &self.policy, variant).ok();
         tuning::Candidates::new(self.client, key, kernel)

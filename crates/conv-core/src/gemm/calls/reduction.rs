@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use super::{Job, tuning::problem_key};
+use super::{Job, memo::Subject, tuning::problem_key};
 use crate::{
     Plan, Policy, Result, Variant,
     gemm::{
@@ -20,7 +20,7 @@ use crate::{
         problem::Problem,
         tensor_maps::Im2colMap,
     },
-    internal::{CHANNEL, StridedLaunch, dividing_width, widest_vector},
+    internal::{CHANNEL, StridedLaunch, dividing_width, launch, widest_vector},
     tensor::TensorHandle,
 };
 
@@ -45,6 +45,10 @@ impl Job for ReductionJob<'_> {
         variant: Variant,
     ) -> Result<ReductionPlan> {
         ReductionPlan::new(device, policy, &self.problem, variant)
+    }
+
+    fn subject(&self) -> Option<Subject> {
+        Some(Subject::Reduction(self.problem.clone()))
     }
 
     fn tuning_key(&self) -> Option<String> {

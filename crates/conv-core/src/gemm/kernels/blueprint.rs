@@ -46,6 +46,14 @@ pub enum Multiply {
 }
 
 impl Multiply {
+    /// Of the two multiplies that keep plain sums in each unit.
+    pub fn units_and_sums(self) -> (Extent, Extent) {
+        match self {
+            Self::Registers { units, sums } | Self::Fma { units, sums } => (units, sums),
+            other => unreachable!("{other:?} keeps its sums in fragments"),
+        }
+    }
+
     /// The outputs of one cube.
     pub fn tile(self) -> Extent {
         match self {

@@ -10,7 +10,7 @@
 use cubecl::prelude::*;
 
 use super::{
-    blueprint::{Blueprint, Extent, Multiply, Walk},
+    blueprint::{Blueprint, Walk},
     epilogue::Epilogue,
     feed::{GatherOperands, ReductionOperands, read_run, run_columns},
     multiply::{Sums, lanes},
@@ -20,13 +20,6 @@ use crate::{
     gemm::coordinates::{Patch, TapCounter},
     internal::CHANNEL,
 };
-
-fn units_and_sums(blueprint: Blueprint) -> (Extent, Extent) {
-    match blueprint.multiply {
-        Multiply::Registers { units, sums } => (units, sums),
-        other => unreachable!("{other:?} is another multiply's blueprint"),
-    }
-}
 
 /// Each unit sums a few rows by all the tile's columns.
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -38,8 +31,8 @@ pub fn register_gather<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size>
     #[define(E, A)] _types: [ElemType; 2],
 ) {
     let (gather, source, weights) = (&operands.gather, &operands.source, &operands.weights);
-    let units = comptime![units_and_sums(blueprint).0];
-    let extent = comptime![units_and_sums(blueprint).1];
+    let units = comptime![blueprint.multiply.units_and_sums().0];
+    let extent = comptime![blueprint.multiply.units_and_sums().1];
     let runs = comptime![extent.columns / blueprint.run];
     let tile = tiles.claim(gather, comptime![blueprint.tile()]);
 
@@ -101,8 +94,8 @@ pub fn register_reduction<
     #[define(E, A, T)] _types: [ElemType; 3],
 ) {
     let (gather, source) = (&operands.gather, &operands.source);
-    let units = comptime![units_and_sums(blueprint).0];
-    let extent = comptime![units_and_sums(blueprint).1];
+    let units = comptime![blueprint.multiply.units_and_sums().0];
+    let extent = comptime![blueprint.multiply.units_and_sums().1];
     let span = comptime![if let Walk::Rows { span, .. } = blueprint.walk { span } else { 1 }];
     let width = OutputLoad::value();
     let tile = tiles.claim(gather, comptime![blueprint.tile()]);

@@ -11,13 +11,19 @@ use crate::{
     gemm::problem::sum_type,
     internal::{
         BATCH, CellGrid, Cells, Dispatch, Layout, Strided, StridedLaunch, expect_loops_finish,
-        expect_within, expect_workspace, is_software, multiprocessors, saturating_product,
+        expect_within, expect_workspace, is_software, launch, multiprocessors, saturating_product,
     },
     tensor::TensorHandle,
 };
 
 /// Slices that one unit adds where there are too few elements to fill a device.
 const FAN_IN: usize = 64;
+
+/// Orders of axes, from the fastest. A GEMM's columns are channels, and a depthwise unit's vectors
+/// are filters.
+pub const CHANNELS_FASTEST: [usize; 5] = [1, 4, 3, 2, 0];
+pub const WIDTH_FASTEST: [usize; 5] = [4, 3, 2, 1, 0];
+pub const FILTERS_FASTEST: [usize; 5] = [0, 1, 4, 3, 2];
 
 /// How many slices a kernel would like, and how it would like their partial sums to lie.
 pub struct Wish {
@@ -123,11 +129,7 @@ impl Slices {
             // SAFETY: each partial was allocated for its layout, `Operands` checked the target, and
             // the kernel stops at the last slice.
             unsafe {
-                add_slices::launch_unchecked(
-                    client,
-                    dispatch.count(),
-                    dispatch.dim(),
-                    dispatch.address,
+                launch!(add_slices, client, dispatch;
                     CellGrid::new(to_layout.shape, lane_axis).arg(),
                     StridedLaunch::bind(from, from_layout),
                     StridedLaunch::bind(to, to_layout),

@@ -15,7 +15,7 @@ use crate::{
         problem::Problem,
     },
     internal::{
-        BATCH, CHANNEL, CellGrid, Cells, Dispatch, Strided, StridedLaunch, expect_within,
+        BATCH, CHANNEL, CellGrid, Cells, Dispatch, Strided, StridedLaunch, expect_within, launch,
         saturating_product,
     },
     tensor::TensorHandle,
@@ -35,7 +35,7 @@ impl<E: Numeric> WeightInPlaceLaunch<E> {
 }
 
 /// All that decides a packed weight's bytes, apart from the weight itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Format {
     pub dtype: ElemType,
     pub merged: [usize; 3],
@@ -120,11 +120,7 @@ impl Packing {
         // SAFETY: `Operands` found the weight inside its buffer, the kernel reads only columns and
         // channels that exist, and `packed` has a run for every cell.
         unsafe {
-            pack_weights::launch_unchecked(
-                client,
-                dispatch.count(),
-                dispatch.dim(),
-                dispatch.address,
+            launch!(pack_weights, client, dispatch;
                 format.run,
                 cells.arg(),
                 WeightInPlaceLaunch::bind(weight, problem),

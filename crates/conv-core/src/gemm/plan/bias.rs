@@ -6,7 +6,7 @@ use crate::{
     Plan, Policy, Result, Variant,
     gemm::{
         coordinates::RowGrid,
-        kernels::slices::{Slices, Wish, busy_units},
+        kernels::slices::{FILTERS_FASTEST, Slices, Wish, busy_units},
     },
     internal::{
         BATCH, CHANNEL, CellGrid, Dispatch, Layout, describe, widest_vector, workspace_allowance,
@@ -43,7 +43,7 @@ impl BiasPlan {
             slices: busy_units(device) / (channels / channel_run),
             iterations: rows.bricks(),
             least_iterations: 8,
-            order: [0, 1, 2, 3, 4],
+            order: FILTERS_FASTEST,
         };
         let slices = Slices::new(
             device,

@@ -13,7 +13,7 @@ use crate::{
         kernels::{
             blueprint::{Blueprint, Extent, Multiply, Store, Walk},
             depthwise::Strip,
-            slices::{Slices, Wish},
+            slices::{CHANNELS_FASTEST, Slices, WIDTH_FASTEST, Wish},
             tile::TileGrid,
             weights::{Format, Packing},
         },
@@ -237,7 +237,7 @@ fn slices(
         slices: 4 * multiprocessors(device) / tiles,
         iterations: problem.channels().div_ceil(blueprint.depth),
         least_iterations: 16usize.div_ceil(problem.phase_taps()),
-        order: if blueprint.store == Store::Columns { [1, 4, 3, 2, 0] } else { [4, 3, 2, 1, 0] },
+        order: if blueprint.store == Store::Columns { CHANNELS_FASTEST } else { WIDTH_FASTEST },
     };
     Slices::new(device, &wish, problem.output, room).ok().filter(|slices| slices.count > 1)
 }

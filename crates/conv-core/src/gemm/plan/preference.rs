@@ -99,7 +99,7 @@ fn in_order(device: &DeviceProperties, depthwise: bool, mut staged: Vec<Variant>
         // Barriers cost a software adapter dearly. The staged kernel is for sums too long for its loops.
         return first.chain([Registers, FmaSmall, Scalar]).collect();
     }
-    // The one that needs the least shared memory.
+    // The large tile does not fit the least shared memory that WebGPU allows.
     staged.extend(staged.contains(&FmaLarge).then_some(FmaSmall));
     first.chain(staged).chain([Registers, Scalar]).collect()
 }

@@ -13,7 +13,7 @@ use crate::{
         kernels::{
             blueprint::{Blueprint, Extent, Multiply, Walk},
             depthwise::Strip,
-            slices::{Slices, Wish, busy_units},
+            slices::{CHANNELS_FASTEST, FILTERS_FASTEST, Slices, Wish, busy_units},
             tile::TileGrid,
             warpgroups::PANEL,
         },
@@ -25,10 +25,6 @@ use crate::{
         unavailable, widest_vector, workspace_allowance,
     },
 };
-
-/// From the fastest axis: a GEMM's columns are channels, and a depthwise unit's vectors are filters.
-const CHANNELS_FASTEST: [usize; 5] = [1, 4, 3, 2, 0];
-const FILTERS_FASTEST: [usize; 5] = [0, 1, 4, 3, 2];
 
 #[derive(Clone, Copy, Debug)]
 pub enum ReductionKernel {

@@ -58,8 +58,8 @@ pub fn blueprint(
         WIDTH => Store::Rows,
         _ => Store::Columns,
     };
-    // TF32 must be rounded on its way, which a copy cannot do.
     let stages_itself = matches!(multiply, Multiply::Registers { .. } | Multiply::Wgmma { .. });
+    // TF32 must be rounded on its way, which a copy cannot do.
     let unrounded = dtype == problem.source.dtype || dtype == problem.sum_type();
     let copies_async = device.features.copy_async && unrounded && !stages_itself;
     let load_along_channels = problem.source.lane_axis() == CHANNEL;

@@ -4,7 +4,7 @@ use cubecl::prelude::*;
 
 use super::{Sums, TileMultiply, lanes};
 use crate::gemm::kernels::{
-    blueprint::{Block, Blueprint, Extent, Multiply, Store},
+    blueprint::{Block, Blueprint, Extent, Store},
     carrier::{Share, share_place},
     epilogue::Epilogue,
     stage::Stages,
@@ -20,13 +20,6 @@ pub struct FmaMultiply<A: Numeric, R: Size> {
     units: Extent,
     #[cube(comptime)]
     left_transposed: bool,
-}
-
-fn units_and_sums(blueprint: Blueprint) -> (Extent, Extent) {
-    match blueprint.multiply {
-        Multiply::Fma { units, sums } => (units, sums),
-        other => unreachable!("{other:?} is another multiply's blueprint"),
-    }
 }
 
 #[cube]
@@ -49,11 +42,11 @@ impl<A: Numeric, R: Size> FmaMultiply<A, R> {
 #[cube]
 impl<A: Numeric, R: Size> TileMultiply<R> for FmaMultiply<A, R> {
     fn start(#[comptime] blueprint: Blueprint) -> Self {
-        let units = comptime![units_and_sums(blueprint).0];
+        let units = comptime![blueprint.multiply.units_and_sums().0];
         let along_runs = comptime![blueprint.store == Store::Columns];
         let grid = comptime![Share::keeping_runs(Block::new(units, 1), units.area(), along_runs)];
         let (unit_row, unit_column) = share_place(grid, 0);
-        let sums = Sums::<A, R>::zeros(comptime![units_and_sums(blueprint).1]);
+        let sums = Sums::<A, R>::zeros(comptime![blueprint.multiply.units_and_sums().1]);
         let left_transposed = comptime![blueprint.left_transposed()];
         FmaMultiply::<A, R> { sums, unit_row, unit_column, units, left_transposed }
     }
