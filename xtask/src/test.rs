@@ -32,14 +32,17 @@ pub struct GpuArgs {
     suites: Option<PathBuf>,
 }
 
-/// Unit tests and doc examples, then the op crates' suites on the default runtime and in WGSL.
+/// Unit tests, doc examples and Burn's suite, then the op crates' on the default runtime and in WGSL.
 pub fn everything() -> Result<()> {
     driver::ensure_vulkan()?;
     let default = Runtime::default();
     for targets in [
-        "--workspace --lib --bins --examples",
+        "--workspace --exclude cubeconv-burn --lib --bins --examples",
         "--package xtask --package conv-core --package testkit --test suite",
-        "--workspace --doc",
+        "--workspace --exclude cubeconv-burn --doc",
+        // Burn chooses fusion when it is compiled.
+        "--package cubeconv-burn --features fusion",
+        "--package cubeconv-burn --test suite",
     ] {
         succeed(cargo("test").args(targets.split(' ')).env(RUNTIME_VARIABLE, default.name()))?;
     }

@@ -1,0 +1,83 @@
+//! From a function's tensors to the backend extension, and back.
+
+use std::sync::Arc;
+
+use burn::{
+    backend::{Dispatch, DispatchDevice, DispatchTensor, TensorMetadata},
+    tensor::{Int, Tensor},
+};
+use conv_core::{Error, Operand, Result};
+
+use crate::{
+    extension::{Call, Extension, Tensors},
+    operator::{Group, Operator},
+};
+
+/// The operands of a call, with the roles that its errors name.
+pub struct Request {
+    name: &'static str,
+    operands: Group<(Operand, DispatchTensor), (Operand, DispatchTensor)>,
+}
+
+impl Request {
+    pub fn new(name: &'static str) -> Self {
+        Self { name, operands: Group { floats: Vec::new(), indices: None } }
+    }
+
+    pub fn float<const R: usize>(
+        mut self,
+        role: Operand,
+        tensor: impl Into<Option<Tensor<R>>>,
+    ) -> Self {
+        let tensor = tensor.into().map(|tensor| (role, tensor.dequantize().into_dispatch()));
+        self.operands.floats.extend(tensor);
+        self
+    }
+
+    pub fn indices<const R: usize>(mut self, indices: Tensor<R, Int>) -> Self {
+        self.operands.indices = Some((Operand::Indices, indices.into_dispatch()));
+        self
+    }
+
+    pub fn run<const R: usize>(self, operator: impl Operator) -> Result<Tensor<R>> {
+        Ok(Tensor::from_dispatch(self.results(Arc::new(operator))?.floats.remove(0)))
+    }
+
+    /// For an operator that writes indices.
+    pub fn run_with_indices<const R: usize>(
+        self,
+        operator: impl Operator,
+    ) -> Result<(Tensor<R>, Tensor<R, Int>)> {
+        let Group { mut floats, indices } = self.results(Arc::new(operator))?;
+        let indices = indices.expect("the operator was asked for indices");
+        Ok((Tensor::from_dispatch(floats.remove(0)), Tensor::from_dispatch(indices)))
+    }
+
+    fn results(self, operator: Arc<dyn Operator>) -> Result<Tensors<Dispatch>> {
+        let device = plain_device(&self.operands.floats[0].1);
+        let operands = self.operands.try_map(|(operand, tensor)| match plain_device(&tensor) {
+            found if !is_cubecl(&found) => {
+                Err(Error::Backend { operand, found: format!("{found:?}") })
+            }
+            found if found != device => Err(Error::ForeignDevice { operand }),
+            _ => Ok(tensor),
+        })?;
+        let call = Call::forward(self.name, operator, &operands.specs())?;
+        Dispatch::run(operands, call).into_result()
+    }
+}
+
+fn plain_device(tensor: &DispatchTensor) -> DispatchDevice {
+    match tensor.device() {
+        DispatchDevice::Autodiff(device) => device.inner(),
+        device => device,
+    }
+}
+
+fn is_cubecl(device: &DispatchDevice) -> bool {
+    match device {
+        #[cfg(any(feature = "wgpu", feature = "cuda", feature = "cpu"))]
+        DispatchDevice::Cube(_) => true,
+        _ => false,
+    }
+}

@@ -1,0 +1,25 @@
+#![doc = include_str!("../README.md")]
+#![cfg_attr(
+    not(all(
+        feature = "conv",
+        feature = "conv-transpose",
+        feature = "pool",
+        feature = "grid-sample",
+        feature = "im2col"
+    )),
+    allow(unused, reason = "each family uses a part of what they share")
+)]
+
+mod extension;
+mod functions;
+pub mod nn;
+mod operator;
+pub mod ops;
+
+pub use conv_core::{Error, Operand, Policy, Precision, Result, Strategy, Variant};
+
+pub use self::functions::*;
+
+#[cfg(all(doctest, feature = "conv-transpose", feature = "pool"))]
+#[doc = include_str!("../../../docs/burn.md")]
+struct Manual;
