@@ -1,6 +1,10 @@
 //! Every op crate's tests in one binary, which `test-gpu` runs and `bundle` ships.
 
 mod across;
+mod arbitrary;
+mod catalogue;
+mod compilation;
+mod concurrency;
 #[path = "../../../crates/conv-gemm-args/tests/suite/main.rs"]
 mod conv_gemm_args;
 #[path = "../../../crates/conv-transpose/tests/suite/main.rs"]
@@ -9,5 +13,7 @@ mod conv_transpose;
 mod grid_sample;
 #[path = "../../../crates/im2col/tests/suite/main.rs"]
 mod im2col;
+mod malformed;
 #[path = "../../../crates/pool3d/tests/suite/main.rs"]
 mod pool3d;
+mod sizes;

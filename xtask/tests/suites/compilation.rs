@@ -1,0 +1,79 @@
+//! What CubeCL is asked to compile, as its own log tells.
+
+use std::{env, fs, path::Path, process::Command, thread, time::Duration};
+
+use conv_core::{Policy, tensor};
+use im2col::Unfold1d;
+use testkit::{Dtype, Placement, blank, client};
+
+use crate::catalogue::{self, Args, Kind, Scene};
+
+const LOG_VARIABLE: &str = "CUBECL_DEBUG_LOG";
+const KERNEL_START: &str = "[START_KERNEL_COMPILATION]";
+/// WebGPU's default limit.
+const STORAGE_BUFFERS: usize = 8;
+
+#[test]
+fn new_sizes_compile_nothing_and_no_kernel_binds_more_than_webgpu_allows() {
+    // CubeCL reads the variable once, so the test runs again in a process of its own.
+    let Some(log) = env::var_os(LOG_VARIABLE) else {
+        let (log, this) = (tempfile::NamedTempFile::new().unwrap(), thread::current());
+        let mut rerun = Command::new(env::current_exe().unwrap());
+        let output = rerun
+            .args(["--exact", this.name().unwrap()])
+            .env(LOG_VARIABLE, log.path())
+            .output()
+            .unwrap();
+        let report = String::from_utf8_lossy(&output.stdout);
+        return assert!(output.status.success() && report.contains(" 1 passed"), "{report}");
+    };
+
+    let run_all = |image, size| {
+        let args =
+            Args { image, size, policy: Policy::new().deterministic(true), ..Args::default() };
+        for entry in catalogue::all().iter().filter(|entry| entry.kind == Kind::New) {
+            let scene = Scene::new(entry, &args, Placement::CHANNELS_LAST);
+            scene.results(&(entry.call)(&args, &scene.operands()).unwrap().tensors).unwrap();
+        }
+    };
+    run_all([3, 4, 5, 10, 14], [3, 4, 5]);
+    let first = compiled(log.as_ref(), 1);
+    run_all([4, 4, 7, 10, 18], [4, 4, 7]);
+    let later = compiled(log.as_ref(), 2).split_off(first.len());
+
+    assert!(first.len() > 20, "the log has only {} kernels", first.len());
+    assert!(later.is_empty(), "{:#?}", Vec::from_iter(later.iter().map(|kernel| heading(kernel))));
+    for kernel in first {
+        assert!(kernel.matches("var<storage").count() <= STORAGE_BUFFERS, "{}", heading(&kernel));
+    }
+}
+
+/// The log's entries so far. It is written in the background, so each call compiles a marker, of a
+/// type that no other kernel here has, and waits until that appears.
+fn compiled(log: &Path, markers: usize) -> Vec<String> {
+    let columns = Unfold1d::new(1).forward(client(), &blank(&[1, markers, 1], Dtype::I32)).unwrap();
+    tensor::download::<i32>(client(), &columns).unwrap();
+    for _ in 0..6000 {
+        let text = fs::read_to_string(log).unwrap();
+        let (found, kernels): (Vec<_>, Vec<_>) = text
+            .split(KERNEL_START)
+            .skip(1)
+            .map(String::from)
+            .partition(|kernel| is_marker(kernel));
+        if found.len() == markers {
+            return kernels;
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    panic!("the marker never reached the log");
+}
+
+fn is_marker(kernel: &str) -> bool {
+    let heading = heading(kernel).to_lowercase();
+    heading.contains("spread") && heading.contains("i32")
+}
+
+/// The kernel's name and compile-time arguments.
+fn heading(kernel: &str) -> &str {
+    kernel.split("source:").next().unwrap_or(kernel)
+}
