@@ -2,16 +2,25 @@
 # Tests and benchmarks CubeConv on this machine's GPU, and writes the results into a folder.
 # It needs the GPU's driver and, for CUDA, a toolkit with NVRTC in CUDA_PATH or /usr/local/cuda.
 #
-# usage: run.sh RESULTS [--rehearse]
+# usage: run.sh RESULTS [--rehearse] [--race FILTER]
 #
 # The steps' time limits add up to less than 8 minutes. A rehearsal accepts a software or
-# simulated device, and has no limits.
+# simulated device, and has no limits. A race does nothing but time the layers that FILTER picks
+# beside PyTorch, which `python3` or $PYTHON must have.
 set -uo pipefail
-if [[ $# -lt 1 || $# -gt 2 || $1 == -* || ${2---rehearse} != --rehearse ]]; then
-  echo "usage: run.sh RESULTS [--rehearse]" >&2
+usage() {
+  echo "usage: run.sh RESULTS [--rehearse] [--race FILTER]" >&2
   exit 2
-fi
-results=$1 rehearsal=${2-}
+}
+[[ $# -ge 1 && $1 != -* ]] || usage
+results=$1 rehearsal= race=()
+while shift && (($#)); do
+  case $1 in
+    --rehearse) rehearsal=yes ;;
+    --race) (($# > 1)) && shift && race=("$1") || usage ;;
+    *) usage ;;
+  esac
+done
 programs=$(mktemp -d) || exit
 trap 'rm -rf "$programs"' EXIT
 mkdir -p "$results" "$programs/lib" || exit
@@ -47,6 +56,14 @@ step() {
   esac
   echo "$name: $verdict after $((SECONDS - start)) s" | tee -a "$results/summary.txt"
 }
+
+if ((${#race[@]})); then
+  : >"$results/race.log"
+  step "race with PyTorch" race.log 470 "$programs/xtask" bench "${race[@]}" --runtime cuda-cpp \
+    --peer torch --python "${PYTHON:-python3}" --json "$results/race.json" --chart "$results/race.svg"
+  ! grep -q FAILED "$results/summary.txt"
+  exit
+fi
 
 hardware=(--require-hardware)
 [[ -z $rehearsal ]] || hardware=()

@@ -22,8 +22,13 @@ pub fn root() -> &'static Path {
 
 /// A Cargo subcommand on this workspace, from any current folder.
 pub fn cargo(subcommand: &str) -> Command {
+    cargo_in(root(), subcommand)
+}
+
+/// The same on the project in another folder.
+pub fn cargo_in(project: &Path, subcommand: &str) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    command.arg(subcommand).arg("--manifest-path").arg(root().join("Cargo.toml"));
+    command.arg(subcommand).arg("--manifest-path").arg(project.join("Cargo.toml"));
     // `cargo run` sets these for us, and build scripts that watch them would rerun on every switch.
     for (name, _) in env::vars_os() {
         if name.to_str().is_some_and(|name| {
@@ -66,6 +71,17 @@ pub fn rerun_with(runtime: Runtime) -> Result<Infallible> {
 
 /// Builds the binary (`--bin`) or test (`--test`) of this crate called `name`, and returns its path.
 pub fn build(kind: &str, name: &str, runtime: Runtime) -> Result<PathBuf> {
+    executable(xtask_for("build", runtime), kind, name, runtime)
+}
+
+/// Builds Burn's side of `bench --peer burn`, which no other command compiles.
+pub fn build_burn_peer(runtime: Runtime) -> Result<PathBuf> {
+    let mut command = xtask_for("build", runtime);
+    command.args(["--features", "burn-peer"]);
+    executable(command, "--bin", "burn-peer", runtime)
+}
+
+fn executable(mut command: Command, kind: &str, name: &str, runtime: Runtime) -> Result<PathBuf> {
     #[derive(Deserialize)]
     struct Artifact {
         executable: PathBuf,
@@ -76,7 +92,6 @@ pub fn build(kind: &str, name: &str, runtime: Runtime) -> Result<PathBuf> {
         name: String,
     }
 
-    let mut command = xtask_for("build", runtime);
     command.args([kind, name, "--message-format", "json-render-diagnostics"]);
     let output = command.stderr(Stdio::inherit()).output().context("cannot start Cargo")?;
     ensure!(output.status.success(), "`{name}` did not build for {runtime}");

@@ -16,6 +16,8 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
         let mut file =
             tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
         file.write_all(bytes)?;
+        // Or a power cut could leave the new name on an empty file.
+        file.as_file().sync_all()?;
         file.persist(path).map_err(|failure| failure.error)?;
         Ok(())
     };
@@ -34,4 +36,26 @@ pub fn expect_different(input: &Path, output: &Path) -> Result<()> {
     let same = matches!((input.canonicalize(), output.canonicalize()), (Ok(input), Ok(output)) if input == output);
     ensure!(!same, "the result would overwrite {}", input.display());
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_replaces_a_file_whole_and_a_failed_one_leaves_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let (inner, path) = (folder.path().join("new"), folder.path().join("new/result"));
+        write(&path, b"a long first result").unwrap();
+        write(&path, b"second").unwrap();
+        assert_eq!(read(&path).unwrap(), b"second");
+
+        let message = write(&inner, b"over a folder").unwrap_err().to_string();
+        assert_eq!(message, format!("cannot write {}", inner.display()));
+        assert_eq!(
+            [folder.path(), &inner].map(|folder| fs::read_dir(folder).unwrap().count()),
+            [1, 1]
+        );
+        assert!(expect_different(&path, &inner.join("../new/result")).is_err());
+    }
 }

@@ -6,6 +6,7 @@ mod cargo;
 mod demo;
 mod driver;
 mod files;
+mod install;
 mod operation;
 mod run;
 mod test;
@@ -31,6 +32,8 @@ enum Command {
     Bench(bench::Args),
     /// Builds a folder that tests and benchmarks on a GPU machine without Rust or a network
     Bundle(bundle::Args),
+    /// Takes each op crate into a new project, from git and as a package, and runs its example
+    CheckInstall(install::Args),
     /// Prints the device that a runtime opens
     Device(DeviceArgs),
 }
@@ -61,6 +64,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Bundle(args) => bundle::build(&args),
+        Command::CheckInstall(args) => install::check(&args),
         Command::Device(args) => {
             args.open().map(|client| println!("{}", testkit::describe_device(&client)))
         }

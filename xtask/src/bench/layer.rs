@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, path::Path};
 use anyhow::{Context, Result, ensure};
 use conv_core::{Policy, tensor::MemoryOrder};
 use serde::{Deserialize, Deserializer, de::Error};
+use serde_json::{Map, Value};
 use testkit::Dtype;
 
 use crate::{
@@ -14,7 +15,7 @@ use crate::{
 
 const DEFAULT_LIST: &str = include_str!("../../layers.json");
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Layer {
     pub name: String,
     pub class: String,
@@ -23,11 +24,11 @@ pub struct Layer {
     pub layout: Layout,
     #[serde(default)]
     pub grid: Grid,
-    pub options: serde_json::Value,
+    pub options: Value,
     pub shapes: BTreeMap<String, Vec<usize>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Layout {
     ChannelsFirst,
@@ -43,7 +44,7 @@ impl Layout {
     }
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Grid {
     /// The identity, plus a gentle displacement of a few pixels.
@@ -59,32 +60,48 @@ fn dtype_by_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Dtype, D:
 
 /// The rows of a list that `filter` picks: the row of that name, or else those that contain it.
 pub fn select(path: Option<&Path>, filter: &str) -> Result<Vec<Layer>> {
-    let mut layers: Vec<Layer> = match path {
-        Some(path) => {
-            let bytes = files::read(path)?;
-            let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-            serde_json::from_slice(json)
-                .with_context(|| format!("{} is not a layer list", path.display()))?
-        }
-        None => serde_json::from_str(DEFAULT_LIST)?,
+    let mut layers = match path {
+        Some(path) => parse(&files::read(path)?)
+            .with_context(|| format!("{} is not a layer list", path.display()))?,
+        None => parse(DEFAULT_LIST.as_bytes())?,
     };
-    let exact = layers.iter().any(|layer| layer.name == filter);
+    let wanted = filter.to_lowercase();
+    let is_exact = |layer: &Layer| layer.name.to_lowercase() == wanted;
+    if layers.iter().any(is_exact) {
+        layers.retain(is_exact);
+    }
     layers.retain(|layer| {
-        if exact {
-            layer.name == filter
-        } else {
-            layer.name.contains(filter) || layer.class.contains(filter)
-        }
+        layer.name.to_lowercase().contains(&wanted) || layer.class.contains(&wanted)
     });
     ensure!(!layers.is_empty(), "no layer's name or class contains `{filter}`");
     Ok(layers)
+}
+
+/// Letter case counts only in how a name is shown. Every row is checked before any is timed.
+fn parse(bytes: &[u8]) -> Result<Vec<Layer>> {
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let layer = |(index, row): (usize, Map<String, Value>)| {
+        let name = row
+            .iter()
+            .find(|(key, _)| key.eq_ignore_ascii_case("name"))
+            .map(|(_, name)| name.clone());
+        let label = name.as_ref().map_or_else(String::new, |name| format!(", {name}"));
+        let mut row = operation::lowercased(row.into());
+        name.into_iter().for_each(|name| row["name"] = name);
+        let checked = |layer: Layer| layer.output_shape().map(|_| layer);
+        let layer = serde_json::from_value(row).map_err(Into::into).and_then(checked);
+        layer.with_context(|| format!("row {}{label}", index + 1))
+    };
+    let rows: Vec<Map<String, Value>> = serde_json::from_slice(json)?;
+    ensure!(!rows.is_empty(), "it has no rows");
+    rows.into_iter().enumerate().map(layer).collect()
 }
 
 /// The work of a forward pass.
 #[derive(Clone, Copy)]
 pub struct Work {
     pub flops: f64,
-    /// Of all operands and the output.
+    /// Of the output and every operand but the weight, which no smaller image makes smaller.
     pub elements: f64,
 }
 
@@ -111,9 +128,10 @@ impl Layer {
             }
             _ => 0.0,
         };
+        let images = self.shapes.iter().filter(|(role, _)| *role != "weight");
         Ok(Work {
             flops: 2.0 * products,
-            elements: outputs + self.shapes.values().map(|shape| elements(shape)).sum::<f64>(),
+            elements: outputs + images.map(|(_, shape)| elements(shape)).sum::<f64>(),
         })
     }
 }
@@ -130,6 +148,44 @@ mod tests {
     fn an_exact_name_picks_one_row_and_a_part_picks_several() {
         assert_eq!(names("hifigan-up"), ["hifigan-up1", "hifigan-up3"]);
         assert_eq!(names("hifigan-up1"), ["hifigan-up1"]);
-        assert_eq!(names("narrow").len(), 5);
+        assert_eq!(names("Narrow").len(), 5);
+    }
+
+    #[test]
+    fn the_other_lists_are_valid() {
+        let lists =
+            [include_str!("../../layers-odd.json"), include_str!("../../layers-growth.json")];
+        assert_eq!(lists.map(|list| parse(list.as_bytes()).unwrap().len()), [19, 14]);
+    }
+
+    #[test]
+    fn a_mark_crlf_and_capitals_change_only_how_names_are_shown() {
+        let typed = DEFAULT_LIST.to_uppercase().replace("TRUE", "true").replace("FALSE", "false");
+        let typed = format!("\u{feff}{}", typed.replace("NULL", "null").replace('\n', "\r\n"));
+        let mut expected = select(None, "").unwrap();
+        expected.iter_mut().for_each(|layer| layer.name.make_ascii_uppercase());
+        assert_eq!(parse(typed.as_bytes()).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_bad_list_is_named_with_its_row_and_the_cause() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("mine.json");
+        for (text, cause) in [
+            (DEFAULT_LIST[..300].into(), "EOF while parsing"),
+            ("[]".into(), "it has no rows"),
+            (DEFAULT_LIST.replace("bf16", "f8"), r#"row 4, "nnunet-stage2": `f8` is not one of"#),
+            (
+                DEFAULT_LIST.replace("[32, 32, 3, 3, 3]", "[32, 3]"),
+                r#"row 2, "nnunet-stage0": weight has 2 axes"#,
+            ),
+        ] {
+            std::fs::write(&path, text).unwrap();
+            let message = format!("{:#}", select(Some(&path), "").unwrap_err());
+            assert!(
+                message.contains("mine.json is not a layer list") && message.contains(cause),
+                "{message}"
+            );
+        }
     }
 }

@@ -12,7 +12,7 @@ use cubecl::{
     prelude::*,
 };
 
-use super::steady_micros;
+use super::{steady::steady_micros, timing::time};
 
 const ROUNDS: usize = 256;
 /// Independent sums, so that no instruction waits for the one before it.
@@ -57,12 +57,13 @@ pub fn measure(client: &Client, cubes: u32) -> Result<Option<f64>> {
         return Ok(None);
     };
     let results = [tensor::empty(client, [SUMS * m * n], f32::TYPE, MemoryOrder::ChannelsFirst)?];
-    let micros = steady_micros(client, &results, &|| {
+    let call = || {
         // SAFETY: it was just allocated with this many elements.
         let buffer = unsafe { BufferArg::from_raw_parts(results[0].handle.clone(), SUMS * m * n) };
         let dim = CubeDim::new_1d(PLANES as u32 * device.hardware.plane_size_max);
         multiply::launch(client, CubeCount::new_1d(cubes), dim, buffer, 0.5, shape);
         Ok(())
-    })?;
+    };
+    let micros = steady_micros(1000, |count| time(client, &results, count, call))?;
     Ok(Some(f64::from(cubes) * (PLANES * ROUNDS * SUMS * 2 * m * n * k) as f64 * 1e6 / micros))
 }

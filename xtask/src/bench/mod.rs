@@ -1,23 +1,31 @@
 //! The `bench` command.
 
+mod chart;
 mod floor;
 mod layer;
 mod matrix_rate;
 mod operands;
+mod peer;
+mod row;
 mod shrink;
+mod steady;
+mod timing;
 
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, num::NonZeroU32, path::PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use conv_core::{Policy, Strategy, tensor::TensorHandle};
+use anyhow::{Context, Result, ensure};
+use conv_core::{Plan, Policy, Strategy};
 use cubecl::prelude::Client;
 use indicatif::{ProgressBar, ProgressStyle};
-use serde::Serialize;
-use testkit::{Dtype, bench::time_calls, describe_device, is_hardware};
+use testkit::{Dtype, describe_device, is_hardware};
 
 use self::{
     floor::Rates,
     layer::{Layer, Work},
+    operands::Operands,
+    peer::Peer,
+    row::{Row, Summary},
+    timing::Subject,
 };
 use crate::{
     DeviceArgs, files,
@@ -43,9 +51,17 @@ pub struct Args {
     /// Rules out kernels whose results can differ between runs
     #[arg(long)]
     deterministic: bool,
+    /// On a software device, makes layers this many times smaller still, so that a peer tunes sooner
+    #[arg(long, value_name = "FACTOR", default_value_t = NonZeroU32::MIN, conflicts_with = "once")]
+    shrink: NonZeroU32,
     /// Also writes the rows to this file
     #[arg(long, value_name = "FILE", conflicts_with = "once")]
     json: Option<PathBuf>,
+    #[command(flatten)]
+    peer: peer::Args,
+    /// Also draws the ratios to the peer in this SVG file
+    #[arg(long, value_name = "FILE", requires = "peer")]
+    chart: Option<PathBuf>,
     /// For profilers: launches each layer once at full size, and nothing else
     #[arg(long)]
     once: bool,
@@ -59,18 +75,6 @@ fn strategy_by_name(name: &str) -> conv_core::Result<Strategy> {
     }
 }
 
-#[derive(Serialize)]
-struct Row {
-    name: String,
-    class: String,
-    pass: Pass,
-    variant: String,
-    micros: f64,
-    floor_micros: f64,
-    scaled: bool,
-    device: String,
-}
-
 /// How much a device can be given without taking minutes over a row.
 struct Budget {
     work: Option<Work>,
@@ -78,13 +82,15 @@ struct Budget {
 }
 
 impl Budget {
-    fn of(client: &Client) -> Self {
+    fn of(client: &Client, shrink: NonZeroU32) -> Self {
+        let shrink = f64::from(shrink.get());
         let simulated = client.properties().identity.physical.is_some();
         match (is_hardware(client), simulated) {
             (true, _) => Self { work: None, copy_bytes: 1 << 30 },
-            (false, false) => {
-                Self { work: Some(Work { flops: 2e9, elements: 8e6 }), copy_bytes: 1 << 27 }
-            }
+            (false, false) => Self {
+                work: Some(Work { flops: 2e9 / shrink, elements: 8e6 / shrink }),
+                copy_bytes: 1 << 27,
+            },
             (false, true) => {
                 Self { work: Some(Work { flops: 2e7, elements: 2e5 }), copy_bytes: 1 << 20 }
             }
@@ -98,6 +104,7 @@ struct Run<'a> {
     budget: Budget,
     /// Absent under `--once`, which times nothing.
     rates: Option<Rates>,
+    peer: Option<Peer>,
     progress: ProgressBar,
     rows: Vec<Row>,
     launched: usize,
@@ -105,12 +112,13 @@ struct Run<'a> {
 
 pub fn run(args: &Args) -> Result<()> {
     let layers = layer::select(args.layers.as_deref(), &args.filter)?;
-    if let (Some(list), Some(json)) = (&args.layers, &args.json) {
-        files::expect_different(list, json)?;
+    for result in args.json.iter().chain(&args.chart) {
+        args.layers.iter().try_for_each(|list| files::expect_different(list, result))?;
     }
     let client = args.device.open()?;
     println!("device: {}", describe_device(&client));
-    let budget = Budget::of(&client);
+    let peer = Peer::start(&args.peer, args.device.runtime, &client)?;
+    let budget = Budget::of(&client, args.shrink);
     let rates = (!args.once).then(|| Rates::measure(&client, budget.copy_bytes)).transpose()?;
     if let Some(rates) = &rates {
         let [copy, plain, matrix] =
@@ -119,11 +127,12 @@ pub fn run(args: &Args) -> Result<()> {
         println!(
             "measured: {copy:.1} GB/s copied, {plain:.1} GFLOP/s in f32, {matrix:.1} GFLOP/s in f16"
         );
-        println!("{:26} {:8} {:15} {:>12} {:>12}", "layer", "pass", "variant", "µs", "floor µs");
+        println!("{}", Row::header());
     }
     let progress = ProgressBar::new(layers.len() as u64)
         .with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}")?);
-    let mut run = Run { args, client, budget, rates, progress, rows: Vec::new(), launched: 0 };
+    let mut run =
+        Run { args, client, budget, rates, peer, progress, rows: Vec::new(), launched: 0 };
     for layer in layers {
         run.progress.set_message(layer.name.clone());
         for pass in args.pass.map_or(vec![Pass::Forward, Pass::Backward], |pass| vec![pass]) {
@@ -133,62 +142,77 @@ pub fn run(args: &Args) -> Result<()> {
     }
     run.progress.finish_and_clear();
     ensure!(run.launched > 0, "none of the chosen layers could run");
-    Ok(())
+    let Some(peer) = run.peer else { return Ok(()) };
+    summarize(peer.name, &run.rows);
+    args.chart
+        .iter()
+        .try_for_each(|path| files::write(path, chart::draw(&run.rows, peer.name)?.as_bytes()))
+}
+
+fn summarize(peer: &str, rows: &[Row]) {
+    println!("\nagainst {peer}:");
+    let classes = BTreeSet::from_iter(rows.iter().map(|row| &row.class[..]));
+    for class in classes.into_iter().map(Some).chain([None]) {
+        let members = || rows.iter().filter(|row| class.is_none_or(|class| row.class == class));
+        let label = class.unwrap_or("all");
+        match Summary::of(members().filter_map(Row::ratio)) {
+            Some(summary) => println!("{label:12} {summary}"),
+            None => println!("{label:12} the peer has no time"),
+        }
+        if let Some(summary) = Summary::of(members().filter_map(Row::compiled_ratio)) {
+            println!("{:12} {summary}", "  compiled");
+        }
+    }
 }
 
 impl Run<'_> {
     fn bench(&mut self, mut layer: Layer, pass: Pass) -> Result<()> {
-        let label = label(&layer, pass);
+        let label = format!("{:26} {pass:8}", layer.name);
         let scaled = self.fit_to_device(&mut layer)?;
         let client = &self.client;
-        let (tensors, results) = operands::make(client, &layer, pass)?;
+        let operands = Operands::make(client, &layer, pass)?;
+        if self.peer.is_some() {
+            operands.find_true_indices(client, &layer)?;
+        }
         for &strategy in &self.args.variant {
             let policy = Policy::new().strategy(strategy).deterministic(self.args.deterministic);
             let operation = operation::build(&layer.options, &layer.shapes(), policy)?;
-            let (plans, call): (_, &dyn Fn() -> Result<()>) = match pass {
-                Pass::Forward => {
-                    (operation.plan_forward(client, &tensors).map(|plan| vec![plan]), &|| {
-                        operation.forward(client, &tensors)
-                    })
-                }
-                Pass::Backward => (operation.plan_backward(client, &tensors), &|| {
-                    operation.backward(client, &tensors)
-                }),
-            };
-            let plans = match plans {
+            let subject = Subject { client, operation, pass, operands: &operands };
+            match subject.plans() {
                 Err(reason) if strategy != Strategy::Heuristic => {
                     self.print(&format!("{label} not run: {reason}"));
                     continue;
                 }
                 plans => plans?,
             };
-            time(client, &results, 1, call)?;
+            let first_micros = subject.time(1)?.as_secs_f64() * 1e6;
             self.launched += 1;
+            // After the first call, which is when a tuner has chosen.
+            let plans = subject.plans()?;
             let Some(rates) = &self.rates else {
                 plans.iter().for_each(|plan| self.print(&format!("{label} {plan}")));
                 continue;
             };
-            let (micros, floor_micros) =
-                (steady_micros(client, &results, call)?, rates.floor_micros(&layer, pass)?);
             let mut variants: Vec<_> = plans.iter().map(|plan| plan.variant().name()).collect();
             variants.dedup();
-            let variant = variants.join("+");
-            self.print(&format!(
-                "{label} {variant:15} {micros:12.1} {floor_micros:12.1}{}",
-                if scaled { "  scaled" } else { "" }
-            ));
-            let (name, class, device) =
-                (layer.name.clone(), layer.class.clone(), describe_device(client));
-            self.rows.push(Row {
-                name,
-                class,
+            let micros = subject.steady_micros()?;
+            let race = self.peer.as_mut().map(|peer| peer.race(client, &layer, pass, &operands));
+            let row = Row {
+                name: layer.name.clone(),
+                class: layer.class.clone(),
                 pass,
-                variant,
+                variant: variants.join("+"),
                 micros,
-                floor_micros,
+                floor_micros: rates.floor_micros(&layer, pass)?,
+                first_micros,
+                host_micros: subject.host_micros()?,
+                workspace_bytes: plans.iter().map(Plan::workspace).max().unwrap_or(0),
                 scaled,
-                device,
-            });
+                device: describe_device(client),
+                peer: race.transpose()?.map(Into::into),
+            };
+            self.print(row.to_string().trim_end());
+            self.rows.push(row);
             // After every row, so that a run that is cut short keeps what it measured.
             if let Some(path) = &self.args.json {
                 files::write(path, &serde_json::to_vec_pretty(&self.rows)?)?;
@@ -209,31 +233,4 @@ impl Run<'_> {
     fn print(&self, line: &str) {
         self.progress.suspend(|| println!("{line}"));
     }
-}
-
-fn label(layer: &Layer, pass: Pass) -> String {
-    format!("{:26} {:8}", layer.name, if pass == Pass::Forward { "forward" } else { "backward" })
-}
-
-fn time(
-    client: &Client,
-    results: &[TensorHandle],
-    count: u64,
-    call: &dyn Fn() -> Result<()>,
-) -> Result<Duration> {
-    time_calls(client, results, count, call).map_err(|failure| anyhow!(failure))
-}
-
-/// The median over five batches of calls, each long enough to hide the wait at its end.
-fn steady_micros(
-    client: &Client,
-    results: &[TensorHandle],
-    call: &dyn Fn() -> Result<()>,
-) -> Result<f64> {
-    let warm = time(client, results, 1, call)?;
-    let count = (0.05 / warm.as_secs_f64()).clamp(1.0, 1000.0) as u64;
-    let mut batches =
-        (0..5).map(|_| time(client, results, count, call)).collect::<Result<Vec<_>>>()?;
-    batches.sort();
-    Ok(batches[2].as_secs_f64() * 1e6 / count as f64)
 }

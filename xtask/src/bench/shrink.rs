@@ -5,8 +5,8 @@ use anyhow::Result;
 use super::layer::{Layer, Work};
 
 impl Layer {
-    /// Halves the batch, then the longest spatial axis, until the work is within `budget` or the
-    /// window would no longer fit. Returns whether it changed anything.
+    /// Halves the batch, then the longest spatial axis, until the work is within `budget` or a
+    /// window would be mostly padding. Returns whether it changed anything.
     pub fn shrink(&mut self, budget: Work) -> Result<bool> {
         let original = self.shapes.clone();
         while self
@@ -19,12 +19,27 @@ impl Layer {
             let mut halved = [0]
                 .into_iter()
                 .chain(spatial)
-                .filter(|&axis| input[axis] > 1)
+                .filter(|&axis| {
+                    input[axis] > 1 && input[axis].div_ceil(2) >= self.least_extent(axis)
+                })
                 .filter_map(|axis| self.halved(axis, &input));
             let Some(smaller) = halved.find(|layer| layer.output_shape().is_ok()) else { break };
             *self = smaller;
         }
         Ok(self.shapes != original)
+    }
+
+    /// The taps of a sliding window on an axis of the image, or the outputs of an adaptive pool.
+    fn least_extent(&self, axis: usize) -> usize {
+        let of =
+            |option: &str| self.options[option][axis - 2].as_u64().map(|extent| extent as usize);
+        let least = match self.options["op"].as_str().unwrap_or_default() {
+            _ if axis < 2 => None,
+            "conv" => self.shapes.get("weight").map(|weight| weight[axis]),
+            "adaptive_max_pool" | "adaptive_avg_pool" => of("output_size"),
+            _ => of("kernel"),
+        };
+        least.unwrap_or(1)
     }
 
     /// The shape of the image that sets the layer's size.
@@ -101,6 +116,13 @@ mod tests {
         layer.options["output_size"] = [32, 32, 32].as_slice().into();
         assert!(layer.shrink(Work { flops: 0.0, elements: 6e7 }).unwrap());
         assert_eq!(layer.output_shape().unwrap(), [1, 128, 16, 32, 32]);
+    }
+
+    #[test]
+    fn no_axis_gets_shorter_than_its_window() {
+        let mut layer = select(None, "nnunet-bottleneck").unwrap().remove(0);
+        assert!(layer.shrink(Work { flops: 0.0, elements: 0.0 }).unwrap());
+        assert_eq!(layer.shapes["input"], [1, 320, 4, 4, 4]);
     }
 
     #[test]

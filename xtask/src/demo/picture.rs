@@ -43,3 +43,43 @@ pub fn draw() -> Rgb32FImage {
         })
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use image::{DynamicImage, ImageBuffer, Luma, LumaA, Rgba};
+
+    use super::*;
+
+    #[test]
+    fn grey_deep_transparent_and_thin_pictures_keep_their_values() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("picture.png");
+        let pictures: [(DynamicImage, [f32; 3]); 4] = [
+            (ImageBuffer::from_pixel(1, 9, Luma([51u8])).into(), [0.2; 3]),
+            (ImageBuffer::from_pixel(9, 1, Luma([100u16])).into(), [100.0 / 65_535.0; 3]),
+            (ImageBuffer::from_pixel(1, 1, LumaA([255u8, 128])).into(), [1.0; 3]),
+            (
+                ImageBuffer::from_pixel(300, 7, Rgba([0u16, 13_107, 65_535, 9])).into(),
+                [0.0, 0.2, 1.0],
+            ),
+        ];
+        for (picture, colour) in pictures {
+            picture.save(&path).unwrap();
+            let opened = open(&path).unwrap();
+            let is_kept = |pixel: &Rgb<f32>| {
+                (0..3).all(|channel| (pixel[channel] - colour[channel]).abs() < 1e-6)
+            };
+            assert!(
+                opened.dimensions() == (SIDE as u32, SIDE as u32) && opened.pixels().all(is_kept),
+                "{colour:?}"
+            );
+        }
+        std::fs::write(&path, &files::read(&path).unwrap()[..40]).unwrap();
+        assert!(
+            open(&path)
+                .unwrap_err()
+                .to_string()
+                .ends_with("picture.png is not a readable PNG or JPEG")
+        );
+    }
+}

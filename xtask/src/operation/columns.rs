@@ -32,7 +32,7 @@ pub fn build(options: &Value, shapes: &Shapes, policy: Policy) -> Result<Box<dyn
     }
 }
 
-fn to_columns<O: ColumnOrder + 'static>(
+fn to_columns<O: ColumnOrder>(
     options: &Value,
     shapes: &Shapes,
     policy: Policy,
@@ -44,10 +44,7 @@ fn to_columns<O: ColumnOrder + 'static>(
     }))
 }
 
-fn from_columns<O: ColumnOrder + 'static>(
-    options: &Value,
-    policy: Policy,
-) -> Result<Box<dyn Operation>> {
+fn from_columns<O: ColumnOrder>(options: &Value, policy: Policy) -> Result<Box<dyn Operation>> {
     let (Options { slide, kernel }, Resize { output_size }) = (parse(options)?, parse(options)?);
     let rank = output_size.len();
     ensure!((1..=3).contains(&rank), "`output_size` has {rank} entries; expected 1 to 3");

@@ -7,13 +7,15 @@ mod pool;
 mod roles;
 mod sample;
 
+use std::fmt;
+
 use anyhow::{Context, Result, bail};
 use conv_core::{Plan, Policy};
 use cubecl::prelude::Client;
 use serde_json::Value;
 
 pub use self::{
-    options::{Slide, parse},
+    options::{Slide, lowercased, parse},
     roles::{Roles, Shapes, Tensors, gradient_roles, holds_points},
 };
 
@@ -22,6 +24,12 @@ pub use self::{
 pub enum Pass {
     Forward,
     Backward,
+}
+
+impl fmt::Display for Pass {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(if *self == Self::Forward { "forward" } else { "backward" })
+    }
 }
 
 /// An op crate's value of any rank, which finds its operands and results by role.

@@ -88,3 +88,39 @@ fn encode(role: &str, values: &Values) -> (safetensors::Dtype, Vec<u8>) {
         ),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn file(key: &str, dtype: safetensors::Dtype) -> Vec<u8> {
+        let view = TensorView::new(dtype, vec![2], &[0; 8]).unwrap();
+        safetensors::serialize([(key, view)], Some([("case".into(), "{}".into())].into())).unwrap()
+    }
+
+    #[test]
+    fn a_file_cut_anywhere_or_malformed_is_named_with_the_cause() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("mine.safetensors");
+        let outcome = |bytes: &[u8]| {
+            fs::write(&path, bytes).unwrap();
+            read(&path).map_err(|error| format!("{error:#}"))
+        };
+        let whole = file("case/input", safetensors::Dtype::F32);
+        assert_eq!(outcome(&whole).unwrap()["case"].tensors.as_ref().unwrap().0["input"].len(), 2);
+        for length in 0..whole.len() {
+            let message = outcome(&whole[..length]).err().unwrap();
+            assert!(message.contains("mine.safetensors is not a case file: "), "{message}");
+        }
+        for (key, cause) in
+            [("input", "is not called `<case>/<role>`"), ("other/input", "no options for `other`")]
+        {
+            assert!(outcome(&file(key, safetensors::Dtype::F32)).err().unwrap().contains(cause));
+        }
+        let mut cases = outcome(&file("case/input", safetensors::Dtype::I32)).unwrap();
+        let message = format!("{:#}", cases.remove("case").unwrap().tensors.err().unwrap());
+        assert_eq!(message, "`input` cannot be read: it holds I32; expected F32 or I64");
+    }
+}

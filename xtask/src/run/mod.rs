@@ -74,6 +74,7 @@ pub fn run(args: &Args) -> Result<()> {
 fn run_case(client: &Client, args: &Args, case: Case) -> Result<Roles<Values>> {
     let inputs = case.tensors?;
     let options = serde_json::from_str(&case.options).context("its options are not JSON")?;
+    let options = operation::lowercased(options);
     let shapes = inputs.map(|_, values| values.shape().to_vec());
     let backward = inputs.optional("grad_output").is_some();
     let policy = Policy::new().deterministic(args.deterministic);

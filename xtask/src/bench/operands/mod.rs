@@ -6,48 +6,77 @@ mod points;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use conv_core::tensor::{self, MemoryOrder, TensorHandle};
+use conv_core::{
+    Policy,
+    tensor::{self, MemoryOrder, TensorHandle},
+};
 use cubecl::prelude::Client;
 use testkit::{Dtype, uniform};
 
 use super::layer::Layer;
-use crate::operation::{Pass, Roles, Tensors, gradient_roles, holds_points};
+use crate::operation::{self, Pass, Roles, Tensors, gradient_roles, holds_points};
 
 /// Random values repeat after this many. It is prime, so no axis lines up with the repeat.
 const PERIOD: usize = 1_000_003;
 
-/// Every tensor of a pass, and those among them that it writes.
-pub fn make(client: &Client, layer: &Layer, pass: Pass) -> Result<(Tensors, Vec<TensorHandle>)> {
-    let (shapes, output) = (layer.shapes(), layer.output_shape()?);
-    let storage = |role: &str| match holds_points(&layer.options, role) {
-        true => (Dtype::F32, MemoryOrder::ChannelsFirst),
-        false => (layer.dtype, layer.layout.order()),
-    };
-    let mut read: Vec<_> = shapes.0.iter().map(|(role, shape)| (&role[..], shape)).collect();
-    let mut written = vec![("output".into(), &output)];
-    if pass == Pass::Backward {
-        read.push(("grad_output", &output));
-        written = gradient_roles(&shapes).collect();
+pub struct Operands {
+    /// Every tensor of a pass.
+    pub tensors: Tensors,
+    /// The roles that it writes.
+    pub results: Vec<String>,
+}
+
+impl Operands {
+    pub fn make(client: &Client, layer: &Layer, pass: Pass) -> Result<Self> {
+        let (shapes, output) = (layer.shapes(), layer.output_shape()?);
+        let storage = |role: &str| match holds_points(&layer.options, role) {
+            true => (Dtype::F32, MemoryOrder::ChannelsFirst),
+            false => (layer.dtype, layer.layout.order()),
+        };
+        let mut read: Vec<_> = shapes.0.iter().map(|(role, shape)| (&role[..], shape)).collect();
+        let mut written = vec![("output".into(), &output)];
+        if pass == Pass::Backward {
+            read.push(("grad_output", &output));
+            written = gradient_roles(&shapes).collect();
+        }
+
+        let mut tensors = BTreeMap::new();
+        for (role, shape) in read.into_iter().filter(|&(role, _)| role != "indices") {
+            let (dtype, order) = storage(role);
+            let tensor = match points::make(client, layer, role, shape)? {
+                Some(points) => points,
+                None => random(client, shape, dtype, order)?,
+            };
+            tensors.insert(role.into(), tensor);
+        }
+        tensors
+            .extend(indices::make(client, layer, pass)?.map(|indices| ("indices".into(), indices)));
+        let mut results = Vec::new();
+        for (role, shape) in written {
+            let (dtype, order) = storage(&role);
+            tensors.insert(role.clone(), tensor::empty(client, shape, dtype.elem(), order)?);
+            results.push(role);
+        }
+        Ok(Self { tensors: Roles(tensors), results })
     }
 
-    let mut tensors = BTreeMap::new();
-    for (role, shape) in read.into_iter().filter(|&(role, _)| role != "indices") {
-        let (dtype, order) = storage(role);
-        let tensor = match points::make(client, layer, role, shape)? {
-            Some(points) => points,
-            None => random(client, shape, dtype, order)?,
+    pub fn written(&self) -> Result<Vec<TensorHandle>> {
+        self.results.iter().map(|role| self.tensors.get(role).cloned()).collect()
+    }
+
+    /// Replaces the made-up indices of a max pool's backward pass with those that a peer will find.
+    pub fn find_true_indices(&self, client: &Client, layer: &Layer) -> Result<()> {
+        let operation = operation::build(&layer.options, &layer.shapes(), Policy::new())?;
+        let Some(indices) = self.tensors.optional("indices").filter(|_| operation.writes_indices())
+        else {
+            return Ok(());
         };
-        tensors.insert(role.into(), tensor);
+        let mut tensors = self.tensors.map(|_, tensor| tensor.clone());
+        let output =
+            tensor::empty(client, &indices.shape()[..], layer.dtype.elem(), layer.layout.order())?;
+        tensors.0.insert("output".into(), output);
+        operation.forward(client, &tensors)
     }
-    tensors.extend(indices::make(client, layer, pass)?.map(|indices| ("indices".into(), indices)));
-    let mut results = Vec::new();
-    for (role, shape) in written {
-        let (dtype, order) = storage(&role);
-        let result = tensor::empty(client, shape, dtype.elem(), order)?;
-        tensors.insert(role, result.clone());
-        results.push(result);
-    }
-    Ok((Roles(tensors), results))
 }
 
 fn random(

@@ -1,0 +1,98 @@
+//! Timing one pass of a layer.
+
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow};
+use burn::{
+    backend::{
+        Autodiff, Cube,
+        autodiff::{
+            checkpoint::{base::Checkpointer, strategy::NoCheckpointing},
+            grads::Gradients,
+            ops::{Backward, Ops, OpsKind, unary},
+        },
+        tensor::FloatTensor,
+    },
+    tensor::Tensor,
+};
+
+use crate::{
+    operands::{Loader, Operand},
+    steady::steady_micros,
+    task::Reply,
+};
+
+/// A backward pass needs a graph of its own, made before the clock starts.
+const MOST_CALLS: u32 = 100;
+
+type Results = Vec<(String, Box<dyn Operand>)>;
+
+pub fn time<const R: usize>(mut loader: Loader, layer: impl Fn() -> Tensor<R>) -> Result<Reply> {
+    let grad_output = loader.optional::<R>("grad_output")?;
+    let Loader { folder, device, leaves, .. } = loader;
+    let batch = |count: u32| -> Result<(Duration, Results)> {
+        let roots =
+            grad_output.iter().flat_map(|gradient| (0..count).map(|_| seeded(layer(), gradient)));
+        let mut roots = roots.collect::<Result<Vec<_>>>()?;
+        device.sync()?;
+        let (start, mut results) = (Instant::now(), Results::new());
+        for _ in 0..count {
+            results = match roots.pop().map(|root| root.backward()) {
+                None => vec![("output".into(), Box::new(layer()))],
+                Some(gradients) => {
+                    let found = leaves
+                        .iter()
+                        .map(|(role, leaf)| Some((role.clone(), leaf.gradient(&gradients)?)));
+                    found.collect::<Option<_>>().context("an operand got no gradient")?
+                }
+            };
+            // While the results are held, so that fusion cannot leave them out.
+            device.flush()?;
+        }
+        device.sync()?;
+        Ok((start.elapsed(), results))
+    };
+
+    let (first, results) = batch(1)?;
+    for (role, result) in results {
+        fs::write(folder.join(role), bytemuck::cast_slice(&result.values()?))?;
+    }
+    let micros = steady_micros(MOST_CALLS, |count| Ok(batch(count)?.0))?;
+    Ok(Reply::Timed { micros, first_micros: first.as_secs_f64() * 1e6 })
+}
+
+/// A scalar whose backward pass hands `gradient` to `output` as it is. Multiplying by it would add
+/// kernels that our side does not run.
+fn seeded<const R: usize>(output: Tensor<R>, gradient: &Tensor<R>) -> Result<Tensor<1>> {
+    #[derive(Debug)]
+    struct Seed;
+
+    impl Backward<Cube, 1> for Seed {
+        type State = FloatTensor<Cube>;
+
+        fn backward(
+            self,
+            ops: Ops<Self::State, 1>,
+            gradients: &mut Gradients,
+            _: &mut Checkpointer,
+        ) {
+            unary::<Cube, _>(ops.parents, ops.node, gradients, |_| ops.state);
+        }
+    }
+
+    let unexpected = |error| anyhow!("a tensor is not on CubeCL: {error:?}");
+    let scalar = Tensor::<1>::zeros([1], &gradient.device())
+        .try_into_primitive::<Cube>()
+        .map_err(unexpected)?;
+    let output = output.try_into_primitive::<Autodiff<Cube>>().map_err(unexpected)?;
+    let root = match Seed.prepare::<NoCheckpointing>([output.node()]).compute_bound().stateful() {
+        OpsKind::Tracked(node) => {
+            node.finish(gradient.clone().try_into_primitive::<Cube>().map_err(unexpected)?, scalar)
+        }
+        OpsKind::UnTracked(node) => node.finish(scalar),
+    };
+    Ok(Tensor::from_primitive::<Autodiff<Cube>>(root))
+}

@@ -1,0 +1,182 @@
+"""Times layers through PyTorch for `cargo xtask bench --peer torch`.
+
+It reads a task's folder from each line of standard input. `xtask/src/bench/peer/task.rs` says
+what the folder holds. It needs nothing but PyTorch.
+"""
+
+import json
+import math
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch._functorch.config
+from torch.nn import functional
+
+Options = dict[str, Any]
+Tensors = dict[str, torch.Tensor]
+Layer = Callable[[Tensors], torch.Tensor]
+
+DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "i32": torch.int32}
+MODES = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}
+
+
+class Lacks(Exception):
+    """PyTorch has no such operator."""
+
+
+def of_rank(name: str, image: torch.Tensor) -> Any:
+    return getattr(functional, f"{name}{image.dim() - 2}d")
+
+
+def even_padding(options: Options) -> list[int] | None:
+    pairs = options["padding"]
+    return [before for before, _ in pairs] if all(a == b for a, b in pairs) else None
+
+
+def padded(x: torch.Tensor, options: Options, fill: float) -> tuple[torch.Tensor, Any]:
+    """The input and the padding to hand on. Uneven padding takes a copy, as it would for a user."""
+    if (even := even_padding(options)) is not None:
+        return x, even
+    widths = [width for pair in reversed(options["padding"]) for width in pair]
+    return functional.pad(x, widths, value=fill), 0
+
+
+def only_even(options: Options) -> list[int]:
+    if (even := even_padding(options)) is None:
+        raise Lacks(f"{options['op']} with uneven padding")
+    return even
+
+
+def convolve(o: Options, t: Tensors) -> torch.Tensor:
+    weight, bias = t["weight"], t.get("bias")
+    if o["op"] == "conv":
+        x, padding = padded(t["input"], o, 0.0)
+        y = of_rank("conv", x)(x, weight, bias, o["stride"], padding, o["dilation"], o["groups"])
+    else:
+        window = o["stride"], only_even(o), o["output_padding"], o["groups"], o["dilation"]
+        y = of_rank("conv_transpose", weight)(t["input"], weight, bias, *window)
+    y = y + t["residual"] if "residual" in t else y
+    return getattr(functional, o["activation"])(y) if o.get("activation") else y
+
+
+def pool(o: Options, t: Tensors) -> torch.Tensor:
+    x, op = t["input"], o["op"]
+    function = of_rank(op, x)
+    if op.startswith("adaptive"):
+        return function(x, o["output_size"])
+    if op == "max_pool":
+        x, padding = padded(x, o, -math.inf)
+        return function(x, o["kernel"], o["stride"], padding, o["dilation"], o["ceil_mode"])
+    if op != "avg_pool" or max(o["dilation"]) > 1 or (o["divisor"] and x.dim() == 3):
+        raise Lacks(f"{op} with these options")
+    divisor = [o["divisor"]] if o["divisor"] else []
+    window = o["kernel"], o["stride"], only_even(o), o["ceil_mode"], o["count_include_pad"]
+    return function(x, *window, *divisor)
+
+
+def columns(o: Options, t: Tensors) -> torch.Tensor:
+    if o["op"] not in ("unfold", "fold") or len(o["kernel"]) != 2:
+        raise Lacks(f"{o['op']} in {len(o['kernel'])}D")
+    window = o["kernel"], o["dilation"], only_even(o), o["stride"]
+    if o["op"] == "unfold":
+        return functional.unfold(t["input"], *window)
+    return functional.fold(t["input"], o["output_size"], *window)
+
+
+def affine_grid(o: Options, t: Tensors) -> torch.Tensor:
+    size = [t["theta"].shape[0], 1, *o["output_size"]]
+    return functional.affine_grid(t["theta"], size, o["align_corners"])
+
+
+def sample(o: Options, t: Tensors) -> torch.Tensor:
+    x = t["input"]
+    if o["op"] == "flow_sample" or (o["mode"], x.dim()) == ("cubic", 5):
+        raise Lacks(f"{o['mode']} {o['op']} in {x.dim() - 2}D")
+    grid = t["grid"] if "grid" in t else affine_grid(o, t)
+    # As under autocast: both operands must have one type, and the grid needs f32.
+    modes = MODES[o["mode"]], o["padding_mode"], o["align_corners"]
+    return functional.grid_sample(x.float(), grid, *modes).to(x.dtype)
+
+
+def layer_of(options: Options) -> Layer:
+    families = {"conv": convolve, "pool": pool, "sample": sample, "affine_grid": affine_grid}
+    family = next((run for word, run in families.items() if word in options["op"]), columns)
+    return lambda tensors: family(options, tensors)
+
+
+def load(folder: Path, role: str, stored: Options, device: str) -> torch.Tensor:
+    count, dtype = math.prod(stored["shape"]), DTYPES[stored["dtype"]]
+    values = torch.from_file(str(folder / role), size=count, dtype=dtype).to(device, copy=True)
+    values = values.view(stored["shape"])
+    return values.movedim(-1, 1) if stored["channels_last"] else values
+
+
+def save(path: Path, tensor: torch.Tensor) -> None:
+    file = torch.from_file(str(path), shared=True, size=tensor.numel(), dtype=torch.float32)
+    file.copy_(tensor.detach().flatten())
+
+
+def seconds(call: Callable[[], Tensors], count: int, device: str) -> float:
+    """For each of `count` calls, queued back to back, until the device has finished them."""
+    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    wait()
+    start = time.perf_counter()
+    for _ in range(count):
+        call()
+    wait()
+    return (time.perf_counter() - start) / count
+
+
+def timed_call(task: Options, tensors: Tensors) -> Callable[[], Tensors]:
+    layer = layer_of(task["options"])
+    if task["compiled"]:
+        # Raises `Lacks` here, where the compiler cannot wrap it.
+        layer(tensors)
+        torch.compiler.reset()
+        layer = torch.compile(layer, dynamic=False)
+    if task["pass"] == "forward":
+        return lambda: {"output": layer(tensors)}
+    leaves = [tensors[role.removeprefix("grad_")].requires_grad_() for role in task["results"]]
+    output = layer(tensors)
+
+    def backward() -> Tensors:
+        gradients = torch.autograd.grad(output, leaves, tensors["grad_output"], retain_graph=True)
+        return dict(zip(task["results"], gradients, strict=True))
+
+    return backward
+
+
+def run(folder: Path) -> Options:
+    task = json.loads((folder / "task.json").read_text())
+    device = "cuda" if task["hardware"] else "cpu"
+    tensors = {role: load(folder, role, stored, device) for role, stored in task["operands"].items()}
+    try:
+        call = timed_call(task, tensors)
+        first = seconds(call, 1, device)
+    except Lacks as missing:
+        return {"lacks": str(missing)}
+    for role, result in call().items():
+        save(folder / role, result)
+    count = int(min(max(0.05 / seconds(call, 1, device), 1), 1000))
+    steady = statistics.median(seconds(call, count, device) for _ in range(5))
+    return {"timed": {"micros": steady * 1e6, "first_micros": first * 1e6}}
+
+
+def main() -> None:
+    torch.backends.cudnn.benchmark = True
+    # Equal precision: our f32 kernels use no TF32 unless they are asked to.
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    # A compiled backward pass could otherwise run only once.
+    torch._functorch.config.donated_buffer = False
+    print("reply", flush=True)
+    for line in sys.stdin:
+        print("reply", json.dumps(run(Path(line.rstrip("\n")))), flush=True)
+
+
+if __name__ == "__main__":
+    main()

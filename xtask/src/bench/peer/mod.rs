@@ -1,0 +1,171 @@
+//! Racing another library on the operands that we were timed on.
+
+mod exchange;
+mod process;
+mod task;
+
+use std::{fmt, fs, path::PathBuf, process::Command, time::Duration};
+
+use anyhow::Result;
+use cubecl::prelude::Client;
+use tempfile::TempDir;
+use testkit::{Runtime, is_hardware};
+
+use self::{
+    process::Process,
+    task::{Reply, TASK_FILE, Task},
+};
+use super::{layer::Layer, operands::Operands};
+use crate::{cargo, operation::Pass};
+
+const TORCH_SCRIPT: &str = include_str!("../../../peers/torch_peer.py");
+
+#[derive(clap::Args)]
+#[group(id = "peer-args")]
+pub struct Args {
+    /// Also runs each layer through this library, and compares the results and then the times
+    #[arg(long, value_enum, conflicts_with = "once")]
+    peer: Option<Library>,
+    /// The time that a peer gets for one pass of one layer, tuning included
+    #[arg(long, value_name = "SECONDS", default_value_t = 180)]
+    peer_limit: u64,
+    /// The Python that has PyTorch
+    #[arg(long, value_name = "PROGRAM", default_value = "python3")]
+    python: PathBuf,
+    /// Burn's side, already built
+    #[arg(long, value_name = "FILE", hide = true)]
+    burn_peer: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Library {
+    /// Burn with fusion and autotune, on the same runtime
+    Burn,
+    /// PyTorch on CUDA, eager and under torch.compile
+    Torch,
+}
+
+/// A peer's times, once its results have agreed with ours.
+#[derive(Clone, Copy)]
+pub struct Timed {
+    pub micros: f64,
+    pub first_micros: f64,
+}
+
+/// Why a peer has no time.
+#[derive(Clone, Debug)]
+pub enum Miss {
+    Lacks(String),
+    Wrong(String),
+    Failed(String),
+    TimedOut(Duration),
+}
+
+impl fmt::Display for Miss {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Lacks(operator) => write!(formatter, "lacks {operator}"),
+            Self::Wrong(how) => write!(formatter, "is wrong: {how}"),
+            Self::Failed(cause) => write!(formatter, "failed: {cause}"),
+            Self::TimedOut(limit) => write!(formatter, "took over {} s", limit.as_secs()),
+        }
+    }
+}
+
+/// A peer's outcome on one row.
+pub struct Race {
+    pub name: &'static str,
+    pub eager: Result<Timed, Miss>,
+    /// Under `torch.compile`.
+    pub compiled: Option<Result<Timed, Miss>>,
+}
+
+pub struct Peer {
+    pub name: &'static str,
+    library: Library,
+    command: Command,
+    process: Option<Process>,
+    limit: Duration,
+    folder: TempDir,
+}
+
+impl Peer {
+    /// Builds and starts the peer that the arguments name, if they name one.
+    pub fn start(args: &Args, runtime: Runtime, client: &Client) -> Result<Option<Self>> {
+        let Some(library) = args.peer else { return Ok(None) };
+        let folder = tempfile::tempdir()?;
+        let (name, mut command) = match library {
+            Library::Burn => {
+                let program =
+                    args.burn_peer.clone().map_or_else(|| cargo::build_burn_peer(runtime), Ok)?;
+                let mut command = Command::new(program);
+                command.arg(runtime.name());
+                ("burn", command)
+            }
+            Library::Torch => {
+                let (script, mut command) =
+                    (folder.path().join("torch_peer.py"), Command::new(&args.python));
+                fs::write(&script, TORCH_SCRIPT)?;
+                command.arg(script);
+                (
+                    if is_hardware(client) {
+                        "torch"
+                    } else {
+                        "torch on the processor (a rehearsal)"
+                    },
+                    command,
+                )
+            }
+        };
+        let (process, limit) =
+            (Some(Process::start(&mut command)?), Duration::from_secs(args.peer_limit));
+        Ok(Some(Self { name, library, command, process, limit, folder }))
+    }
+
+    /// Our results must be in `operands` already.
+    pub fn race(
+        &mut self,
+        client: &Client,
+        layer: &Layer,
+        pass: Pass,
+        operands: &Operands,
+    ) -> Result<Race> {
+        let (folder, results) = (tempfile::tempdir_in(&self.folder)?, operands.results.clone());
+        let mut task = Task {
+            options: layer.options.clone(),
+            pass: pass.to_string(),
+            hardware: is_hardware(client),
+            compiled: false,
+            operands: exchange::write_operands(client, folder.path(), &operands.tensors, &results)?,
+            results,
+        };
+        let (name, compiles) = (self.name, self.library == Library::Torch);
+        let mut run = |compiled| -> Result<Result<Timed, Miss>> {
+            task.compiled = compiled;
+            fs::write(folder.path().join(TASK_FILE), serde_json::to_vec(&task)?)?;
+            let timed = match self.ask(&folder)? {
+                Ok(Reply::Timed { micros, first_micros }) => Timed { micros, first_micros },
+                Ok(Reply::Lacks(operator)) => return Ok(Err(Miss::Lacks(operator))),
+                Err(miss) => return Ok(Err(miss)),
+            };
+            for role in &task.results {
+                let ours = operands.tensors.get(role)?;
+                if let Some(how) =
+                    exchange::difference(client, folder.path(), role, ours, layer.dtype)?
+                {
+                    return Ok(Err(Miss::Wrong(how)));
+                }
+            }
+            Ok(Ok(timed))
+        };
+        Ok(Race { name, eager: run(false)?, compiled: compiles.then(|| run(true)).transpose()? })
+    }
+
+    fn ask(&mut self, folder: &TempDir) -> Result<Result<Reply, Miss>> {
+        let mut process =
+            self.process.take().map_or_else(|| Process::start(&mut self.command), Ok)?;
+        let reply = process.ask(folder.path(), self.limit);
+        self.process = reply.is_ok().then_some(process);
+        Ok(reply)
+    }
+}
