@@ -91,19 +91,21 @@ impl Dispatch {
         let most_units = hardware.max_units_per_cube.min(hardware.max_cube_dim.0);
         expect_within("units in a cube", units, most_units.into())?;
 
-        // Signed limits, because a 32-bit `FastDivmod` is wrong above 2^31, and because a
-        // coordinate that wraps below zero must land above every valid one.
-        let spans = tensors.into_iter().map(Layout::reach);
-        let largest = spans.fold(reach.max(cubes.saturating_mul(units)), usize::max);
-        let wide = device.supports_address(AddressType::U64);
-        expect_within("addresses", largest, if wide { i64::MAX as u64 } else { i32::MAX as u64 })?;
-        let address = AddressType::from_len_signed(largest);
-
         let (most_x, most_y, _) = hardware.max_cube_count;
         let most_cubes = (u64::from(most_x) * u64::from(most_y)).min(i32::MAX as u64);
         expect_within("cubes", cubes, most_cubes)?;
         let y = cubes.div_ceil(most_x as usize).max(1);
-        Ok(Self { cubes, units, address, grid: [cubes.div_ceil(y) as u32, y as u32, 1] })
+        let x = cubes.div_ceil(y);
+
+        // Signed limits, because a 32-bit `FastDivmod` is wrong above 2^31, and because a
+        // coordinate that wraps below zero must land above every valid one.
+        let spans = tensors.into_iter().map(Layout::reach);
+        let largest = spans.fold(reach.max((x * y).saturating_mul(units)), usize::max);
+        let wide = device.supports_address(AddressType::U64);
+        expect_within("addresses", largest, if wide { i64::MAX as u64 } else { i32::MAX as u64 })?;
+        let address = AddressType::from_len_signed(largest);
+
+        Ok(Self { cubes, units, address, grid: [x as u32, y as u32, 1] })
     }
 
     /// A launch with a unit for each of `work` independent items.

@@ -117,3 +117,13 @@ fn addresses_widen_past_2_to_the_31() {
         Err(Error::DeviceLimit { resource: "addresses", needed: 1 << 31, allowed: (1 << 31) - 1 })
     );
 }
+
+#[test]
+fn the_cubes_that_round_a_grid_up_count_towards_its_addresses() {
+    let mut device = client().properties().clone();
+    device.register_address_type(AddressType::U64);
+    device.hardware.max_cube_count = (65_535, 65_535, 65_535);
+    // The units with work stay below 2^31, and the idle ones after them do not.
+    let dispatch = Dispatch::new(&device, (1 << 30) - 1, 2, [], 0).unwrap();
+    assert_eq!(dispatch.address, AddressType::U64);
+}
