@@ -154,7 +154,9 @@ def timed_call(task: Options, tensors: Tensors) -> Callable[[], Tensors]:
 def run(folder: Path) -> Options:
     task = json.loads((folder / "task.json").read_text())
     device = "cuda" if task["hardware"] else "cpu"
-    tensors = {role: load(folder, role, stored, device) for role, stored in task["operands"].items()}
+    tensors = {
+        role: load(folder, role, stored, device) for role, stored in task["operands"].items()
+    }
     try:
         call = timed_call(task, tensors)
         first = seconds(call, 1, device)

@@ -168,11 +168,7 @@ impl Bound<'_> {
                 types,
             );
             if let Some((merge, partials)) = merge.as_ref().zip(partials) {
-                pool_merge::launch_unchecked(
-                    client,
-                    merge.dispatch.count(),
-                    merge.dispatch.dim(),
-                    dispatch.address,
+                launch!(pool_merge, client, merge.dispatch;
                     share.run,
                     store,
                     index_store,

@@ -113,8 +113,8 @@ impl Planner<'_> {
         let rows = depth.min(self.input.shape[2]).saturating_mul(height).div_ceil(team.rows());
         expect_loops_finish(self.device, nested_iterations([0, rows, accesses.div_ceil(columns)]))?;
 
-        let merge = (parts > 1).then(|| self.merge(&share, &cells, team)).transpose()?;
         let dispatch = self.dispatch(&cells, &team)?;
+        let merge = (parts > 1).then(|| self.merge(&share, &cells, team, &dispatch)).transpose()?;
         Ok(Schedule { variant, share, cells, dispatch, kernel: Kernel::Walk { team, merge } })
     }
 
@@ -129,14 +129,23 @@ impl Planner<'_> {
         size_of::<f32>() + self.indices.layout.map_or(0, |_| self.indices.held.size())
     }
 
-    fn merge(&self, share: &Share, cells: &CellGrid, of: TeamShape) -> Result<Merge> {
+    fn merge(
+        &self,
+        share: &Share,
+        cells: &CellGrid,
+        of: TeamShape,
+        walk: &Dispatch,
+    ) -> Result<Merge> {
         let partials = cells.count() * of.parts * share.run;
         let workspace = partials * self.partial_bytes();
         let size = self.team_size(of.parts, of.seating.units);
         expect_loops_finish(self.device, of.parts / size + 1)?;
         let seating = Seating { size, side_by_side: true, ..of.seating };
         let team = TeamShape { seating, parts: 1, columns: size };
-        Ok(Merge { team, dispatch: self.dispatch(cells, &team)?, partials, workspace })
+        let mut dispatch = self.dispatch(cells, &team)?;
+        // It has fewer units than the walk, and must reach all that the walk wrote.
+        dispatch.address = walk.address;
+        Ok(Merge { team, dispatch, partials, workspace })
     }
 
     /// Vectors inside each window, where every window starts and ends between two.
