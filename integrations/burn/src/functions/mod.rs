@@ -22,7 +22,7 @@ macro_rules! function {
             }
         }
 
-        #[doc = concat!("[`", stringify!($function), "`], or why it cannot run.")]
+        #[doc = concat!("[`", stringify!($function), "()`], or why it cannot run.")]
         ///
         /// # Errors
         ///
