@@ -51,6 +51,18 @@ fn every_variant_matches_on_an_awkward_layer_in_every_direction() {
 }
 
 #[test]
+fn wgmma_matches_in_each_of_its_tiles() {
+    where_it_runs(Variant::Wgmma, Dtype::F16, || {
+        for (columns, tile) in [(120, "256x128"), (168, "256x192"), (200, "128x256")] {
+            let case = ConvCase::line(Plain, (72, columns), 300, Window::new(3, 1, 1));
+            let how = ConvCheck::new(Direction::Forward, Dtype::F16);
+            let plan = check(&case, how, forcing(Variant::Wgmma)).unwrap();
+            assert!(plan.to_string().contains(tile), "{plan}");
+        }
+    });
+}
+
+#[test]
 fn a_channels_first_output_and_residual_are_stored_in_runs_of_rows() {
     for (variant, dtype) in [
         (Variant::MmaSmall, Dtype::F32),

@@ -71,11 +71,27 @@ fn few_output_channels_merge_their_phases() {
 
 #[test]
 fn a_narrow_layer_loads_its_halo_once() {
-    let variants = [Variant::FmaHalo, Variant::CmmaHalo];
-    for direction in [Direction::Forward, Direction::Input] {
-        takes("halo", direction, variants, |at| {
-            ConvCase::layer(Plain, (20, 36), &[3, 6, 19], Window::new(3, 1, 1), at)
-        });
+    let takes_in = |size: &[usize]| {
+        for direction in [Direction::Forward, Direction::Input] {
+            takes("halo", direction, [Variant::FmaHalo, Variant::CmmaHalo], |at| {
+                ConvCase::layer(Plain, (20, 36), size, Window::new(3, 1, 1), at)
+            });
+        }
+    };
+    takes_in(&[11, 19]);
+    let cramped = testkit::client().properties().hardware.max_shared_memory_size < 32 << 10;
+    let obstacle = cramped.then(|| "it needs 32 KiB of shared memory".into());
+    coverage::unless(obstacle, "conv routes", "3D halo", Dtype::F32, || takes_in(&[3, 6, 19]));
+}
+
+#[test]
+fn channel_counts_with_a_narrow_tile_of_their_own() {
+    for direction in Direction::GEMMS {
+        for channels in [(16, 17), (24, 21)] {
+            takes("tiles", direction, [Variant::FmaNarrow; 2], |at| {
+                ConvCase::layer(Plain, channels, &[13, 23], Window::new(3, 1, 1), at)
+            });
+        }
     }
 }
 
@@ -87,7 +103,7 @@ fn depthwise_layers_with_and_without_a_multiplier() {
         {
             takes("groups a unit", direction, [Variant::Depthwise; 2], |at| ConvCase {
                 groups: 8,
-                ..ConvCase::layer(Plain, (1, multiplier), &[50, 49], window, at)
+                ..ConvCase::layer(Plain, (1, multiplier), &[50, 59], window, at)
             });
         }
     }
@@ -111,4 +127,22 @@ fn a_layer_with_few_tiles_splits_its_channels_and_still_finishes_its_sums() {
         residual: Some(at),
         ..ConvCase::layer(Plain, (200, 24), &[3, 4], Window::new(3, 1, 1), at)
     });
+}
+
+#[test]
+fn a_folded_layer_with_few_tiles_splits_its_taps() {
+    for route in ["taps folded", "partial sums"] {
+        takes(route, Direction::Forward, STAGED, |at| {
+            ConvCase::layer(Plain, (5, 21), &[30, 35], Window::new(15, 7, 2), at)
+        });
+    }
+}
+
+#[test]
+fn strips_also_serve_many_channels_with_few_outputs() {
+    for (direction, channels) in [(Direction::Forward, (19, 3)), (Direction::Input, (1, 32))] {
+        takes("groups a unit", direction, [Variant::Depthwise; 2], |at| {
+            ConvCase::layer(Plain, channels, &[3, 9, 11], Window::new(3, 1, 1), at)
+        });
+    }
 }

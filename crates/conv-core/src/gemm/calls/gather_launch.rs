@@ -72,7 +72,7 @@ impl GatherLauncher<'_> {
                         problem.residual.iter().chain([&problem.output]).fold(run, narrowed),
                         cells.arg(),
                         problem.groups / run,
-                        self.operands(format, packed, 1),
+                        self.operands(format, packed),
                         self.epilogue(),
                         strip,
                         [stored, sum],
@@ -98,7 +98,7 @@ impl GatherLauncher<'_> {
                                 blueprint.run,
                                 self.store_width(&blueprint),
                                 tiles.arg(),
-                                self.operands(format, packed, blueprint.depth),
+                                self.operands(format, packed),
                                 self.epilogue(),
                                 blueprint,
                                 $types,
@@ -126,21 +126,18 @@ impl GatherLauncher<'_> {
         }
     }
 
-    /// Slices are whole steps of `depth` channels.
     fn operands<E: Numeric, N: Size, S: Numeric, R: Size>(
         &self,
         format: Format,
         packed: Handle,
-        depth: usize,
     ) -> GatherOperandsLaunch<E, N, S, R> {
-        let GatherPlan { problem, rows, slices, .. } = self.plan;
-        let slices = slices.as_ref().map_or(1, |slices| slices.count);
+        let GatherPlan { problem, rows, .. } = self.plan;
         GatherOperandsLaunch::new(
             GatherLaunch::of(problem),
             rows.arg(),
             StridedLaunch::bind(self.source, &problem.source),
             format.bind(packed),
-            format.channels.div_ceil(slices).next_multiple_of(depth),
+            self.plan.slice_length(),
         )
     }
 

@@ -16,6 +16,8 @@ pub struct Share {
     units: Extent,
     /// Whether neighbouring units take neighbouring runs, rather than rows.
     along_runs: bool,
+    /// Whether no unit falls past the last row in any turn.
+    even: bool,
 }
 
 impl Share {
@@ -31,9 +33,9 @@ impl Share {
     }
 
     fn new(block: Block, units: usize, across: usize, along_runs: bool) -> Self {
-        let (block, units) =
-            (Extent::new(block.rows, block.runs), Extent::new(units / across, across));
-        Self { block, units, along_runs }
+        let grid = Extent::new(units / across, across);
+        let even = grid.area() == units && block.rows.is_multiple_of(grid.rows);
+        Self { block: Extent::new(block.rows, block.runs), units: grid, along_runs, even }
     }
 
     pub fn turns(&self) -> usize {
@@ -53,11 +55,7 @@ pub fn share_place(#[comptime] share: Share, turn: usize) -> (usize, usize) {
     let across = comptime![share.block.columns / share.units.columns];
     let (row, run) =
         (turn / across * share.units.rows + row, turn % across * share.units.columns + run);
-    if comptime![share.block.rows.is_multiple_of(share.units.rows)] {
-        (row, run)
-    } else {
-        (row % share.block.rows, run)
-    }
+    if comptime![share.even] { (row, run) } else { (row % share.block.rows, run) }
 }
 
 /// Whether runs of `E` that are read `N` at a time can skip the registers on their way to stages of `S`.

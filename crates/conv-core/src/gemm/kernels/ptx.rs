@@ -50,11 +50,11 @@ impl Wgmma {
     }
 }
 
-/// Moves a warpgroup to its share of a multiprocessor's 65,536 registers: 128·(72 + 2·216) of them.
+/// Moves a warpgroup to its share of a multiprocessor's 65,536 registers: 128·(40 + 2·232) of them.
 #[cube]
 pub fn claim_registers(#[comptime] summing: bool) {
     let change =
-        comptime![if summing { "inc.sync.aligned.u32 216" } else { "dec.sync.aligned.u32 72" }];
+        comptime![if summing { "inc.sync.aligned.u32 232" } else { "dec.sync.aligned.u32 40" }];
     gpu_asm!("setmaxnreg.{change};");
 }
 

@@ -73,6 +73,15 @@ impl GatherPlan {
             + self.slices.as_ref().map_or(0, Slices::workspace)
     }
 
+    /// A slice's part of the axis that is sliced, in whole steps.
+    pub fn slice_length(&self) -> usize {
+        let GatherKernel::Tiled(_, blueprint) = &self.kernel else {
+            return self.problem.channels();
+        };
+        let slices = self.slices.as_ref().map_or(1, |slices| slices.count);
+        sliced_axis(&self.problem, blueprint).div_ceil(slices).next_multiple_of(blueprint.depth)
+    }
+
     pub fn describe(&self, packs: bool) -> Plan {
         let packing = self.packing.as_ref().filter(|_| packs && !self.dispatch.is_empty());
         let pack = packing.map(|packing| {
@@ -217,7 +226,12 @@ impl GatherPlan {
     }
 }
 
-/// Splits the channels of a layer that has too few tiles, such as nnunet-bottleneck.
+/// The length of the channels, with the taps if they are folded in.
+fn sliced_axis(problem: &Problem, blueprint: &Blueprint) -> usize {
+    if let Walk::Folded { .. } = blueprint.walk { problem.depth() } else { problem.channels() }
+}
+
+/// Splits the sums of a layer that has too few tiles, such as nnunet-bottleneck.
 fn slices(
     device: &DeviceProperties,
     problem: &Problem,
@@ -227,16 +241,17 @@ fn slices(
 ) -> Option<Slices> {
     let staged = !matches!(blueprint.multiply, Multiply::Registers { .. } | Multiply::Wgmma { .. });
     if !staged
-        || !matches!(blueprint.walk, Walk::Taps { .. })
+        || matches!(blueprint.walk, Walk::Halo(_))
         || !(1..multiprocessors(device)).contains(&tiles)
     {
         return None;
     }
+    let length = sliced_axis(problem, blueprint);
     let wish = Wish {
         variant,
         slices: 4 * multiprocessors(device) / tiles,
-        iterations: problem.channels().div_ceil(blueprint.depth),
-        least_iterations: 16usize.div_ceil(problem.phase_taps()),
+        iterations: length.div_ceil(blueprint.depth),
+        least_iterations: 16usize.div_ceil(problem.depth() / length),
         order: if blueprint.store == Store::Columns { CHANNELS_FASTEST } else { WIDTH_FASTEST },
     };
     Slices::new(device, &wish, problem.output, room).ok().filter(|slices| slices.count > 1)

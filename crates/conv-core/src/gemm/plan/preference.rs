@@ -6,13 +6,13 @@ use cubecl::prelude::DeviceProperties;
 
 use super::{
     routes::{axes_to_merge, halo_blueprint, halo_pays},
-    shapes::Staging,
+    shapes::{Staging, warpgroup_sums},
 };
 use crate::{
     Policy,
     Variant::{self, *},
     gemm::{
-        kernels::{blueprint::Extent, tile::TileGrid},
+        kernels::{blueprint::Extent, tile::TileGrid, warpgroups::PANEL},
         problem::Problem,
     },
     internal::{is_software, multiprocessors},
@@ -36,6 +36,9 @@ pub fn gather_preference(
     let depthwise = problem.channels() * problem.outputs() <= 4;
     let problem = &problem.with_merged_phases(axes_to_merge(device, problem));
     let (columns, channels) = (problem.columns(), problem.channels());
+    // A software adapter gathers lane by lane, so with so few columns it pays to share loads along
+    // a strip: 5 times on nnunet-stem's input gradient.
+    let depthwise = depthwise || is_software(device) && columns <= 4 && problem.phase_taps() > 1;
     let depth = if problem.phases() == 1 { problem.depth() } else { channels };
     let tiles = |rows, across| {
         TileGrid::new(problem, Extent::new(problem.rows(), columns), Extent::new(rows, across))
@@ -49,13 +52,16 @@ pub fn gather_preference(
     };
 
     let mut staged = Vec::new();
-    if columns > 64 && channels >= 64 && fills(256, 128) {
+    // `wgmma` on half the card is still as fast as `mma.sync` on all of it.
+    let share = warpgroup_sums(columns);
+    let warpgroup_tiles = tiles(2 * share.rows, share.columns);
+    if columns > 64 && channels >= 64 && warpgroup_tiles >= multiprocessors(device) / 2 {
         staged.push(Wgmma);
     }
     let plain = match columns {
         ..=32 => NARROW,
-        33..=64 if fills(256, 64) => MEDIUM,
         _ if fills(128, 128) && fills_large_tiles(columns) => LARGE,
+        _ if fills(256, 64) => MEDIUM,
         _ => SMALL,
     };
     for (halo, plain) in HALOS.into_iter().zip(plain) {
@@ -74,11 +80,13 @@ pub fn reduction_preference(device: &DeviceProperties, problem: &Problem) -> Vec
     let plain = match outputs {
         _ if depth <= 64 => SMALL,
         ..=32 => NARROW,
-        33..=64 => MEDIUM,
         _ if fills_large_tiles(outputs) => LARGE,
-        _ => SMALL,
+        _ => MEDIUM,
     };
-    let wide = outputs > 64 && channels >= 64 && depth >= 256 && problem.rows() >= 1024;
+    // On inception-conv4a, over half of what `wgmma` multiplies would be padding.
+    let used = |length: usize, side: usize| length as f64 / (length.div_ceil(side) * side) as f64;
+    let dense = used(outputs, 2 * PANEL) * used(channels, PANEL) >= 0.5;
+    let wide = outputs > 64 && channels >= 64 && dense && depth >= 256 && problem.rows() >= 1024;
     let staged =
         wide.then_some(Wgmma).into_iter().chain(plain).filter(|_| outputs.min(depth) >= LEAST_SIDE);
     in_order(device, channels * outputs <= 16 && problem.groups > 1, staged.collect())

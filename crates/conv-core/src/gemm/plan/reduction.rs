@@ -64,7 +64,14 @@ impl ReductionPlan {
             Variant::Scalar | Variant::Registers => in_registers(device, problem, variant),
             // Taps make the columns long, so they take the tile's long side.
             Variant::Wgmma => Staging::new(device, policy, dtype, 256, variant)?,
-            _ => Staging::new(device, policy, dtype, problem.outputs(), variant)?,
+            // Units share the loads of a reduction's tile evenly only if its sides are powers of two.
+            _ => Staging::new(
+                device,
+                policy,
+                dtype,
+                problem.outputs().next_multiple_of(16),
+                variant,
+            )?,
         };
         // A gather's tile is narrow in output channels, which are the rows here.
         let staging = Staging { multiply: staging.multiply.transposed(), ..staging };

@@ -90,12 +90,16 @@ impl Staging {
         };
         // A warp's 64×32 sums take 0.375 `ldmatrix` an instruction, and leave registers for its loads.
         let warp = Extent::new(64, 32);
-        // Groups of 16, as in hifigan-discriminator, would leave half of 32 columns empty.
-        let narrow = if columns <= 16 && roomy { Extent::new(32, 4) } else { Extent::new(16, 8) };
+        // Of 32 columns, hifigan-discriminator would leave half empty, and hrnet-w18-branch nearly so.
+        let narrow = |deep| match columns {
+            ..=16 if roomy => fma(Extent::new(32, 4), Extent::new(8, 4), deep),
+            17..=24 if roomy => fma(Extent::new(32, 2), Extent::new(4, 12), deep),
+            _ => fma(Extent::new(16, 8), Extent::new(8, 4), deep),
+        };
         match variant {
             Variant::FmaSmall => fma(Extent::new(8, 8), Extent::new(8, 8), roomy),
-            Variant::FmaNarrow => fma(narrow, Extent::new(8, 4), roomy),
-            Variant::FmaHalo => fma(narrow, Extent::new(8, 4), false),
+            Variant::FmaNarrow => narrow(roomy),
+            Variant::FmaHalo => narrow(false),
             Variant::FmaLarge => fma(Extent::new(16, 16), Extent::new(8, 8), roomy),
             Variant::CmmaSmall => cmma(Extent::new(2, 2), Extent::new(2, 2)),
             Variant::CmmaNarrow => cmma(Extent::new(4, 1), Extent::new(2, 2)),
@@ -107,10 +111,7 @@ impl Staging {
             }
             Variant::MmaLarge => mma(Extent::new(2, 4), warp),
             Variant::Wgmma if has_wgmma(device) && dtype.size() == 2 => {
-                // Either tile reads the L2 cache equally, so the one with less padding wins.
-                let wide = columns.div_ceil(128).is_multiple_of(2) || columns > 1024;
-                let sums = if wide { Extent::new(64, 256) } else { Extent::new(128, 128) };
-                staging(Multiply::Wgmma { sums }, PANEL, dtype)
+                staging(Multiply::Wgmma { sums: warpgroup_sums(columns) }, PANEL, dtype)
             }
             Variant::Wgmma => unavailable(
                 variant,
@@ -118,6 +119,19 @@ impl Staging {
             ),
             _ => not_offered(variant),
         }
+    }
+}
+
+/// A warpgroup's share of the tile that pads `columns` least. The L2 cache serves the source once
+/// for each tile across, so the wider of two such tiles wins.
+pub fn warpgroup_sums(columns: usize) -> Extent {
+    let panels = columns.div_ceil(PANEL);
+    if panels.is_multiple_of(3) && !panels.is_multiple_of(4) {
+        Extent::new(128, 192)
+    } else if panels.div_ceil(2).is_multiple_of(2) || columns > 1024 {
+        Extent::new(64, 256)
+    } else {
+        Extent::new(128, 128)
     }
 }
 
@@ -172,7 +186,12 @@ pub fn depthwise_tile(device: &DeviceProperties, problem: &Problem) -> (Strip, u
         axis.rows() >= 48 && taps > 3 && problem.source.dtype.size() < 8 && !is_software(device);
     let strip = Strip {
         axis: index,
-        rows: if long { 16 } else { 8 },
+        rows: match axis.rows() {
+            _ if !long => 8,
+            // As for the 56 rows of convnext-depthwise.
+            rows if rows.div_ceil(14) == rows.div_ceil(16) => 14,
+            _ => 16,
+        },
         single: axis.taps() == taps && problem.channels() == 1,
         taps,
         ragged: axis.phases > 1 || !axis.taps().is_multiple_of(taps),

@@ -23,7 +23,8 @@ pub struct GatherOperands<E: Numeric, Load: Size, S: Numeric, R: Size> {
     pub rows: Rows,
     pub source: Strided<E, Load>,
     pub weights: PackedWeights<S, R>,
-    pub slice_channels: usize,
+    /// Of the channels, or of the taps and channels where they are folded.
+    pub slice_length: usize,
 }
 
 #[cube]
@@ -36,7 +37,12 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> GatherOperands<E, Load, S, R> 
 
     /// The first channel that a tile sums, and the one after its last.
     pub fn slice(&self, tile: &Tile) -> (usize, usize) {
-        slice_of(tile, self.slice_channels, self.weights.channels)
+        slice_of(tile, self.slice_length, self.weights.channels)
+    }
+
+    /// The same of taps and channels as one axis.
+    pub fn folded_slice(&self, tile: &Tile) -> (usize, usize) {
+        slice_of(tile, self.slice_length, tile.phase.tap_count() * self.weights.channels)
     }
 
     /// Loads a step's block of packed weights, which starts at `row`.

@@ -113,7 +113,8 @@ impl<S: Numeric, R: Size> PatchFeed<S, R> {
         #[comptime] span: usize,
     ) {
         let (gather, source) = (&operands.gather, &operands.source);
-        let first = step * comptime![self.blueprint.depth];
+        let (start, _) = operands.folded_slice(tile);
+        let first = start + step * comptime![self.blueprint.depth];
         let (_, run) = self.left.place(0);
         let columns =
             self.folded_columns::<E, Load>(operands, tile, first + run * R::value(), span);
@@ -173,8 +174,13 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> Feed<GatherOperands<E, Load, S
         tile: &Tile,
         #[comptime] blueprint: Blueprint,
     ) -> usize {
-        let (first, end) = operands.slice(tile);
-        (tile.phase.tap_count() * (end - first)).div_ceil(blueprint.depth)
+        if comptime![matches!(blueprint.walk, Walk::Folded { .. })] {
+            let (first, end) = operands.folded_slice(tile);
+            (end - first).div_ceil(blueprint.depth)
+        } else {
+            let (first, end) = operands.slice(tile);
+            tile.phase.tap_count() * ((end - first) / blueprint.depth)
+        }
     }
 
     fn fetch(
