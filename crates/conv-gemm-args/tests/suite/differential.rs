@@ -110,6 +110,25 @@ fn the_bias_gradient_matches_on_drawn_shapes_and_layouts() {
     );
 }
 
+#[test]
+fn the_bias_gradient_matches_in_runs_of_every_length_along_either_axis() {
+    let placements = [Placement::CHANNELS_FIRST, Placement::CHANNELS_LAST];
+    let cases = [1, 2, 4, 8].into_iter().flat_map(|run| {
+        placements
+            .map(|at| ConvCase::layer(Plain, (1, 3 * run), &[5, 3 * run], Window::new(1, 1, 0), at))
+    });
+    coverage::each_variant(
+        operator(Direction::Bias),
+        &[Variant::Sum],
+        |_, _| None,
+        |name, _, dtype| {
+            check_all(name, cases.clone(), |case| {
+                check(case, ConvCheck::new(Direction::Bias, dtype), Policy::new()).map(drop)
+            });
+        },
+    );
+}
+
 const ALL: [Direction; 4] =
     [Direction::Forward, Direction::Input, Direction::Weight, Direction::Bias];
 

@@ -108,6 +108,19 @@ fn a_matrix_gradient_over_many_points_matches() {
     case.check().unwrap();
 }
 
+#[test]
+fn a_short_last_share_counts_each_point_once() {
+    // One point among so many would hide in a tolerance, so every term is a half and the sum exact.
+    let (size, points) = ([363, 365], 363.0 * 365.0);
+    let line = tensor::upload(client(), [1, 1, 1, 2], &[0.0f32, 1.0]).unwrap();
+    let centre = upload(Values::zeros(vec![1, 2, 3]), Placement::CHANNELS_FIRST);
+    let ones = upload(Values::ones(vec![1, 1, size[0], size[1]]), Placement::CHANNELS_FIRST);
+    let sample = AffineSample2d::new(size).align_corners(true);
+    let (grad_input, grad_theta) = sample.backward(client(), &ones, &line, &centre).unwrap();
+    assert_eq!(download(&grad_input), [points / 2.0; 2]);
+    assert_eq!(download(&grad_theta)[2], points / 2.0);
+}
+
 fn upload(values: Values, placement: Placement) -> TensorHandle {
     Poisoned::input(client(), &values, Dtype::F32, placement).tensor
 }
