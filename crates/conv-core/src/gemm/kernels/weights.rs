@@ -15,8 +15,8 @@ use crate::{
         problem::Problem,
     },
     internal::{
-        BATCH, CHANNEL, CellGrid, Cells, Dispatch, Strided, StridedLaunch, expect_within, launch,
-        saturating_product,
+        BATCH, CHANNEL, CellGrid, Cells, Dispatch, Strided, StridedLaunch, expect_within,
+        is_software, launch, saturating_product,
     },
     tensor::TensorHandle,
 };
@@ -97,7 +97,9 @@ impl Packing {
     pub fn new(device: &DeviceProperties, problem: Problem, format: Format) -> Result<Self> {
         expect_within("bytes in one buffer", format.bytes(), device.memory.max_page_size)?;
         // Units lie along the weight's own fastest axis, since reads move one element each.
-        let lane_axis = if problem.weight.strides[BATCH] == 1 { BATCH } else { CHANNEL };
+        // A processor's caches make up for scattered reads better than for scattered writes.
+        let along_columns = problem.weight.strides[BATCH] == 1 || is_software(device);
+        let lane_axis = if along_columns { BATCH } else { CHANNEL };
         let shape = [format.groups * format.column_runs, format.rows, 1, 1, 1];
         let cells = CellGrid::new(shape, lane_axis);
         let reach = format.elements().max(problem.reach());
