@@ -72,7 +72,9 @@ pub enum Error {
     FusedActivation,
 
     /// A packed weight is used with other arguments than those that it was packed for.
-    #[error("the weight was packed for another stride, dilation, groups, operation or kernel")]
+    #[error(
+        "the weight was packed for another stride, padding, dilation, groups, operation or kernel"
+    )]
     PackedForAnother,
 
     /// A size does not fit a `usize`.

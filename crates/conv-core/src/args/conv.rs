@@ -47,6 +47,12 @@ impl<const D: usize> ConvArgs<D> {
         self.resolved(false, input[0], weight[0], axes)
     }
 
+    /// Whether no input, of any size, has padding after its last axis.
+    #[cfg(feature = "gemm")]
+    pub(crate) fn ends_unpadded(&self) -> bool {
+        self.slide.fixed_padding_after(D - 1) == Some(0)
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
         if self.groups == 0 {
             return Err(Error::ZeroGroups);

@@ -106,6 +106,23 @@ impl GatherAxis {
         Some(axis)
     }
 
+    /// The same axis counted in blocks of `block` sources, where taps and padding fill whole blocks.
+    fn in_blocks(self, block: usize) -> Option<Self> {
+        let before = self.lead.unsigned_abs();
+        let end = if self.leaves_source { self.source } else { 0 };
+        let whole = [self.kernel, self.row_step, before, end].map(|n| n.is_multiple_of(block));
+        (self.tap_step == 1 && whole == [true; 4]).then(|| {
+            Self::sliding(Axis {
+                input: self.source / block,
+                output: self.output,
+                kernel: self.kernel / block,
+                stride: self.row_step / block,
+                dilation: 1,
+                before: before / block,
+            })
+        })
+    }
+
     /// Outputs from one row to the next.
     pub fn spacing(&self) -> usize {
         self.phases * self.merged
@@ -141,6 +158,8 @@ impl GatherAxis {
 pub struct Problem {
     pub axes: [GatherAxis; 3],
     pub groups: usize,
+    /// The neighbours along the width that stand as channels. See [`Self::with_width_blocks`].
+    pub width_block: usize,
     pub source: Layout,
     /// One group's weight as `[columns, channels, *kernel]`.
     pub weight: Layout,
@@ -171,6 +190,7 @@ impl Problem {
         Self {
             axes,
             groups,
+            width_block: 1,
             source,
             weight,
             weight_group_stride,
@@ -187,6 +207,33 @@ impl Problem {
             axis.with_merged_phases().filter(|_| axes[index]).unwrap_or(axis)
         };
         Self { axes: std::array::from_fn(merge), ..self.clone() }
+    }
+
+    /// The same problem with each `block` neighbours along the width as its channels, and its
+    /// channels as the taps of a depth axis that it lacked. It is unchanged where that cannot be.
+    pub fn with_width_blocks(&self, block: usize) -> Self {
+        let [depth, height, width] = self.axes;
+        let flat = [depth.source, depth.kernel, depth.output] == [1; 3] && !depth.leaves_source;
+        let Some(width) = width.in_blocks(block).filter(|_| block > 1 && flat && self.groups == 1)
+        else {
+            return self.clone();
+        };
+        let channels = self.channels();
+        let depth = GatherAxis::sliding(Axis { input: channels, kernel: channels, ..Axis::UNIT });
+        let regroup = |layout: Layout| {
+            let ([outer, channels, _, height, width], steps) = (layout.shape, layout.strides);
+            let shape = [outer, block, channels, height, width / block];
+            let across = steps[WIDTH].saturating_mul(block);
+            let strides = [steps[0], steps[WIDTH], steps[CHANNEL], steps[3], across];
+            Layout::new(&shape, &strides, layout.start, layout.dtype)
+        };
+        Self {
+            axes: [depth, height, width],
+            width_block: block,
+            source: regroup(self.source),
+            weight: regroup(self.weight),
+            ..self.clone()
+        }
     }
 
     /// The same problem, but for a weight whose columns are the groups, and the reverse.

@@ -2,9 +2,9 @@
 
 use conv_gemm_args::{Conv, Conv1d, Error, Result, Variant};
 use testkit::{
-    Dtype, blank,
+    Dtype, Placement, Window, blank,
     cases::{ConvCase, ConvCheck, ConvKind::Plain, ConvTensors, Direction},
-    check_random, client, coverage, with_rank, with_windows,
+    check_all, check_random, client, coverage, with_rank, with_windows,
 };
 
 use super::{forcing, probe};
@@ -32,6 +32,32 @@ fn a_weight_packed_for_one_input_serves_another() {
                 })
             })
         });
+    });
+}
+
+#[test]
+fn a_weight_packed_for_whole_patches_serves_any_size_and_layout() {
+    let cases = [(0, 0), (4, 0), (0, 4)].into_iter().flat_map(|padding| {
+        let window = Window { padding, ..Window::new(4, 4, 0) };
+        let layer = |size: &[usize], at| ConvCase::layer(Plain, (3, 16), size, window, at);
+        [
+            layer(&[9, 14], Placement::CHANNELS_FIRST),
+            layer(&[9, 14], Placement::CHANNELS_LAST),
+            layer(&[8, 4, 8], Placement::CHANNELS_FIRST),
+        ]
+    });
+    check_all("packed patches", cases, |case| {
+        let typical = ConvCase { size: vec![16; case.size.len()], ..case.clone() };
+        let typical = blank(&typical.input_shape(), Dtype::F32);
+        ConvCheck::new(Direction::Forward, Dtype::F32).run(case, |ConvTensors { input, weight, bias, output, .. }| {
+            with_rank!(case.size.len(), D in [2, 3] => {
+                let conv = with_windows!(Conv::<D>::new(), D, case);
+                let packed = conv.pack_weight(client(), &typical, weight)?;
+                let plan = conv.plan(client(), input, &packed, bias)?.to_string();
+                assert_eq!(plan.contains("blocks"), D == 2 && case.windows[0].padding == (0, 0), "{plan}");
+                conv.forward_into(client(), input, &packed, bias, output)
+            })
+        })
     });
 }
 

@@ -4,7 +4,7 @@ use conv_gemm_args::{Policy, Variant};
 use testkit::{
     Dtype, Placement, Window,
     cases::{ConvCase, ConvCheck, ConvKind::Plain, Direction},
-    coverage,
+    check_all, coverage,
 };
 
 use super::{check, forcing, probe};
@@ -67,6 +67,48 @@ fn few_output_channels_merge_their_phases() {
     takes("phases merged", Direction::Input, variants, |at| {
         ConvCase::layer(Plain, (3, 16), &[10, 9], Window::new(4, 2, 1), at)
     });
+}
+
+#[test]
+fn a_long_stride_reads_the_width_in_blocks() {
+    let layers: [(&[usize], _); 4] = [
+        (&[33, 44], Window::new(16, 8, 0)),
+        (&[9, 24], Window::new(8, 4, 4)),
+        (&[29, 45], Window::new(14, 14, 0)),
+        (&[208], Window::new(10, 5, 0)),
+    ];
+    for direction in [Direction::Forward, Direction::Weight] {
+        for variants in [STAGED, [Variant::Registers, Variant::MmaSmall]] {
+            for (size, window) in layers {
+                takes("width in blocks", direction, variants, |at| ConvCase {
+                    input: Placement::CHANNELS_FIRST,
+                    ..ConvCase::layer(Plain, (3, 21), size, window, at)
+                });
+            }
+        }
+    }
+}
+
+#[test]
+fn blocks_are_not_taken_where_they_would_lose_values() {
+    let layer = |size: &[usize], padding| {
+        ConvCase::layer(Plain, (3, 8), size, Window::new(4, 4, padding), Placement::CHANNELS_FIRST)
+    };
+    let dilated = vec![Window { dilation: 2, ..Window::new(4, 4, 0) }];
+    let cases = [
+        layer(&[22], 4),
+        layer(&[8, 8, 8], 0),
+        ConvCase { groups: 2, ..layer(&[24], 0) },
+        ConvCase { windows: dilated, ..layer(&[24], 0) },
+    ];
+    for direction in [Direction::Forward, Direction::Weight] {
+        check_all("no blocks", cases.clone(), |case| {
+            let check_f32 = ConvCheck::new(direction, Dtype::F32);
+            let plan = check(case, check_f32, forcing(Variant::Registers))?;
+            assert!(!plan.to_string().contains("blocks"), "{plan}");
+            Ok(())
+        });
+    }
 }
 
 #[test]

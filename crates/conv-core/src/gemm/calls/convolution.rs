@@ -10,7 +10,7 @@ use crate::{
     Error, Operand, Policy, Result, Strategy, Variant,
     gemm::{
         activation::Nonlinearity,
-        plan::{GatherPlan, axes_to_merge},
+        plan::{GatherPlan, Routes},
         problem::Problem,
     },
     internal::{
@@ -101,16 +101,14 @@ impl<const D: usize> Convolution<D> {
         if policy.strategy == Strategy::Autotune {
             preference.insert(0, Call::new(client, policy, job, result)?.plan().variant());
         }
+        let mut routes = Routes::best(device, &problem);
+        // Blocks must suit every later input, which may be deeper or end inside one.
+        let ends_unpadded = matches!(self.args, EitherArgs::Plain(args) if args.ends_unpadded());
+        if D == 3 || !ends_unpadded || problem.axes[2].lead != 0 {
+            routes.width_block = 1;
+        }
         let (variant, packing) = choose(&policy, &preference, |variant| {
-            match GatherPlan::new(
-                device,
-                &policy,
-                &problem,
-                variant,
-                axes_to_merge(device, &problem),
-            )?
-            .packing
-            {
+            match GatherPlan::new(device, &policy, &problem, variant, routes)?.packing {
                 Some(packing) => Ok((variant, packing)),
                 None => unavailable(variant, "it reads no packed weight"),
             }

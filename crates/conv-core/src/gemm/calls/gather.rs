@@ -10,7 +10,7 @@ use crate::{
     gemm::{
         activation::Nonlinearity,
         kernels::{epilogue::Finish, slices::Slices},
-        plan::{GatherPlan, axes_to_merge, gather_preference},
+        plan::{GatherPlan, Routes, gather_preference},
         problem::Problem,
     },
     internal::{choose, expect_workspace, workspace_allowance},
@@ -38,7 +38,7 @@ fn packing_its_weight(
     problem: &Problem,
     variant: Variant,
 ) -> Result<GatherPlan> {
-    let plan = GatherPlan::new(device, policy, problem, variant, axes_to_merge(device, problem))?;
+    let plan = GatherPlan::new(device, policy, problem, variant, Routes::best(device, problem))?;
     let allowed = workspace_allowance(policy, problem.operand_bytes());
     expect_workspace(variant, plan.workspace(true), allowed).map(|()| plan)
 }
@@ -62,8 +62,9 @@ impl Job for GatherJob<'_> {
         let Weight::Packed(packed) = self.inputs.weight else {
             return packing_its_weight(device, policy, &self.problem, variant);
         };
-        let merge = packed.format.merged.map(|phases| phases > 1);
-        let plan = GatherPlan::new(device, policy, &self.problem, variant, merge)?;
+        let merged = packed.format.merged.map(|phases| phases > 1);
+        let routes = Routes { merged, width_block: packed.format.width_block };
+        let plan = GatherPlan::new(device, policy, &self.problem, variant, routes)?;
         let format = plan.packing.as_ref().map(|packing| packing.format);
         if variant == packed.variant && format == Some(packed.format) {
             Ok(plan)

@@ -68,7 +68,7 @@ impl Job for ReductionJob<'_> {
 
 impl ReductionJob<'_> {
     fn write_slices(&self, client: &Client, plan: &ReductionPlan, target: &TensorHandle) {
-        let (problem, dispatch, layout) = (&self.problem, &plan.dispatch, plan.slices.first());
+        let (problem, dispatch, layout) = (&plan.problem, &plan.dispatch, plan.slices.first());
         let (stored, sum) = (problem.source.dtype, problem.sum_type());
         let store_width = |blueprint: &Blueprint| {
             let widest =
@@ -144,7 +144,7 @@ impl ReductionJob<'_> {
         plan: &ReductionPlan,
         slice_rows: usize,
     ) -> ReductionOperandsLaunch<E, N, O> {
-        let problem = &self.problem;
+        let problem = &plan.problem;
         ReductionOperandsLaunch::new(
             GatherLaunch::of(problem),
             plan.rows.arg(),
@@ -160,7 +160,7 @@ impl ReductionJob<'_> {
         plan: &ReductionPlan,
         [source, output]: &[Im2colMap; 2],
     ) -> TmaReductionLaunch<E> {
-        let (problem, tap_panels) = (&self.problem, self.problem.channels().div_ceil(PANEL));
+        let (problem, tap_panels) = (&plan.problem, plan.problem.channels().div_ceil(PANEL));
         let [_, height, width] = problem.kernel();
         TmaReductionLaunch::new(
             GatherLaunch::of(problem),
@@ -180,7 +180,7 @@ impl ReductionJob<'_> {
         target: &TensorHandle,
     ) -> EpilogueLaunch<T, N> {
         EpilogueLaunch::new(
-            ScatterLaunch::weight(&self.problem, if plan.maps.is_some() { PANEL } else { 1 }),
+            ScatterLaunch::weight(&plan.problem, if plan.maps.is_some() { PANEL } else { 1 }),
             StridedLaunch::bind(target, &plan.slices.first()),
             Finish::default().arg(target.dtype),
         )

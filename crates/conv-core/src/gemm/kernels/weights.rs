@@ -39,6 +39,7 @@ impl<E: Numeric> WeightInPlaceLaunch<E> {
 pub struct Format {
     pub dtype: ElemType,
     pub merged: [usize; 3],
+    pub width_block: usize,
     /// Whether columns lie in the order that makes runs of NVIDIA's fragments.
     pub shuffled: bool,
     groups: usize,
@@ -56,8 +57,17 @@ impl Format {
         let channels = pad(problem.channels(), to[0]);
         let rows = pad(saturating_product(problem.kernel()).saturating_mul(channels), to[1]);
         let column_runs = pad(problem.columns(), to[2]) / run;
-        let (merged, groups) = (problem.merged(), problem.groups);
-        Self { dtype, merged, shuffled: false, groups, channels, rows, column_runs, run }
+        Self {
+            dtype,
+            merged: problem.merged(),
+            width_block: problem.width_block,
+            shuffled: false,
+            groups: problem.groups,
+            channels,
+            rows,
+            column_runs,
+            run,
+        }
     }
 
     pub fn elements(&self) -> usize {

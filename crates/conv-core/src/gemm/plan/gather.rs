@@ -3,7 +3,7 @@
 use cubecl::prelude::DeviceProperties;
 
 use super::{
-    routes::{blueprint, halo_blueprint, walk},
+    routes::{Routes, blueprint, halo_blueprint, walk},
     shapes::{Staging, depthwise_tile, expect_shared_memory, register_tile, strip_axis},
 };
 use crate::{
@@ -51,18 +51,17 @@ pub struct GatherPlan {
 }
 
 impl GatherPlan {
-    /// A tiled variant merges the phases of the axes in `merge`.
     pub fn new(
         device: &DeviceProperties,
         policy: &Policy,
         problem: &Problem,
         variant: Variant,
-        merge: [bool; 3],
+        routes: Routes,
     ) -> Result<Self> {
         match variant {
             Variant::Scalar => Self::scalar(device, problem.clone()),
             Variant::Depthwise => Self::depthwise(device, problem.clone()),
-            _ => Self::tiled(device, policy, problem.with_merged_phases(merge), variant),
+            _ => Self::tiled(device, policy, routes.restate(problem, variant), variant),
         }
     }
 
@@ -105,6 +104,7 @@ impl GatherPlan {
         };
         let Extent { rows, columns } = blueprint.tile();
         let walk = match blueprint.walk {
+            _ if self.problem.width_block > 1 => ", width in blocks",
             Walk::Taps { pointwise: true, .. } => ", pointwise",
             Walk::Folded { .. } => ", taps folded",
             Walk::Halo(_) => ", from a halo",
@@ -186,15 +186,7 @@ impl GatherPlan {
             _ => blueprint(device, &problem, &staging, walk(&problem, &staging)),
         };
         expect_shared_memory(device, &blueprint, staging.dtype)?;
-        let fill = match blueprint.walk {
-            Walk::Halo(_) => blueprint.left().turns(blueprint.units()) + 1,
-            _ => 0,
-        };
-        let blocks = problem.channels().div_ceil(blueprint.depth);
-        expect_loops_finish(
-            device,
-            sum_iterations(&problem, blueprint.depth).saturating_add(blocks.saturating_mul(fill)),
-        )?;
+        expect_loops_finish(device, tile_iterations(&problem, &blueprint))?;
 
         let (tile, depth) = (blueprint.tile(), blueprint.depth);
         let padding = match blueprint.walk {
@@ -290,6 +282,19 @@ fn phased_cells(problem: &Problem, channels: usize, brick: [usize; 3]) -> CellGr
         shape[index + 2] = saturating_product([axis.rows().div_ceil(brick[index]), axis.phases]);
     }
     CellGrid::new(shape, problem.output.lane_axis())
+}
+
+fn tile_iterations(problem: &Problem, blueprint: &Blueprint) -> usize {
+    let sums = sum_iterations(problem, blueprint.depth);
+    match (blueprint.multiply, blueprint.walk) {
+        (Multiply::Registers { .. }, _) => sums,
+        (_, Walk::Folded { .. }) => problem.depth().div_ceil(blueprint.depth) + blueprint.stages,
+        (_, Walk::Halo(_)) => {
+            let fill = blueprint.left().turns(blueprint.units()) + 1;
+            sums.saturating_add(problem.channels().div_ceil(blueprint.depth).saturating_mul(fill))
+        }
+        _ => sums,
+    }
 }
 
 /// Each loop also spends an iteration on its last test.

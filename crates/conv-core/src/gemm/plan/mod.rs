@@ -12,7 +12,7 @@ pub use self::{
     gather::{GatherKernel, GatherPlan},
     preference::{gather_preference, reduction_preference},
     reduction::{ReductionKernel, ReductionPlan},
-    routes::axes_to_merge,
+    routes::Routes,
     shapes::width_across_groups,
 };
 use crate::Variant;

@@ -3,7 +3,7 @@
 use cubecl::prelude::{DeviceProperties, ElemType};
 
 use super::{
-    routes::blueprint,
+    routes::{Routes, blueprint},
     shapes::{Staging, depthwise_tile, expect_shared_memory, register_tile},
 };
 use crate::{
@@ -37,6 +37,8 @@ pub enum ReductionKernel {
 #[derive(Clone, Debug)]
 pub struct ReductionPlan {
     pub variant: Variant,
+    /// The problem as the kernel sees it.
+    pub problem: Problem,
     pub kernel: ReductionKernel,
     pub rows: RowGrid,
     pub slices: Slices,
@@ -53,6 +55,10 @@ impl ReductionPlan {
         problem: &Problem,
         variant: Variant,
     ) -> Result<Self> {
+        let problem = &match variant {
+            Variant::Depthwise => problem.clone(),
+            _ => Routes::best(device, problem).restate(problem, variant),
+        };
         let allowance = workspace_allowance(policy, problem.operand_bytes());
         let slices = |wish| Slices::new(device, &wish, whole_weight(problem), allowance);
         let dtype = problem.source.dtype;
@@ -109,7 +115,7 @@ impl ReductionPlan {
         let dispatch =
             Dispatch::new(device, tiles.count(), blueprint.units(), problem.tensors(), reach)?;
         let kernel = ReductionKernel::Tiled(tiles, blueprint, staging.dtype);
-        Ok(Self { variant, kernel, rows, slices, dispatch, maps })
+        Ok(Self { variant, problem: problem.clone(), kernel, rows, slices, dispatch, maps })
     }
 
     fn depthwise(
@@ -138,6 +144,7 @@ impl ReductionPlan {
         let dispatch = Dispatch::flat(device, cells.count(), problem.tensors(), reach)?;
         Ok(Self {
             variant,
+            problem: problem.clone(),
             kernel: ReductionKernel::Depthwise(cells, strip, run),
             rows,
             slices,
@@ -158,7 +165,11 @@ impl ReductionPlan {
             }
             ReductionKernel::Tiled(_, blueprint, _) => {
                 let Extent { rows, columns } = blueprint.tile();
-                format!("sum over positions in tiles of {rows}x{columns}x{}", blueprint.depth)
+                let blocks = if self.problem.width_block > 1 { ", width in blocks" } else { "" };
+                format!(
+                    "sum over positions in tiles of {rows}x{columns}x{}{blocks}",
+                    blueprint.depth
+                )
             }
         };
         let jobs = [(job, &self.dispatch)].into_iter().chain(self.slices.jobs());

@@ -1,9 +1,11 @@
 //! How a gather is restated or walked to suit its kind of layer.
 
 use cubecl::prelude::DeviceProperties;
+use num_integer::Integer;
 
 use super::shapes::Staging;
 use crate::{
+    Variant,
     gemm::{
         coordinates::RowGrid,
         kernels::{
@@ -14,6 +16,33 @@ use crate::{
     },
     internal::{CHANNEL, WIDTH, dividing_width, is_software, saturating_product},
 };
+
+/// How a tiled variant restates a problem.
+#[derive(Clone, Copy, Debug)]
+pub struct Routes {
+    pub merged: [bool; 3],
+    pub width_block: usize,
+}
+
+impl Routes {
+    pub fn best(device: &DeviceProperties, problem: &Problem) -> Self {
+        Self { merged: axes_to_merge(device, problem), width_block: width_block(problem) }
+    }
+
+    pub fn restate(self, problem: &Problem, variant: Variant) -> Problem {
+        // A halo and TMA read whole sectors as it is, and the baseline stays plain.
+        let blocks = !variant.loads_halo() && !matches!(variant, Variant::Wgmma | Variant::Scalar);
+        let block = if blocks { self.width_block } else { 1 };
+        problem.with_merged_phases(self.merged).with_width_blocks(block)
+    }
+}
+
+/// At a long stride along the width, neighbouring rows share no sector, and neighbouring taps do.
+fn width_block(problem: &Problem) -> usize {
+    let axis = problem.axes[2];
+    let block = axis.kernel.gcd(&axis.row_step).gcd(&axis.lead.unsigned_abs());
+    if block >= 4 && problem.source.strides[WIDTH] == 1 { block } else { 1 }
+}
 
 /// The axes whose phases are better merged into columns, where they can be.
 ///
@@ -33,12 +62,13 @@ pub fn axes_to_merge(device: &DeviceProperties, problem: &Problem) -> [bool; 3] 
     axes
 }
 
-/// Taps are folded into one axis with the channels where steps of `depth` would be a quarter padding.
+/// Taps are folded into one axis with the channels where steps of `depth` would be a quarter padding,
+/// and where the channels are a block of the width, which is too short to slice.
 pub fn walk(problem: &Problem, staging: &Staging) -> Walk {
     let (channels, pointwise) = (problem.channels(), problem.phase_taps() == 1);
     let padded = channels.next_multiple_of(staging.depth);
     let may_fold = problem.phases() == 1 && !pointwise && !staging.multiply.is_wgmma();
-    if may_fold && (padded - channels) * 4 >= padded {
+    if may_fold && ((padded - channels) * 4 >= padded || problem.width_block > 1) {
         return Walk::Folded { span: dividing_width(channels, staging.run) };
     }
     Walk::Taps { ragged: padded > channels, pointwise }
