@@ -43,6 +43,8 @@ use crate::{footprint::Geometry, points::Source, schedule::Schedule, view::View}
 const SECTOR: usize = 32;
 /// With this many pixels for each one read, visiting beats sweeping: `raft-lookup0` has 9.
 const SPARSE: usize = 4;
+/// Each slab takes several launches, so a workspace must hold one in this many of all channels.
+const SLAB_SHARE: usize = 4096;
 
 /// The checked tensors of a backward pass, or of a slab of one.
 #[derive(Clone)]
@@ -186,7 +188,8 @@ impl Workspace {
         let is_fixed = format != Format::Float;
         let channel_words = saturating_product(grad_input.spatial()).saturating_mul(format.words());
         let channel_bytes = channel_words.saturating_add(is_fixed.into()).saturating_mul(4);
-        let fitting = schedule.room() / channel_bytes;
+        let fitting =
+            (schedule.room() / channel_bytes).max((batch * channels).div_ceil(SLAB_SHARE));
         let (images, channels) =
             (even_slab(batch, fitting / channels), even_slab(channels, fitting));
 

@@ -1,8 +1,8 @@
 //! The input gradient in fixed point, and each way of fitting its sums into workspace.
 
-use grid_sample::{Error, Plan, Policy};
+use grid_sample::{Error, GridSample2d, Plan, Policy};
 use testkit::{
-    Dtype, Placement, Values, compare, eighths,
+    Dtype, Placement, Values, blank, client, compare, eighths,
     ndarray::{Axis, s},
     reference::{Between, Outside, Sampler},
     uniform,
@@ -107,4 +107,19 @@ fn a_small_workspace_gives_the_same_bits_in_slabs() {
         matches!(error, Some(Error::WorkspaceLimit { needed: CHANNEL_BYTES, .. })),
         "{failure}"
     );
+}
+
+#[test]
+fn a_workspace_that_would_take_too_many_slabs_is_refused() {
+    const CHANNEL_BYTES: usize = 8 + 4;
+    let plan = |images| {
+        let [grad_output, grid] =
+            [[images, 1, 1, 1], [images, 1, 1, 2]].map(|shape| blank(&shape, Dtype::F32));
+        GridSample2d::new()
+            .policy(Policy::new().deterministic(true).workspace_limit(CHANNEL_BYTES))
+            .plan_backward_input(client(), &grad_output, &grid, [1, 1])
+    };
+    assert_eq!(count(&plan(4096).unwrap(), "scatter"), 4096);
+    let error = plan(4097).unwrap_err();
+    assert!(matches!(error, Error::WorkspaceLimit { .. }), "{error}");
 }
