@@ -2,9 +2,9 @@
 
 use std::{env, fs, path::Path, process::Command, thread, time::Duration};
 
-use conv_core::{Policy, tensor};
+use conv_core::{Policy, internal::is_cpu_runtime, tensor};
 use im2col::Unfold1d;
-use testkit::{Dtype, Placement, blank, client};
+use testkit::{Dtype, Placement, blank, client, coverage};
 
 use crate::catalogue::{self, Args, Kind, Scene};
 
@@ -15,6 +15,12 @@ const STORAGE_BUFFERS: usize = 8;
 
 #[test]
 fn new_sizes_compile_nothing_and_no_kernel_binds_more_than_webgpu_allows() {
+    let obstacle =
+        is_cpu_runtime(client().properties()).then(|| "the runtime logs no kernels".into());
+    coverage::unless(obstacle, "every operator", "compiled once", Dtype::F32, check_the_log);
+}
+
+fn check_the_log() {
     // CubeCL reads the variable once, so the test runs again in a process of its own.
     let Some(log) = env::var_os(LOG_VARIABLE) else {
         let (log, this) = (tempfile::NamedTempFile::new().unwrap(), thread::current());

@@ -1,12 +1,13 @@
 //! Each defect of a tensor, in each operand of each call.
 
-use conv_core::{Error, tensor::TensorHandle};
+use conv_core::{Error, Operand, tensor::TensorHandle};
 use cubecl::{
     ir::{ElemType, FloatKind},
     zspace::{Strides, Tiling},
 };
 use cubecl_common::device::{DeviceId, ServiceId};
-use testkit::{Placement, check_all};
+use im2col::Unfold1d;
+use testkit::{Dtype, Placement, blank, check_all, client};
 
 use crate::catalogue::{self, Args, Scene};
 
@@ -130,4 +131,13 @@ fn each_defect_of_each_operand_is_named_and_nothing_is_written() {
         }
         scene.buffers.values().try_for_each(|buffer| buffer.expect_untouched())
     });
+}
+
+#[test]
+fn a_type_that_the_device_lacks_is_named() {
+    for dtype in Dtype::FLOATS {
+        let error = Unfold1d::new(1).forward(client(), &blank(&[1, 1, 1], dtype)).err();
+        let lacks = Error::DeviceLacksType { operand: Operand::Input, found: dtype.elem() };
+        assert_eq!(error, (!dtype.is_on(client())).then_some(lacks));
+    }
 }

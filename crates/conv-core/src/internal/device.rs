@@ -1,6 +1,10 @@
 //! Fitting a launch to a device: vector widths, address size, cube counts and limits.
 
-use cubecl::prelude::{AddressType, CubeCount, CubeDim, DeviceProperties, ElemType};
+use cubecl::{
+    features::TypeUsage,
+    prelude::{AddressType, CubeCount, CubeDim, DeviceProperties, ElemType},
+};
+use half::bf16;
 
 use super::{Layout, expect_within, unavailable};
 use crate::{Result, Variant, tensor::Element};
@@ -36,7 +40,20 @@ pub fn expect_shared_memory_works(device: &DeviceProperties, variant: Variant) -
 
 /// A graphics driver that runs on the processor, rather than CubeCL's own runtime for it.
 fn is_software_driver(device: &DeviceProperties) -> bool {
-    is_software(device) && device.hardware.num_cpu_cores.is_none()
+    is_software(device) && !is_cpu_runtime(device)
+}
+
+pub fn is_cpu_runtime(device: &DeviceProperties) -> bool {
+    device.hardware.num_cpu_cores.is_some()
+}
+
+/// Whether kernels can load, convert and store the type.
+///
+/// The `cpu` runtime claims bf16, but rounds to it with `__truncsfbf2`, which libgcc lacks before
+/// GCC 13. There the kernel fails to link, and its launch returns as if it had run.
+pub fn has_type(device: &DeviceProperties, dtype: ElemType) -> bool {
+    device.type_usage(dtype).is_superset(TypeUsage::Buffer | TypeUsage::Conversion)
+        && !(dtype == bf16::TYPE && is_cpu_runtime(device))
 }
 
 /// How many cubes can run apart from each other, or a guess where the device does not say.

@@ -2,12 +2,9 @@
 //!
 //! They are what makes the kernels' unchecked accesses sound.
 
-use cubecl::{
-    features::TypeUsage,
-    prelude::{Client, ElemType},
-};
+use cubecl::prelude::{Client, ElemType};
 
-use super::{Layout, Packed, Stored, expect_shape, expect_type};
+use super::{Layout, Packed, Stored, expect_shape, expect_type, has_type};
 use crate::{
     Error, Operand, Result,
     tensor::{Element, MemoryOrder, TensorHandle},
@@ -69,10 +66,9 @@ impl<'a> Operands<'a> {
     }
 
     fn expect_device_has(&self, operand: Operand, found: ElemType) -> Result<()> {
-        let needed = TypeUsage::Buffer | TypeUsage::Conversion;
         // One-byte indices are packed into words where the device has no bytes.
         let packs = operand == Operand::Indices && found == u8::TYPE;
-        if packs || self.client.properties().type_usage(found).is_superset(needed) {
+        if packs || has_type(self.client.properties(), found) {
             return Ok(());
         }
         Err(Error::DeviceLacksType { operand, found })
