@@ -67,9 +67,10 @@ impl Defect {
             OverlapsAnOperand => {
                 // The larger buffer can hold either.
                 let other = other.expect("a call that writes also reads");
-                let larger =
-                    std::cmp::max_by_key(&tensor.handle, &other.handle, |handle| handle.size())
-                        .clone();
+                let larger = std::cmp::max_by_key(&tensor.handle, &other.handle, |handle| {
+                    handle.size_in_used()
+                })
+                .clone();
                 (tensor.handle, other.handle) = (larger.clone(), larger);
             }
         }
