@@ -5,13 +5,10 @@ mod words;
 
 use conv_core::{
     Error, Operand, Result,
-    internal::Layout,
+    internal::{Layout, has_type},
     tensor::{Element, TensorHandle},
 };
-use cubecl::{
-    features::TypeUsage,
-    prelude::{DeviceProperties, ElemType, Numeric, Size},
-};
+use cubecl::prelude::{DeviceProperties, ElemType, Numeric, Size};
 
 pub(crate) use self::{
     tensor::{Indices, IndicesLaunch},
@@ -85,8 +82,7 @@ pub(crate) struct IndexAccess {
 impl IndexAccess {
     pub fn new(device: &DeviceProperties, layout: Option<Layout>, positions: usize) -> Self {
         let holds = |dtype| layout.is_some_and(|layout| layout.dtype == dtype);
-        let needed = TypeUsage::Buffer | TypeUsage::Conversion;
-        let in_words = holds(u8::TYPE) && !device.type_usage(u8::TYPE).is_superset(needed);
+        let in_words = holds(u8::TYPE) && !has_type(device, u8::TYPE);
         let wide = holds(i64::TYPE) && positions > i32::MAX as usize;
         Self { layout, in_words, held: if wide { i64::TYPE } else { i32::TYPE } }
     }

@@ -55,10 +55,7 @@ impl ReductionPlan {
         problem: &Problem,
         variant: Variant,
     ) -> Result<Self> {
-        let problem = &match variant {
-            Variant::Depthwise => problem.clone(),
-            _ => Routes::best(device, problem).restate(problem, variant),
-        };
+        let problem = &Routes::best(device, problem).restate(problem, variant);
         let allowance = workspace_allowance(policy, problem.operand_bytes());
         let slices = |wish| Slices::new(device, &wish, whole_weight(problem), allowance);
         let dtype = problem.source.dtype;

@@ -30,8 +30,9 @@ impl Routes {
     }
 
     pub fn restate(self, problem: &Problem, variant: Variant) -> Problem {
-        // A halo and TMA read whole sectors as it is, and the baseline stays plain.
-        let blocks = !variant.loads_halo() && !matches!(variant, Variant::Wgmma | Variant::Scalar);
+        // A halo and TMA read whole sectors as it is, and the untiled kernels stay plain.
+        let blocks = !variant.loads_halo()
+            && !matches!(variant, Variant::Wgmma | Variant::Scalar | Variant::Depthwise);
         let block = if blocks { self.width_block } else { 1 };
         problem.with_merged_phases(self.merged).with_width_blocks(block)
     }
