@@ -14,10 +14,12 @@
 //! A *reduction* finds the weight's gradient from the same three matrices, by summing over rows.
 
 mod activation;
+mod bias;
 mod calls;
 mod coordinates;
-mod kernels;
+mod families;
 mod methods;
+mod parts;
 mod plan;
 mod problem;
 mod tensor_maps;

@@ -6,11 +6,9 @@ use super::{Job, memo::Subject};
 use crate::{
     Plan, Policy, Result, Variant,
     gemm::{
-        kernels::{
-            bias::{BiasShapeLaunch, sum_rows},
-            epilogue::Finish,
-        },
-        plan::BiasPlan,
+        bias::{BiasShapeLaunch, sum_rows},
+        parts::epilogue::Finish,
+        plan::bias::BiasPlan,
         problem::sum_type,
     },
     internal::{CHANNEL, Layout, StridedLaunch, launch},

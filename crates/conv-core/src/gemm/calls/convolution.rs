@@ -10,7 +10,7 @@ use crate::{
     Error, Operand, Policy, Result, Strategy, Variant,
     gemm::{
         activation::Nonlinearity,
-        plan::{GatherPlan, Routes},
+        plan::{gather::GatherPlan, routes::Routes},
         problem::Problem,
     },
     internal::{

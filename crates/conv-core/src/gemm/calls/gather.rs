@@ -3,14 +3,15 @@
 use cubecl::prelude::{Client, DeviceProperties};
 
 use super::{
-    Inputs, Job, Weight, gather_launch::GatherLauncher, memo::Subject, tuning::problem_key,
+    Job, convolution::Inputs, gather_launch::GatherLauncher, memo::Subject, packed::Weight,
+    tuning::problem_key,
 };
 use crate::{
     Error, Plan, Policy, Result, Variant,
     gemm::{
         activation::Nonlinearity,
-        kernels::{epilogue::Finish, slices::Slices},
-        plan::{GatherPlan, Routes, gather_preference},
+        parts::{epilogue::Finish, split_k::Slices},
+        plan::{gather::GatherPlan, preference::gather_preference, routes::Routes},
         problem::Problem,
     },
     internal::{choose, expect_workspace, workspace_allowance},

@@ -5,20 +5,28 @@ use cubecl::{prelude::*, server::Handle};
 use crate::{
     gemm::{
         coordinates::{GatherLaunch, ScatterLaunch},
-        kernels::{
-            blueprint::{Blueprint, Multiply, Store},
-            depthwise::depthwise_gather,
-            epilogue::{EpilogueLaunch, Finish},
-            feed::GatherOperandsLaunch,
-            registers::register_gather,
-            scalar::scalar_convolution,
-            staged::staged_gather,
-            warpgroups::{
-                ImageLoaderLaunch, PanelWeightsLaunch, TmaGatherLaunch, warpgroup_gather,
+        families::{
+            depthwise::gather::depthwise_gather,
+            hopper::{
+                kernel::warpgroup_gather,
+                producers::{ImageLoaderLaunch, PanelWeightsLaunch, TmaGatherLaunch},
             },
+            registers::kernels::register_gather,
+            scalar::kernel::scalar_convolution,
+            tiled::{
+                blueprint::{Blueprint, Multiply, Store},
+                kernel::staged_gather,
+            },
+        },
+        parts::{
+            epilogue::{EpilogueLaunch, Finish},
+            operands::GatherOperandsLaunch,
             weights::{Format, WeightInPlaceLaunch},
         },
-        plan::{GatherKernel, GatherPlan, width_across_groups},
+        plan::{
+            gather::{GatherKernel, GatherPlan},
+            shapes::width_across_groups,
+        },
         problem::Problem,
     },
     internal::{Layout, StridedLaunch, launch, widest_vector},

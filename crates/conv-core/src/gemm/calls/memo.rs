@@ -7,7 +7,7 @@ use cubecl_common::device::ServiceId;
 
 use crate::{
     Policy, Variant,
-    gemm::{kernels::weights::Format, problem::Problem},
+    gemm::{parts::weights::Format, problem::Problem},
 };
 
 /// A network has far fewer layers. Sizes that never repeat start the memo afresh at this many.

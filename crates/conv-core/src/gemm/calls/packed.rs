@@ -2,7 +2,7 @@
 
 use cubecl::{prelude::ElemType, server::Handle};
 
-use crate::{Variant, gemm::kernels::weights::Format, internal::Layout, tensor::TensorHandle};
+use crate::{Variant, gemm::parts::weights::Format, internal::Layout, tensor::TensorHandle};
 
 /// A copy of a weight in the order and type that one kernel reads, so that calls need not pack it.
 ///

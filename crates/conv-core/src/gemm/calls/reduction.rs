@@ -7,16 +7,27 @@ use crate::{
     Plan, Policy, Result, Variant,
     gemm::{
         coordinates::{GatherLaunch, ScatterLaunch},
-        kernels::{
-            blueprint::{Blueprint, Multiply},
-            depthwise::{DepthwiseShapeLaunch, depthwise_reduction},
-            epilogue::{EpilogueLaunch, Finish},
-            feed::ReductionOperandsLaunch,
-            registers::register_reduction,
-            staged::staged_reduction,
-            warpgroups::{ImageLoaderLaunch, PANEL, TmaReductionLaunch, warpgroup_reduction},
+        families::{
+            depthwise::reduction::{DepthwiseShapeLaunch, depthwise_reduction},
+            hopper::{
+                kernel::{PANEL, warpgroup_reduction},
+                producers::{ImageLoaderLaunch, TmaReductionLaunch},
+            },
+            registers::kernels::register_reduction,
+            tiled::{
+                blueprint::{Blueprint, Multiply},
+                kernel::staged_reduction,
+            },
         },
-        plan::{ReductionKernel, ReductionPlan, reduction_preference, width_across_groups},
+        parts::{
+            epilogue::{EpilogueLaunch, Finish},
+            operands::ReductionOperandsLaunch,
+        },
+        plan::{
+            preference::reduction_preference,
+            reduction::{ReductionKernel, ReductionPlan},
+            shapes::width_across_groups,
+        },
         problem::Problem,
         tensor_maps::Im2colMap,
     },

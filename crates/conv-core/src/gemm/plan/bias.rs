@@ -6,7 +6,7 @@ use crate::{
     Plan, Policy, Result, Variant,
     gemm::{
         coordinates::RowGrid,
-        kernels::slices::{FILTERS_FASTEST, Slices, Wish, busy_units},
+        parts::split_k::{FILTERS_FASTEST, Slices, Wish, busy_units},
     },
     internal::{
         BATCH, CHANNEL, CellGrid, Dispatch, Layout, describe, widest_vector, workspace_allowance,

@@ -10,10 +10,12 @@ use crate::{
     Plan, Policy, Result, Variant,
     gemm::{
         coordinates::RowGrid,
-        kernels::{
-            blueprint::{Blueprint, Extent, Multiply, Store, Walk},
-            depthwise::Strip,
-            slices::{CHANNELS_FASTEST, Slices, WIDTH_FASTEST, Wish},
+        families::{
+            depthwise::strip::Strip,
+            tiled::blueprint::{Blueprint, Extent, Multiply, Store, Walk},
+        },
+        parts::{
+            split_k::{CHANNELS_FASTEST, Slices, WIDTH_FASTEST, Wish},
             tile::TileGrid,
             weights::{Format, Packing},
         },

@@ -1,20 +1,12 @@
 //! Choosing a kernel: pure functions from problem, device properties and policy to a plan.
 
-mod bias;
-mod gather;
-mod preference;
-mod reduction;
-mod routes;
-mod shapes;
+pub mod bias;
+pub mod gather;
+pub mod preference;
+pub mod reduction;
+pub mod routes;
+pub mod shapes;
 
-pub use self::{
-    bias::BiasPlan,
-    gather::{GatherKernel, GatherPlan},
-    preference::{gather_preference, reduction_preference},
-    reduction::{ReductionKernel, ReductionPlan},
-    routes::Routes,
-    shapes::width_across_groups,
-};
 use crate::Variant;
 
 /// The kernels that both convolutions have.

@@ -12,7 +12,8 @@ use crate::{
     Policy,
     Variant::{self, *},
     gemm::{
-        kernels::{blueprint::Extent, tile::TileGrid, warpgroups::PANEL},
+        families::{hopper::kernel::PANEL, tiled::blueprint::Extent},
+        parts::tile::TileGrid,
         problem::Problem,
     },
     internal::{is_software, multiprocessors},

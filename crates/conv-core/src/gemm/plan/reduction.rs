@@ -10,12 +10,14 @@ use crate::{
     Plan, Policy, Result, Variant,
     gemm::{
         coordinates::RowGrid,
-        kernels::{
-            blueprint::{Blueprint, Extent, Multiply, Walk},
-            depthwise::Strip,
-            slices::{CHANNELS_FASTEST, FILTERS_FASTEST, Slices, Wish, busy_units},
+        families::{
+            depthwise::strip::Strip,
+            hopper::kernel::PANEL,
+            tiled::blueprint::{Blueprint, Extent, Multiply, Walk},
+        },
+        parts::{
+            split_k::{CHANNELS_FASTEST, FILTERS_FASTEST, Slices, Wish, busy_units},
             tile::TileGrid,
-            warpgroups::PANEL,
         },
         problem::Problem,
         tensor_maps::{Im2colMap, Load, least_rank},

@@ -8,9 +8,9 @@ use crate::{
     Variant,
     gemm::{
         coordinates::RowGrid,
-        kernels::{
+        families::tiled::{
             blueprint::{Blueprint, Multiply, Store, Walk},
-            feed::Halo,
+            loader::halo::Halo,
         },
         problem::Problem,
     },

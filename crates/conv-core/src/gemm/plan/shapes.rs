@@ -8,10 +8,10 @@ use cubecl::{
 use crate::{
     Policy, Result, Variant,
     gemm::{
-        kernels::{
-            blueprint::{Blueprint, Extent, Multiply},
-            depthwise::Strip,
-            warpgroups::PANEL,
+        families::{
+            depthwise::strip::Strip,
+            hopper::kernel::PANEL,
+            tiled::blueprint::{Blueprint, Extent, Multiply},
         },
         problem::{Problem, sum_type},
         tensor_maps::has_tensor_maps,

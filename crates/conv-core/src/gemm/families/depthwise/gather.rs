@@ -1,0 +1,132 @@
+//! A strip of outputs in each unit, from weights packed with the groups as their columns.
+
+use cubecl::prelude::*;
+use cubecl_std::FastDivmod;
+
+use super::strip::{Strip, along_strip, crosses_source, load_segment};
+use crate::{
+    gemm::{
+        coordinates::{Phase, Row},
+        parts::{accumulators::multiply_add, epilogue::Epilogue, operands::GatherOperands},
+    },
+    internal::Cells,
+};
+
+/// A cell's channel counts runs of groups first, then the output channels of a group.
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn depthwise_gather<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size>(
+    cells: &Cells,
+    by_group_runs: FastDivmod<usize>,
+    operands: &GatherOperands<E, Load, A, R>,
+    epilogue: &mut Epilogue<E, Store>,
+    #[comptime] strip: Strip,
+    #[define(E, A)] _types: [ElemType; 2],
+) {
+    let (gather, source, weights) = (&operands.gather, &operands.source, &operands.weights);
+    let cell = cells.claim();
+    let (column, group_run) = by_group_runs.div_mod(cell.channel);
+    let group = group_run * R::value();
+    let (strips, phase) = gather.row_and_phase(cell.batch, &cell.position);
+    let first =
+        Row { batch: cell.batch, position: along_strip(&strips.position, strip.rows, 0, strip) };
+    let patch = gather.patch(&source.offsets, group, &phase, &first);
+
+    let mut sums = Array::<Vector<A, R>>::new(comptime![strip.rows * strip.merged]);
+    #[unroll]
+    for index in 0..comptime![strip.rows * strip.merged] {
+        sums[index] = Vector::zero();
+    }
+    let taps = phase.axes.index(strip.axis).taps;
+    let (end, channels) = if comptime![strip.single] {
+        (1usize.runtime(), 1usize.runtime())
+    } else {
+        (taps, gather.channels)
+    };
+    for outer in 0..phase.axes.index(comptime![strip.other_axis(0)]).taps {
+        for inner in 0..phase.axes.index(comptime![strip.other_axis(1)]).taps {
+            for first_tap in range_stepped(0, end, strip.taps) {
+                let counts = tap_counts(outer, inner, first_tap, strip);
+                let tap = gather.tap(&source.offsets, &phase, &counts);
+                let next = gather.tap(&source.offsets, &phase, &along_strip(&counts, 1, 1, strip));
+                let weight_step = (next.index - tap.index) * weights.channels * weights.column_runs;
+                for channel in 0..select(crosses_source(gather, &patch, &tap, strip), channels, 0) {
+                    let segment =
+                        load_segment::<E, Load, A, R>(gather, source, &patch, &tap, channel, strip);
+                    let index =
+                        weights.row(column, tap.index * weights.channels + channel) + group_run;
+                    #[unroll]
+                    for turn in 0..strip.merged_taps {
+                        let (step, merged) =
+                            (comptime![turn / strip.merged], comptime![turn % strip.merged]);
+                        let exists = if comptime![strip.ragged] {
+                            first_tap + step < taps
+                        } else {
+                            true.runtime()
+                        };
+                        if exists {
+                            let phase_runs = weights.column_runs / strip.merged;
+                            let weight =
+                                weights.runs[index + step * weight_step + merged * phase_runs];
+                            #[unroll]
+                            for row in 0..strip.rows {
+                                let values = segment[comptime![strip.slot(row, step)]];
+                                let sum = comptime![merged * strip.rows + row];
+                                sums[sum] = multiply_add::<A, R>(values, weight, sums[sum]);
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+    store_strip::<E, A, R, Store>(&sums, epilogue, &first, &phase, (group, column), strip);
+}
+
+#[cube]
+fn store_strip<E: Numeric, A: Numeric, R: Size, N: Size>(
+    sums: &Array<Vector<A, R>>,
+    epilogue: &mut Epilogue<E, N>,
+    first: &Row,
+    phase: &Phase,
+    group_and_column: (usize, usize),
+    #[comptime] strip: Strip,
+) {
+    let (group, column) = group_and_column;
+    #[unroll]
+    for merged in 0..strip.merged {
+        let columns = epilogue.columns::<A, R>(
+            group,
+            merged * epilogue.scatter.group_channels + column,
+            true,
+        );
+        #[unroll]
+        for row in 0..strip.rows {
+            let place =
+                Row { batch: first.batch, position: along_strip(&first.position, 1, row, strip) };
+            let line = epilogue.row(group, phase, &place, true);
+            epilogue.store::<A, R>(&line, &columns, sums[comptime![merged * strip.rows + row]]);
+        }
+    }
+}
+
+/// Counts of taps in axis order, from those on the two other axes and on the strip's.
+#[cube]
+fn tap_counts(
+    outer: usize,
+    inner: usize,
+    along: usize,
+    #[comptime] strip: Strip,
+) -> Sequence<usize> {
+    let mut counts = Sequence::new();
+    #[unroll]
+    for axis in 0..3usize {
+        counts.push(if comptime![axis == strip.axis] {
+            along
+        } else if comptime![axis == strip.other_axis(0)] {
+            outer
+        } else {
+            inner
+        });
+    }
+    counts
+}

@@ -1,0 +1,117 @@
+//! The strip of outputs that a unit owns, and the segment of the source that it reads.
+
+use cubecl::prelude::*;
+
+use crate::{
+    gemm::coordinates::{Gather, Patch, Tap},
+    internal::{CHANNEL, Strided},
+};
+
+/// A unit's rows and taps along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Strip {
+    pub axis: usize,
+    pub rows: usize,
+    /// The taps that share one segment.
+    pub taps: usize,
+    /// Whether a phase's last segment can have fewer.
+    pub ragged: bool,
+    /// Whether that segment is the only one of its line: there are no more taps, and one channel.
+    pub single: bool,
+    /// The phases that share the segment too, and the taps that they have between them.
+    pub merged: usize,
+    pub merged_taps: usize,
+    pub row_step: usize,
+    pub tap_step: isize,
+}
+
+impl Strip {
+    pub fn brick(&self) -> [usize; 3] {
+        std::array::from_fn(|axis| if axis == self.axis { self.rows } else { 1 })
+    }
+
+    /// One of the two axes that the strip does not lie along.
+    pub fn other_axis(&self, which: usize) -> usize {
+        which + usize::from(which >= self.axis)
+    }
+
+    /// From the segment's first element to the first row's first tap. Phases step backwards.
+    fn lead(&self) -> usize {
+        if self.tap_step < 0 { (self.taps - 1) * self.tap_step.unsigned_abs() } else { 0 }
+    }
+
+    fn place(&self, row: usize, tap: usize) -> usize {
+        (self.lead() + row * self.row_step).wrapping_add_signed(tap as isize * self.tap_step)
+    }
+
+    /// The places in the segment that some tap reads, in order.
+    fn places(&self) -> Vec<usize> {
+        let taps = |row| (0..self.taps).map(move |tap| self.place(row, tap));
+        let mut places: Vec<usize> = (0..self.rows).flat_map(taps).collect();
+        places.sort_unstable();
+        places.dedup();
+        places
+    }
+
+    /// Which of the loaded elements a row's tap reads.
+    pub fn slot(&self, row: usize, tap: usize) -> usize {
+        self.places().partition_point(|&place| place < self.place(row, tap))
+    }
+}
+
+/// The elements that a strip reads from `tap` on, in `R` groups, with zeros for padding.
+#[cube]
+pub fn load_segment<E: Numeric, N: Size, A: Numeric, R: Size>(
+    gather: &Gather,
+    source: &Strided<E, N>,
+    patch: &Patch,
+    tap: &Tap,
+    channel: usize,
+    #[comptime] strip: Strip,
+) -> Sequence<Vector<A, R>> {
+    let axis = comptime![strip.axis];
+    let lead = comptime![strip.lead()];
+    let stride = source.stride(comptime![axis + 2]);
+    let first = patch.origin[axis] + tap.shift[axis] - lead;
+    let offset = patch.offset + tap.source_offset + channel * source.stride(CHANNEL);
+    // Divided once, from the start of the line, because a place in the padding may wrap below zero.
+    let (line, step) = ((offset - (first + lead) * stride) / N::value(), stride / N::value());
+    let start = line + first * step;
+    let group_stride = gather.channels * source.stride(CHANNEL);
+    let mut segment = Sequence::new();
+    #[unroll]
+    for slot in 0..comptime![strip.places().len()] {
+        let place = comptime![strip.places()[slot]];
+        let inside = first + place < gather.axes.index(axis).source;
+        let mut values = Vector::<E, R>::zero();
+        if inside {
+            values = source.read_indexed::<E, R>(start + place * step, group_stride);
+        }
+        segment.push(Vector::cast_from(values));
+    }
+    segment
+}
+
+/// Whether a tap is inside the source on the two axes that the strip does not lie along.
+#[cube]
+pub fn crosses_source(gather: &Gather, patch: &Patch, tap: &Tap, #[comptime] strip: Strip) -> bool {
+    gather.inside_on(comptime![strip.other_axis(0)], patch, tap)
+        & gather.inside_on(comptime![strip.other_axis(1)], patch, tap)
+}
+
+/// `values`, with the one on the strip's axis times `scale` plus `extra`.
+#[cube]
+pub fn along_strip(
+    values: &Sequence<usize>,
+    scale: usize,
+    extra: usize,
+    #[comptime] strip: Strip,
+) -> Sequence<usize> {
+    let mut moved = Sequence::new();
+    #[unroll]
+    for axis in 0..3usize {
+        let value = values[axis];
+        moved.push(if comptime![axis == strip.axis] { value * scale + extra } else { value });
+    }
+    moved
+}

@@ -1,0 +1,223 @@
+//! The GEMM on Hopper: one unit feeds shared memory through TMA, and two warpgroups multiply it.
+//!
+//! The two sides meet only at each stage's barriers. A stage is panels of 64 rows by 64 values, each
+//! row 128 swizzled bytes. The kernel is bound by the L2 cache, which serves the source once a tap.
+
+use cubecl::prelude::{barrier::Barrier, *};
+
+use super::producers::{Producer, TmaGather, TmaReduction};
+use crate::gemm::{
+    families::tiled::{
+        blueprint::{Blueprint, Extent, Multiply, WARP},
+        ptx,
+        ptx::Wgmma,
+    },
+    parts::{
+        epilogue::Epilogue,
+        fragments::{Corner, store_fragments},
+        tile::{Tile, Tiles},
+    },
+};
+
+/// The side of a panel, in rows and in values.
+pub const PANEL: usize = 64;
+const PANEL_BYTES: usize = PANEL * PANEL * 2;
+const WARPGROUP: usize = 4 * WARP;
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn warpgroup_gather<E: Numeric, Store: Size>(
+    tiles: &Tiles,
+    operands: &TmaGather<E>,
+    epilogue: &mut Epilogue<E, Store>,
+    #[comptime] blueprint: Blueprint,
+    #[define(E)] _dtype: ElemType,
+) {
+    let tile = tiles.claim(&operands.gather, comptime![blueprint.tile()]);
+    pipeline::<E, TmaGather<E>, E, Store>(operands, &tile, epilogue, blueprint);
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn warpgroup_reduction<E: Numeric, T: Numeric, Store: Size>(
+    tiles: &Tiles,
+    operands: &TmaReduction<E>,
+    epilogue: &mut Epilogue<T, Store>,
+    #[comptime] blueprint: Blueprint,
+    #[define(E, T)] _types: [ElemType; 2],
+) {
+    let tile = tiles.claim(&operands.gather, comptime![blueprint.tile()]);
+    pipeline::<E, TmaReduction<E>, T, Store>(operands, &tile, epilogue, blueprint);
+}
+
+/// The stages, each with the left operand's panels and then the right's.
+#[derive(CubeType)]
+struct Ring<E: Numeric> {
+    values: Shared<[Vector<E, Const<1>>]>,
+    /// Passed when a stage's loads have landed.
+    filled: Sequence<Shared<Barrier>>,
+    /// Passed when every warp has finished multiplying it.
+    emptied: Sequence<Shared<Barrier>>,
+    #[cube(comptime)]
+    stage_size: usize,
+}
+
+#[cube]
+fn pipeline<E: Numeric, P: Producer<E>, T: Numeric, N: Size>(
+    producer: &P,
+    tile: &Tile,
+    epilogue: &mut Epilogue<T, N>,
+    #[comptime] blueprint: Blueprint,
+) {
+    let warps = comptime![blueprint.multiply.summing_warps()];
+    let stage_size = comptime![(blueprint.tile().rows + blueprint.tile().columns) * PANEL];
+    let values = Shared::new_aligned_slice(comptime![blueprint.stages * stage_size], 1024usize);
+    let mut ring =
+        Ring::<E> { values, filled: Sequence::new(), emptied: Sequence::new(), stage_size };
+    #[unroll]
+    for _ in 0..blueprint.stages {
+        ring.filled.push(Barrier::shared_uninit());
+        ring.emptied.push(Barrier::shared_uninit());
+    }
+    if UNIT_POS == 0 {
+        #[unroll]
+        for stage in 0..blueprint.stages {
+            ring.filled[stage].init_manual(1u32);
+            ring.emptied[stage].init_manual(comptime![warps as u32]);
+        }
+    }
+    sync_async_proxy_shared();
+    sync_cube();
+
+    let steps = P::steps(producer, tile);
+    if (UNIT_POS as usize) < comptime![warps * WARP] {
+        ptx::claim_registers(true);
+        consume::<E, T, N>(&ring, steps, tile, epilogue, blueprint);
+    } else {
+        ptx::claim_registers(false);
+        if UNIT_POS as usize == comptime![warps * WARP] {
+            produce::<E, P>(&mut ring, producer, steps, tile, blueprint);
+        }
+    }
+}
+
+#[cube]
+fn produce<E: Numeric, P: Producer<E>>(
+    ring: &mut Ring<E>,
+    producer: &P,
+    steps: usize,
+    tile: &Tile,
+    #[comptime] blueprint: Blueprint,
+) {
+    let size = comptime![ring.stage_size];
+    for round in 0..steps.div_ceil(blueprint.stages) {
+        #[unroll]
+        for stage in 0..blueprint.stages {
+            let step = round * blueprint.stages + stage;
+            if step < steps {
+                if round > 0 {
+                    ring.emptied[stage].wait_parity((round as u32 - 1) % 2);
+                }
+                let filled = &ring.filled[stage];
+                filled.arrive_and_expect_tx(1u32, comptime![2 * size as u32]);
+                let panels =
+                    &mut ring.values[comptime![stage * size]..comptime![(stage + 1) * size]];
+                P::load(producer, tile, step, filled, panels, comptime![blueprint.tile()]);
+            }
+        }
+    }
+}
+
+fn warpgroup_sums(blueprint: Blueprint) -> Extent {
+    match blueprint.multiply {
+        Multiply::Wgmma { sums } => sums,
+        other => unreachable!("{other:?} is another multiply's blueprint"),
+    }
+}
+
+#[cube]
+fn consume<E: Numeric, T: Numeric, N: Size>(
+    ring: &Ring<E>,
+    steps: usize,
+    tile: &Tile,
+    epilogue: &mut Epilogue<T, N>,
+    #[comptime] blueprint: Blueprint,
+) {
+    let sums = comptime![warpgroup_sums(blueprint)];
+    let (unit, dtype) = (UNIT_POS as usize, elem_type_of::<E>());
+    let shape = comptime![Wgmma {
+        columns: sums.columns,
+        dtype,
+        left_transposed: blueprint.left_transposed()
+    }];
+    // The broadcast shows the compiler that descriptors are the same for a whole warp.
+    let warpgroup = plane_broadcast(UNIT_POS / WARPGROUP as u32, 0u32);
+    let base = ptx::shared_address::<E, Const<1>>(&ring.values);
+    let left = ptx::matrix_descriptor(
+        base + warpgroup * comptime![(sums.rows / PANEL * PANEL_BYTES) as u32],
+    );
+    let right =
+        ptx::matrix_descriptor(base + comptime![(2 * sums.rows / PANEL * PANEL_BYTES) as u32]);
+
+    ptx::declare_sums(comptime![sums.area() / WARPGROUP]);
+    for round in 0..steps.div_ceil(blueprint.stages) {
+        #[unroll]
+        for stage in 0..blueprint.stages {
+            let step = round * blueprint.stages + stage;
+            if step < steps {
+                ring.filled[stage].wait_parity(round as u32 % 2);
+                // Units leave a wait one by one, and must start a product together.
+                sync_plane();
+                let shift = comptime![(2 * stage * ring.stage_size / 16) as u64];
+                multiply_stage(left + shift, right + shift, comptime![sums.rows / PANEL], shape);
+                // This stage's products stay under way while the one before it is handed back.
+                ptx::await_products(1usize);
+                if (step > 0) & unit.is_multiple_of(WARP) {
+                    ring.emptied[comptime![(stage + blueprint.stages - 1) % blueprint.stages]]
+                        .arrive();
+                }
+            }
+        }
+    }
+    sync_plane();
+    ptx::await_products(0usize);
+
+    let mut pairs = Sequence::<Vector<f32, Const<2>>>::new();
+    #[unroll]
+    for pair in 0..comptime![sums.area() / WARPGROUP / 2] {
+        let mut values = Vector::empty();
+        values.insert(0usize, ptx::read_sum(comptime![2 * pair]));
+        values.insert(1usize, ptx::read_sum(comptime![2 * pair + 1]));
+        pairs.push(values);
+    }
+    // Each warp has 16 of a panel's rows.
+    let row = unit / WARPGROUP * sums.rows + unit % WARPGROUP / WARP * 16;
+    let corner = Corner {
+        row,
+        column: 0,
+        extent: comptime![Extent::new(sums.rows / 4, sums.columns)],
+        row_step: PANEL,
+    };
+    store_fragments::<f32, Const<8>, T, N>(&pairs, &corner, tile, epilogue, blueprint);
+}
+
+/// Starts the products of `panels` left panels with all the right ones. Descriptors count 16 bytes.
+#[cube]
+fn multiply_stage(left: u64, right: u64, #[comptime] panels: usize, #[comptime] shape: Wgmma) {
+    ptx::begin_products();
+    #[unroll]
+    for slice in 0..comptime![PANEL / 16] {
+        // 16 terms are 16 rows of a transposed panel, and 32 bytes of a row otherwise.
+        let down = comptime![slice * 128];
+        let along = comptime![if shape.left_transposed { down } else { slice * 2 }];
+        #[unroll]
+        for panel in 0..panels {
+            let shift = comptime![(panel * PANEL_BYTES / 16 + along) as u64];
+            ptx::add_product(
+                left + shift,
+                right + comptime![down as u64],
+                comptime![panel * shape.columns / 2],
+                shape,
+            );
+        }
+    }
+    ptx::end_products();
+}

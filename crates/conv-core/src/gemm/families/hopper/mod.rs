@@ -1,0 +1,4 @@
+//! The GEMM on Hopper.
+
+pub mod kernel;
+pub mod producers;

@@ -1,0 +1,127 @@
+//! The GEMM tiled in registers alone, with no shared memory and no barrier.
+//!
+//! The units of a cube stand in a line, so all of them read one operand at the same place, and each
+//! gathers its own part of the left matrix. They are bound by loads: rows + columns of them for
+//! rows × columns multiply-adds.
+//!
+//! Mesa 26 runs a loop's body once more with every unit off, and still loads what is the same for
+//! all of them. Such loads are clamped into their buffers.
+
+use cubecl::prelude::*;
+
+use crate::{
+    gemm::{
+        coordinates::{Patch, TapCounter},
+        families::tiled::blueprint::{Blueprint, Walk},
+        parts::{
+            accumulators::{Sums, lanes},
+            epilogue::Epilogue,
+            operands::{GatherOperands, ReductionOperands, read_run, run_columns},
+            tile::Tiles,
+        },
+    },
+    internal::CHANNEL,
+};
+
+/// Each unit sums a few rows by all the tile's columns.
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn register_gather<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size>(
+    tiles: &Tiles,
+    operands: &GatherOperands<E, Load, A, R>,
+    epilogue: &mut Epilogue<E, Store>,
+    #[comptime] blueprint: Blueprint,
+    #[define(E, A)] _types: [ElemType; 2],
+) {
+    let (gather, source, weights) = (&operands.gather, &operands.source, &operands.weights);
+    let units = comptime![blueprint.multiply.units_and_sums().0];
+    let extent = comptime![blueprint.multiply.units_and_sums().1];
+    let runs = comptime![extent.columns / blueprint.run];
+    let tile = tiles.claim(gather, comptime![blueprint.tile()]);
+
+    let mut patches = Sequence::<Patch>::new();
+    #[unroll]
+    for row in 0..extent.rows {
+        patches.push(operands.patch(&tile, row * units.rows + UNIT_POS as usize));
+    }
+
+    let last_step = weights.runs.len() - (Load::value() - 1) * weights.column_runs - runs;
+    let mut sums = Sums::<A, R>::zeros(extent);
+    let mut counter = TapCounter::start();
+    for _ in 0..tile.phase.tap_count() {
+        let tap = gather.tap(&source.offsets, &tile.phase, &counter.counts());
+        let mut source_offset = tap.source_offset;
+        let mut weight_row =
+            weights.row(tile.group, tap.index * weights.channels) + tile.first_column / R::value();
+        for _ in 0..gather.channels / Load::value() {
+            let mut left = Sequence::<Vector<A, Load>>::new();
+            #[unroll]
+            for row in 0..extent.rows {
+                let offset = patches.index(row).offset + source_offset;
+                let inside = gather.inside(&patches[row], &tap);
+                left.push(source.read_or::<A, Load>(offset, 0, inside, A::zero()));
+            }
+            let first = min(weight_row, last_step);
+            #[unroll]
+            for channel in 0..Load::value() {
+                let column = lanes::<A, Load>(&left, channel);
+                #[unroll]
+                for run in 0..runs {
+                    let right = weights.runs[first + channel * weights.column_runs + run];
+                    sums.add_products(&column, run, right);
+                }
+            }
+            weight_row += Load::value() * weights.column_runs;
+            source_offset += Load::value() * source.stride(CHANNEL);
+        }
+        counter.advance(&tile.phase);
+    }
+    sums.store::<E, Store>(&tile, epilogue, (UNIT_POS as usize, 0), units, 1usize);
+}
+
+/// Each unit sums all the tile's output channels by a run of taps and channels.
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn register_reduction<
+    E: Numeric,
+    A: Numeric,
+    T: Numeric,
+    Load: Size,
+    OutputLoad: Size,
+    R: Size,
+    Store: Size,
+>(
+    tiles: &Tiles,
+    operands: &ReductionOperands<E, Load, OutputLoad>,
+    epilogue: &mut Epilogue<T, Store>,
+    #[comptime] blueprint: Blueprint,
+    #[define(E, A, T)] _types: [ElemType; 3],
+) {
+    let (gather, source) = (&operands.gather, &operands.source);
+    let units = comptime![blueprint.multiply.units_and_sums().0];
+    let extent = comptime![blueprint.multiply.units_and_sums().1];
+    let span = comptime![if let Walk::Rows { span, .. } = blueprint.walk { span } else { 1 }];
+    let width = OutputLoad::value();
+    let tile = tiles.claim(gather, comptime![blueprint.tile()]);
+    let first_column = tile.first_column + UNIT_POS as usize * R::value();
+    let columns = run_columns::<E, Load, R>(gather, source, &tile.phase, first_column, span);
+
+    let mut sums = Sums::<A, R>::zeros(extent);
+    let (first, end) = operands.slice(&tile);
+    for index in first..end {
+        let row = operands.rows.row(index);
+        let mut left = Sequence::<A>::new();
+        #[unroll]
+        for access in 0..comptime![extent.rows / width] {
+            let channel = min(tile.first_row + access * width, operands.outputs - width);
+            let offset = operands.output_offset(tile.group, &row, channel);
+            let values = operands.output.read::<A, OutputLoad>(offset, 0);
+            #[unroll]
+            for lane in 0..width {
+                left.push(values.extract(lane));
+            }
+        }
+        let patch = gather.patch(&source.offsets, tile.group, &tile.phase, &row);
+        let right = read_run::<E, Load, A, R>(gather, source, &patch, true, &columns);
+        sums.add_products(&left, 0usize, right);
+    }
+    sums.store::<T, Store>(&tile, epilogue, (0, UNIT_POS as usize), units, 1usize);
+}

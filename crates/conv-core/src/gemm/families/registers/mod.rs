@@ -1,0 +1,3 @@
+//! The GEMM tiled in registers alone.
+
+pub mod kernels;

@@ -1,0 +1,53 @@
+//! The baseline: one output a unit, with the weight read in place.
+//!
+//! It skips padding and visits only its phase's taps, as the tiled kernels do, and neighbouring
+//! units write neighbouring outputs. It is bound by its two loads for every multiply-add.
+
+use cubecl::prelude::*;
+use cubecl_std::FastDivmod;
+
+use crate::{
+    gemm::{
+        coordinates::{Gather, TapCounter},
+        parts::{epilogue::Epilogue, weights::WeightInPlace},
+    },
+    internal::{CHANNEL, Cells, Strided},
+};
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn scalar_convolution<E: Numeric, A: Numeric>(
+    cells: &Cells,
+    gather: &Gather,
+    by_columns: FastDivmod<usize>,
+    source: &Strided<E, Const<1>>,
+    weights: &WeightInPlace<E>,
+    epilogue: &mut Epilogue<E, Const<1>>,
+    #[define(E, A)] _types: [ElemType; 2],
+) {
+    let cell = cells.claim();
+    let (group, column) = by_columns.div_mod(cell.channel);
+    let (row, phase) = gather.row_and_phase(cell.batch, &cell.position);
+    let patch = gather.patch(&source.offsets, group, &phase, &row);
+    let weight = &weights.values;
+    let filter = group * weights.group_stride + weight.channel_offset(column, 0);
+
+    let mut sum = A::zero();
+    let mut counter = TapCounter::start();
+    for _ in 0..phase.tap_count() {
+        let tap = gather.tap(&source.offsets, &phase, &counter.counts());
+        if gather.inside(&patch, &tap) {
+            let mut source_offset = patch.offset + tap.source_offset;
+            let mut weight_offset = filter + weight.spatial_offset(&tap.position);
+            for _ in 0..gather.channels {
+                sum += source.element::<A>(source_offset) * weight.element::<A>(weight_offset);
+                source_offset += source.stride(CHANNEL);
+                weight_offset += weight.stride(CHANNEL);
+            }
+        }
+        counter.advance(&phase);
+    }
+
+    let columns = epilogue.columns::<A, Const<1>>(group, column, false);
+    let place = epilogue.row(group, &phase, &row, true);
+    epilogue.store::<A, Const<1>>(&place, &columns, Vector::new(sum));
+}

@@ -1,0 +1,3 @@
+//! The scalar baseline.
+
+pub mod kernel;

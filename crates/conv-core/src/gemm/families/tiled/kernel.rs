@@ -1,0 +1,128 @@
+//! The GEMM through shared memory: one main loop for every feed and every tile multiply.
+//!
+//! A cube owns a tile of the result, and sums a block at a time with one barrier a step. It is
+//! bound by the multiply where the layer is wide, and by its feed where it is narrow.
+//!
+//! `E` is stored, `S` staged and multiplied, `A` summed, and `T` written: the result, or partial sums.
+
+use cubecl::prelude::*;
+
+use super::{
+    blueprint::{Blueprint, Multiply, Walk},
+    loader::{Blocks, Feed, halo::HaloFeed, patches::PatchFeed, rows::RowFeed},
+    multiply::{TileMultiply, cmma::CmmaMultiply, fma::FmaMultiply, mma::MmaMultiply},
+    ptx,
+    stage::Stages,
+};
+use crate::gemm::parts::{
+    epilogue::Epilogue,
+    operands::{GatherOperands, ReductionOperands},
+    tile::{Tile, Tiles},
+};
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn staged_gather<
+    E: Numeric,
+    S: Numeric,
+    A: Numeric,
+    T: Numeric,
+    Load: Size,
+    R: Size,
+    Store: Size,
+>(
+    tiles: &Tiles,
+    operands: &GatherOperands<E, Load, S, R>,
+    epilogue: &mut Epilogue<T, Store>,
+    #[comptime] blueprint: Blueprint,
+    #[define(E, S, A, T)] _types: [ElemType; 4],
+) {
+    let tile = tiles.claim(&operands.gather, comptime![blueprint.tile()]);
+    if comptime![matches!(blueprint.walk, Walk::Halo(_))] {
+        sum_tile::<_, HaloFeed<S, R>, S, A, R, T, Store>(&tile, operands, epilogue, blueprint);
+    } else {
+        sum_tile::<_, PatchFeed<S, R>, S, A, R, T, Store>(&tile, operands, epilogue, blueprint);
+    }
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+pub fn staged_reduction<
+    E: Numeric,
+    S: Numeric,
+    A: Numeric,
+    T: Numeric,
+    Load: Size,
+    OutputLoad: Size,
+    R: Size,
+    Store: Size,
+>(
+    tiles: &Tiles,
+    operands: &ReductionOperands<E, Load, OutputLoad>,
+    epilogue: &mut Epilogue<T, Store>,
+    #[comptime] blueprint: Blueprint,
+    #[define(E, S, A, T)] _types: [ElemType; 4],
+) {
+    let tile = tiles.claim(&operands.gather, comptime![blueprint.tile()]);
+    sum_tile::<_, RowFeed<S, R>, S, A, R, T, Store>(&tile, operands, epilogue, blueprint);
+}
+
+#[cube]
+fn sum_tile<O: CubeType, F: Feed<O, S, R>, S: Numeric, A: Numeric, R: Size, T: Numeric, N: Size>(
+    tile: &Tile,
+    operands: &O,
+    epilogue: &mut Epilogue<T, N>,
+    #[comptime] blueprint: Blueprint,
+) {
+    if comptime![matches!(blueprint.multiply, Multiply::Cmma { .. })] {
+        main_loop::<O, F, CmmaMultiply<A>, S, R, T, N>(tile, operands, epilogue, blueprint);
+    } else if comptime![matches!(blueprint.multiply, Multiply::Mma { .. })] {
+        main_loop::<O, F, MmaMultiply<A>, S, R, T, N>(tile, operands, epilogue, blueprint);
+    } else {
+        main_loop::<O, F, FmaMultiply<A, R>, S, R, T, N>(tile, operands, epilogue, blueprint);
+    }
+}
+
+#[cube]
+fn main_loop<
+    O: CubeType,
+    F: Feed<O, S, R>,
+    M: TileMultiply<R>,
+    S: Numeric,
+    R: Size,
+    T: Numeric,
+    N: Size,
+>(
+    tile: &Tile,
+    operands: &O,
+    epilogue: &mut Epilogue<T, N>,
+    #[comptime] blueprint: Blueprint,
+) {
+    let left = Stages::<S, R>::new(comptime![blueprint.left()], blueprint.copies_async);
+    let mut blocks = Blocks::<S, R> {
+        left,
+        right: Stages::<S, R>::new(comptime![blueprint.right()], blueprint.copies_async),
+    };
+    let mut feed = F::start(operands, tile, blueprint);
+    let mut multiply = M::start(blueprint);
+
+    // The multiply runs this many steps behind the loads.
+    let lag = comptime![blueprint.stages - 1];
+    let steps = F::steps(operands, tile, blueprint);
+    for step in 0..steps + lag {
+        if step < steps {
+            F::fetch(&mut feed, operands, tile, &mut blocks, step);
+        }
+        if step >= lag {
+            blocks.left.turn_to(step - lag);
+            blocks.right.turn_to(step - lag);
+            M::accumulate::<S>(&mut multiply, &blocks.left, &blocks.right);
+        }
+        if step < steps {
+            F::stage(&mut feed, operands, tile, &mut blocks, step);
+        }
+        if comptime![blueprint.copies_async] {
+            ptx::await_copies(comptime![lag - 1]);
+        }
+        sync_cube();
+    }
+    M::finish::<T, N>(&multiply, tile, epilogue);
+}

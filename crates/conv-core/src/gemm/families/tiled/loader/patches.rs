@@ -1,0 +1,217 @@
+//! A gather's plain feed: each step loads its own block of the left matrix from the source.
+
+use cubecl::prelude::*;
+
+use super::{Blocks, Feed};
+use crate::{
+    gemm::{
+        coordinates::{Bounds, Patch, PatchColumn, TapCounter},
+        families::tiled::{
+            blueprint::{Blueprint, Walk},
+            prefetch::{Carrier, Share, copies_directly},
+        },
+        parts::{
+            operands::{GatherOperands, copy_run, read_run, run_columns, weight_carrier},
+            tile::Tile,
+        },
+    },
+    internal::CHANNEL,
+};
+
+#[derive(CubeType)]
+pub struct PatchFeed<S: Numeric, R: Size> {
+    left: Carrier<S, R>,
+    right: Carrier<S, R>,
+    /// The row of each of the unit's turns. They all have the same run.
+    patches: Sequence<Patch>,
+    taps: TapCounter,
+    channel: Array<usize>,
+    #[cube(comptime)]
+    blueprint: Blueprint,
+}
+
+#[cube]
+impl<S: Numeric, R: Size> PatchFeed<S, R> {
+    fn fetch_channels<E: Numeric, Load: Size>(
+        &mut self,
+        operands: &GatherOperands<E, Load, S, R>,
+        tile: &Tile,
+        blocks: &mut Blocks<S, R>,
+        step: usize,
+        #[comptime] ragged: bool,
+        #[comptime] pointwise: bool,
+    ) {
+        let (gather, source) = (&operands.gather, &operands.source);
+        let tap = gather.tap(&source.offsets, &tile.phase, &self.taps.counts());
+        let (_, run) = self.left.place(0);
+        let channel = self.channel[0] + run * R::value();
+        let shift = tap.source_offset + channel * source.stride(CHANNEL);
+        let count = if ragged {
+            gather.channels - min(channel, gather.channels)
+        } else {
+            R::value().runtime()
+        };
+        #[unroll]
+        for turn in 0..self.left.turns() {
+            let (offset, inside) =
+                (self.patches.index(turn).offset + shift, gather.inside(&self.patches[turn], &tap));
+            if comptime![ragged || self.left.direct] {
+                self.left.load::<E, Load>(
+                    &mut blocks.left,
+                    (step, turn),
+                    source,
+                    offset,
+                    select(inside, count, 0),
+                );
+            } else {
+                self.left.runs[turn] =
+                    source.read_or::<S, R>(offset, source.stride(CHANNEL), inside, S::zero());
+            }
+        }
+        let row = tap.index * operands.weights.channels + self.channel[0];
+        operands.fetch_weights(&mut self.right, &mut blocks.right, tile, step, row);
+
+        let (first, end) = operands.slice(tile);
+        self.channel[0] += comptime![self.blueprint.depth];
+        if comptime![!pointwise] && self.channel[0] == end {
+            self.channel[0] = first;
+            self.taps.advance(&tile.phase);
+        }
+    }
+
+    /// Where a whole warp has one run, its units find a column each and exchange them. That takes
+    /// three in ten instructions from i3d-stem.
+    fn folded_columns<E: Numeric, Load: Size>(
+        &self,
+        operands: &GatherOperands<E, Load, S, R>,
+        tile: &Tile,
+        first: usize,
+        #[comptime] span: usize,
+    ) -> Sequence<PatchColumn> {
+        let (gather, source, run) = (&operands.gather, &operands.source, R::value());
+        let warps_share = comptime![
+            self.blueprint.multiply.summing_warps() > 0 && !self.blueprint.load_along_channels
+        ];
+        let mut columns = Sequence::new();
+        if comptime![warps_share && span == 1 && gather.bounds == Bounds::Masked] {
+            let own = gather.column(&source.offsets, &tile.phase, first + UNIT_POS as usize % run);
+            #[unroll]
+            for unit in 0..run {
+                columns.push(gather.column_of_unit(&own, comptime![unit as u32]));
+            }
+        } else {
+            for column in run_columns::<E, Load, R>(gather, source, &tile.phase, first, span) {
+                columns.push(column);
+            }
+        }
+        columns
+    }
+
+    fn fetch_folded<E: Numeric, Load: Size>(
+        &mut self,
+        operands: &GatherOperands<E, Load, S, R>,
+        tile: &Tile,
+        blocks: &mut Blocks<S, R>,
+        step: usize,
+        #[comptime] span: usize,
+    ) {
+        let (gather, source) = (&operands.gather, &operands.source);
+        let (start, _) = operands.folded_slice(tile);
+        let first = start + step * comptime![self.blueprint.depth];
+        let (_, run) = self.left.place(0);
+        let columns =
+            self.folded_columns::<E, Load>(operands, tile, first + run * R::value(), span);
+        #[unroll]
+        for turn in 0..self.left.turns() {
+            let patch = &self.patches[turn];
+            if comptime![self.left.direct] {
+                let index = self.left.destination(&blocks.left, step, turn);
+                copy_run::<E, Load, S, R>(
+                    gather,
+                    source,
+                    patch,
+                    true,
+                    &columns[0],
+                    &mut blocks.left,
+                    index,
+                );
+            } else {
+                self.left.runs[turn] =
+                    read_run::<E, Load, S, R>(gather, source, patch, true, &columns);
+            }
+        }
+        operands.fetch_weights(&mut self.right, &mut blocks.right, tile, step, first);
+    }
+}
+
+#[cube]
+impl<E: Numeric, Load: Size, S: Numeric, R: Size> Feed<GatherOperands<E, Load, S, R>, S, R>
+    for PatchFeed<S, R>
+{
+    fn start(
+        operands: &GatherOperands<E, Load, S, R>,
+        tile: &Tile,
+        #[comptime] blueprint: Blueprint,
+    ) -> Self {
+        let share = comptime![Share::keeping_runs(
+            blueprint.left(),
+            blueprint.units(),
+            blueprint.load_along_channels
+        )];
+        let left = Carrier::<S, R>::new(share, copies_directly::<E, Load, S>(blueprint));
+        let mut patches = Sequence::new();
+        #[unroll]
+        for turn in 0..left.turns() {
+            let (row, _) = left.place(turn);
+            patches.push(operands.patch(tile, row));
+        }
+        let (first, _) = operands.slice(tile);
+        let mut channel = Array::new(1usize);
+        channel[0] = first;
+        let right = weight_carrier::<S, R>(blueprint);
+        PatchFeed::<S, R> { left, right, patches, taps: TapCounter::start(), channel, blueprint }
+    }
+
+    fn steps(
+        operands: &GatherOperands<E, Load, S, R>,
+        tile: &Tile,
+        #[comptime] blueprint: Blueprint,
+    ) -> usize {
+        if comptime![matches!(blueprint.walk, Walk::Folded { .. })] {
+            let (first, end) = operands.folded_slice(tile);
+            (end - first).div_ceil(blueprint.depth)
+        } else {
+            let (first, end) = operands.slice(tile);
+            tile.phase.tap_count() * ((end - first) / blueprint.depth)
+        }
+    }
+
+    fn fetch(
+        this: &mut Self,
+        operands: &GatherOperands<E, Load, S, R>,
+        tile: &Tile,
+        blocks: &mut Blocks<S, R>,
+        step: usize,
+    ) {
+        match comptime![this.blueprint.walk] {
+            Walk::Taps { ragged, pointwise } => {
+                this.fetch_channels::<E, Load>(operands, tile, blocks, step, ragged, pointwise)
+            }
+            Walk::Folded { span } => {
+                this.fetch_folded::<E, Load>(operands, tile, blocks, step, span)
+            }
+            _ => unreachable!("another feed walks this blueprint"),
+        }
+    }
+
+    fn stage(
+        this: &mut Self,
+        _operands: &GatherOperands<E, Load, S, R>,
+        _tile: &Tile,
+        blocks: &mut Blocks<S, R>,
+        step: usize,
+    ) {
+        this.left.stage(&mut blocks.left, step);
+        this.right.stage(&mut blocks.right, step);
+    }
+}

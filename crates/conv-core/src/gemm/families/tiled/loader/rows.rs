@@ -1,0 +1,134 @@
+//! A reduction's feed: each step loads a few rows of the output and of the left matrix.
+//!
+//! A unit keeps its columns for the whole tile, and finds its rows anew in every step.
+
+use cubecl::prelude::*;
+
+use super::{Blocks, Feed};
+use crate::gemm::{
+    coordinates::PatchColumn,
+    families::tiled::{
+        blueprint::{Blueprint, Walk},
+        prefetch::{Carrier, Share, copies_directly},
+    },
+    parts::{
+        operands::{ReductionOperands, copy_run, read_run, run_columns},
+        tile::Tile,
+    },
+};
+
+#[derive(CubeType)]
+pub struct RowFeed<S: Numeric, R: Size> {
+    outputs: Carrier<S, R>,
+    patches: Carrier<S, R>,
+    /// The columns of each of the unit's turns over the patches.
+    columns: Sequence<Sequence<PatchColumn>>,
+    #[cube(comptime)]
+    depth: usize,
+}
+
+fn span_and_lanes(blueprint: Blueprint) -> (usize, bool) {
+    match blueprint.walk {
+        Walk::Rows { span, output_along_channels } => (span, output_along_channels),
+        other => unreachable!("{other:?} is another feed's walk"),
+    }
+}
+
+#[cube]
+impl<E: Numeric, Load: Size, OutputLoad: Size, S: Numeric, R: Size>
+    Feed<ReductionOperands<E, Load, OutputLoad>, S, R> for RowFeed<S, R>
+{
+    fn start(
+        operands: &ReductionOperands<E, Load, OutputLoad>,
+        tile: &Tile,
+        #[comptime] blueprint: Blueprint,
+    ) -> Self {
+        let units = comptime![blueprint.units()];
+        let span = comptime![span_and_lanes(blueprint).0];
+        let along_channels = comptime![span_and_lanes(blueprint).1];
+        let share = comptime![Share::keeping_rows(blueprint.left(), units, along_channels)];
+        let outputs = Carrier::<S, R>::new(share, copies_directly::<E, OutputLoad, S>(blueprint));
+        let share =
+            comptime![Share::keeping_rows(blueprint.right(), units, blueprint.load_along_channels)];
+        let patches = Carrier::<S, R>::new(share, copies_directly::<E, Load, S>(blueprint));
+        let (gather, source) = (&operands.gather, &operands.source);
+        let mut columns = Sequence::new();
+        #[unroll]
+        for turn in 0..patches.turns() {
+            let (_, run) = patches.place(turn);
+            let first = tile.first_column + run * R::value();
+            columns.push(run_columns::<E, Load, R>(gather, source, &tile.phase, first, span));
+        }
+        RowFeed::<S, R> { outputs, patches, columns, depth: blueprint.depth }
+    }
+
+    fn steps(
+        operands: &ReductionOperands<E, Load, OutputLoad>,
+        tile: &Tile,
+        #[comptime] blueprint: Blueprint,
+    ) -> usize {
+        let (first, end) = operands.slice(tile);
+        (end - first).div_ceil(blueprint.depth)
+    }
+
+    fn fetch(
+        this: &mut Self,
+        operands: &ReductionOperands<E, Load, OutputLoad>,
+        tile: &Tile,
+        blocks: &mut Blocks<S, R>,
+        step: usize,
+    ) {
+        let (gather, source) = (&operands.gather, &operands.source);
+        let (first, end) = operands.slice(tile);
+        let first = first + step * this.depth;
+        #[unroll]
+        for turn in 0..this.outputs.turns() {
+            let (row, run) = this.outputs.place(turn);
+            let channel = tile.first_row + run * R::value();
+            let offset =
+                operands.output_offset(tile.group, &operands.rows.row(first + row), channel);
+            let exists = (first + row < end) & (channel < operands.outputs);
+            let count = select(exists, operands.outputs - channel, 0);
+            this.outputs.load::<E, OutputLoad>(
+                &mut blocks.left,
+                (step, turn),
+                &operands.output,
+                offset,
+                count,
+            );
+        }
+        #[unroll]
+        for turn in 0..this.patches.turns() {
+            let (row, _) = this.patches.place(turn);
+            let place = operands.rows.row(first + row);
+            let patch = gather.patch(&source.offsets, tile.group, &tile.phase, &place);
+            let (exists, columns) = (first + row < end, &this.columns[turn]);
+            if comptime![this.patches.direct] {
+                let index = this.patches.destination(&blocks.right, step, turn);
+                copy_run::<E, Load, S, R>(
+                    gather,
+                    source,
+                    &patch,
+                    exists,
+                    &columns[0],
+                    &mut blocks.right,
+                    index,
+                );
+            } else {
+                this.patches.runs[turn] =
+                    read_run::<E, Load, S, R>(gather, source, &patch, exists, columns);
+            }
+        }
+    }
+
+    fn stage(
+        this: &mut Self,
+        _operands: &ReductionOperands<E, Load, OutputLoad>,
+        _tile: &Tile,
+        blocks: &mut Blocks<S, R>,
+        step: usize,
+    ) {
+        this.outputs.stage(&mut blocks.left, step);
+        this.patches.stage(&mut blocks.right, step);
+    }
+}

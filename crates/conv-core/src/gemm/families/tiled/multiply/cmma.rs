@@ -1,0 +1,168 @@
+//! The tile multiply on cooperative matrix instructions.
+//!
+//! The planes' fragments interleave, so one fragment of every plane makes a solid sheet of the
+//! tile. A fragment's layout is opaque, so each sheet passes through shared memory to the epilogue.
+
+use cubecl::{
+    cmma::{self, Matrix, MatrixIdent, MatrixLayout},
+    prelude::*,
+};
+
+use super::TileMultiply;
+use crate::gemm::{
+    families::tiled::{
+        blueprint::{Block, Blueprint, Extent, Multiply, Store},
+        prefetch::{Share, share_place},
+        stage::Stages,
+    },
+    parts::{epilogue::Epilogue, tile::Tile},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Shape {
+    planes: Extent,
+    fragments: Extent,
+    m: usize,
+    n: usize,
+    k: usize,
+    sheet: Extent,
+}
+
+impl Shape {
+    fn of(blueprint: Blueprint) -> Self {
+        let Multiply::Cmma { planes, fragments, side, depth, .. } = blueprint.multiply else {
+            unreachable!("{blueprint:?} is another multiply's blueprint");
+        };
+        let sheet = planes.times(Extent::new(side, side));
+        Self { planes, fragments, m: side, n: side, k: depth, sheet }
+    }
+}
+
+#[derive(CubeType)]
+pub struct CmmaMultiply<A: Numeric> {
+    sums: Sequence<Matrix<A>>,
+    /// The plane's corner in a sheet.
+    row: usize,
+    column: usize,
+    /// A driver may choose planes smaller than its largest, and the extra ones then only load.
+    active: bool,
+    #[cube(comptime)]
+    blueprint: Blueprint,
+}
+
+#[cube]
+impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
+    fn start(#[comptime] blueprint: Blueprint) -> Self {
+        let shape = comptime![Shape::of(blueprint)];
+        let mut sums = Sequence::new();
+        #[unroll]
+        for _ in 0..comptime![shape.fragments.area()] {
+            sums.push(Matrix::<A>::from_value(
+                MatrixIdent::Accumulator,
+                shape.m,
+                shape.n,
+                shape.k,
+                MatrixLayout::Undefined,
+                A::zero(),
+            ));
+        }
+        let plane = PLANE_POS as usize;
+        CmmaMultiply::<A> {
+            sums,
+            row: plane / shape.planes.columns * shape.m,
+            column: plane % shape.planes.columns * shape.n,
+            active: plane < comptime![shape.planes.area()],
+            blueprint,
+        }
+    }
+
+    fn accumulate<S: Numeric>(this: &mut Self, left: &Stages<S, R>, right: &Stages<S, R>) {
+        let shape = comptime![Shape::of(this.blueprint)];
+        let run = comptime![this.blueprint.run];
+        let transposed = comptime![this.blueprint.left_transposed()];
+        if this.active {
+            #[unroll]
+            for slice in 0..comptime![this.blueprint.depth / shape.k] {
+                let channel = comptime![slice * shape.k];
+                let mut columns = Sequence::<Matrix<S>>::new();
+                #[unroll]
+                for column in 0..shape.fragments.columns {
+                    let corner =
+                        right.index(channel, (column * shape.sheet.columns + this.column) / run);
+                    columns.push(fragment::<S, R>(right, corner, MatrixIdent::B, false, shape));
+                }
+                #[unroll]
+                for row in 0..shape.fragments.rows {
+                    let first = row * shape.sheet.rows + this.row;
+                    let corner = if transposed {
+                        left.index(channel, first / run)
+                    } else {
+                        left.index(first, channel / run)
+                    };
+                    let rows = fragment::<S, R>(left, corner, MatrixIdent::A, transposed, shape);
+                    #[unroll]
+                    for column in 0..shape.fragments.columns {
+                        let sum = &this.sums[comptime![row * shape.fragments.columns + column]];
+                        cmma::execute(&rows, &columns[column], sum, sum);
+                    }
+                }
+            }
+        }
+    }
+
+    fn finish<E: Numeric, N: Size>(this: &Self, tile: &Tile, epilogue: &mut Epilogue<E, N>) {
+        let blueprint = comptime![this.blueprint];
+        let shape = comptime![Shape::of(blueprint)];
+        let block = comptime![Block::new(shape.sheet, blueprint.run)];
+        let pitch = comptime![block.pitch];
+        let along_runs = comptime![blueprint.store == Store::Columns];
+        let share = comptime![Share::keeping_runs(block, blueprint.units(), along_runs)];
+        let mut sheet =
+            Shared::<[Vector<A, R>]>::new_aligned_slice(comptime![block.size()], 32usize);
+        #[unroll]
+        for index in 0..this.sums.len() {
+            if this.active {
+                let corner = this.row * pitch + this.column / blueprint.run;
+                let stride = comptime![(pitch * blueprint.run) as u32];
+                cmma::store(
+                    &mut sheet[corner..comptime![block.size()]],
+                    &this.sums[index],
+                    stride,
+                    MatrixLayout::RowMajor,
+                );
+            }
+            sync_cube();
+            let first_row = comptime![index / shape.fragments.columns * shape.sheet.rows];
+            let first_column = tile.first_column
+                + comptime![index % shape.fragments.columns * shape.sheet.columns];
+            #[unroll]
+            for turn in 0..comptime![share.turns()] {
+                let (row, run) = share_place(share, turn);
+                let columns =
+                    epilogue.columns::<A, R>(tile.group, first_column + run * blueprint.run, false);
+                let output_row = epilogue.tile_row(tile, first_row + row);
+                epilogue.store::<A, R>(&output_row, &columns, sheet[row * pitch + run]);
+            }
+            sync_cube();
+        }
+    }
+}
+
+#[cube]
+fn fragment<S: Numeric, R: Size>(
+    stages: &Stages<S, R>,
+    corner: usize,
+    #[comptime] operand: MatrixIdent,
+    #[comptime] transposed: bool,
+    #[comptime] shape: Shape,
+) -> Matrix<S> {
+    let layout =
+        comptime![if transposed { MatrixLayout::ColMajor } else { MatrixLayout::RowMajor }];
+    let run = R::value();
+    // SAFETY: the load below fills it.
+    let mut matrix =
+        unsafe { Matrix::<S>::uninitialized(operand, shape.m, shape.n, shape.k, layout) };
+    let stride = comptime![(stages.block.row_pitch() * run) as u32];
+    cmma::load(&mut matrix, &stages.runs[corner..stages.runs.len()], stride);
+    matrix
+}

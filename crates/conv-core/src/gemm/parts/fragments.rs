@@ -1,0 +1,160 @@
+//! From the sums of `mma.sync` and `wgmma` to stores of 16 bytes.
+//!
+//! Of each fragment of 16 rows by 8 columns, a unit holds columns 2t and 2t + 1 in rows g and g + 8,
+//! where g and t are its lane's quotient and remainder by 4. Packing shuffles the weight's columns so
+//! that those of a few fragments make a whole run. Runs of rows cross units, and pass through a sheet
+//! of shared memory that each warp has to itself.
+
+use cubecl::prelude::*;
+
+use super::{
+    epilogue::{Epilogue, OutputColumns, OutputLine},
+    tile::Tile,
+};
+use crate::gemm::families::{
+    hopper::kernel::PANEL,
+    tiled::blueprint::{Blueprint, Extent, Store, WARP},
+};
+
+/// A sheet holds 16 rows for each column. At this pitch a warp's writes meet in no bank.
+const SHEET_PITCH: usize = 20;
+
+/// The sums in one warp's sheet.
+pub fn sheet_size(run: usize) -> usize {
+    4 * run * SHEET_PITCH
+}
+
+/// The column of the weight that a packed column holds.
+#[cube]
+pub fn unshuffled(packed: usize, #[comptime] run: usize) -> usize {
+    let (chunk, within) = (packed / comptime![4 * run], packed % comptime![4 * run]);
+    (chunk * 4 + within % 8 / 2) * run + within / 8 * 2 + within % 2
+}
+
+/// A warp's part of a tile.
+#[derive(CubeType)]
+pub struct Corner {
+    pub row: usize,
+    pub column: usize,
+    #[cube(comptime)]
+    pub extent: Extent,
+    /// From one fragment's first row to the next's.
+    #[cube(comptime)]
+    pub row_step: usize,
+}
+
+/// Stores a unit's pairs of sums, which go by fragment row, fragment column and then half.
+#[cube]
+pub fn store_fragments<A: Numeric, R: Size, E: Numeric, N: Size>(
+    pairs: &Sequence<Vector<A, Const<2>>>,
+    corner: &Corner,
+    tile: &Tile,
+    epilogue: &mut Epilogue<E, N>,
+    #[comptime] blueprint: Blueprint,
+) {
+    if comptime![blueprint.store == Store::RowRuns] {
+        store_row_runs::<A, R, E, N>(
+            pairs,
+            corner,
+            tile,
+            epilogue,
+            comptime![blueprint.multiply.summing_warps()],
+        );
+    } else if comptime![blueprint.shuffles_columns()] {
+        store_column_runs::<A, R, E, N>(pairs, corner, tile, epilogue, 1usize);
+    } else {
+        // Each of `wgmma`'s panels is of one tap.
+        let together = comptime![if blueprint.multiply.is_wgmma() { PANEL / 8 } else { 1 }];
+        store_column_runs::<A, Const<2>, E, N>(pairs, corner, tile, epilogue, together);
+    }
+}
+
+/// A chunk is a run from each of four units, and `together` chunks differ in their channels alone.
+#[cube]
+fn store_column_runs<A: Numeric, R: Size, E: Numeric, N: Size>(
+    pairs: &Sequence<Vector<A, Const<2>>>,
+    corner: &Corner,
+    tile: &Tile,
+    epilogue: &mut Epilogue<E, N>,
+    #[comptime] together: usize,
+) {
+    let (lane, run, extent) = (UNIT_POS as usize % WARP, R::value(), comptime![corner.extent]);
+    let mut rows = Sequence::<OutputLine>::new();
+    #[unroll]
+    for row in 0..comptime![extent.rows / 8] {
+        let first = comptime![row / 2 * corner.row_step + row % 2 * 8];
+        rows.push(epilogue.tile_row(tile, corner.row + first + lane / 4));
+    }
+    let mut found = Sequence::<OutputColumns<A, N>>::new();
+    #[unroll]
+    for chunk in 0..comptime![extent.columns / (4 * run)] {
+        if comptime![chunk % together == 0] {
+            let first = tile.first_column + corner.column + (chunk * 4 + lane % 4) * run;
+            found.push(epilogue.columns::<A, R>(tile.group, first, false));
+        } else {
+            let count = comptime![chunk % together * 4 * run];
+            found.push(
+                epilogue.later_channels::<A>(&found[comptime![chunk - chunk % together]], count),
+            );
+        }
+        #[unroll]
+        for row in 0..rows.len() {
+            let mut sums = Vector::<A, R>::empty();
+            #[unroll]
+            for column in 0..run {
+                let fragment = comptime![row / 2 * extent.columns / 8 + (chunk * run + column) / 2];
+                sums.insert(
+                    column,
+                    pairs[comptime![2 * fragment + row % 2]].extract(comptime![column % 2]),
+                );
+            }
+            epilogue.store::<A, R>(&rows[row], &found[chunk], sums);
+        }
+    }
+}
+
+#[cube]
+fn store_row_runs<A: Numeric, R: Size, E: Numeric, N: Size>(
+    pairs: &Sequence<Vector<A, Const<2>>>,
+    corner: &Corner,
+    tile: &Tile,
+    epilogue: &mut Epilogue<E, N>,
+    #[comptime] warps: usize,
+) {
+    let (lane, run, extent) = (UNIT_POS as usize % WARP, R::value(), comptime![corner.extent]);
+    let mut sheets = Shared::<[A]>::new_aligned_slice(comptime![warps * sheet_size(run)], 16usize);
+    let sheet = UNIT_POS as usize / WARP * comptime![sheet_size(run)];
+    #[unroll]
+    for block in 0..comptime![extent.rows / 16] {
+        #[unroll]
+        for chunk in 0..comptime![extent.columns / (4 * run)] {
+            #[unroll]
+            for sum in 0..comptime![2 * run] {
+                let pair = comptime![block * extent.columns / 4 + chunk * run + sum / 2];
+                let column = comptime![sum / 4 * 8 + sum % 2] + lane % 4 * 2;
+                let row = comptime![sum / 2 % 2 * 8] + lane / 4;
+                sheets[sheet + column * SHEET_PITCH + row] =
+                    pairs[pair].extract(comptime![sum % 2]);
+            }
+            sync_plane();
+            #[unroll]
+            for turn in 0..2usize {
+                let (column, row) = ((turn * WARP + lane) * run / 16, lane * run % 16);
+                let mut sums = Vector::<A, R>::empty();
+                #[unroll]
+                for next in 0..run {
+                    sums.insert(next, sheets[sheet + column * SHEET_PITCH + row + next]);
+                }
+                let column =
+                    tile.first_column + corner.column + chunk * 4 * run + unshuffled(column, run);
+                epilogue.store_rows::<A, R>(
+                    tile,
+                    corner.row + block * comptime![corner.row_step] + row,
+                    column,
+                    sums,
+                );
+            }
+            sync_plane();
+        }
+    }
+}

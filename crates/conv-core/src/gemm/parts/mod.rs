@@ -1,0 +1,9 @@
+//! What the kernel families share.
+
+pub mod accumulators;
+pub mod epilogue;
+pub mod fragments;
+pub mod operands;
+pub mod split_k;
+pub mod tile;
+pub mod weights;

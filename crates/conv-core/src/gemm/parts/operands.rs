@@ -1,0 +1,174 @@
+//! What the kernels of a gather and of a reduction read.
+
+use cubecl::prelude::*;
+
+use super::{tile::Tile, weights::PackedWeights};
+use crate::{
+    gemm::{
+        coordinates::{Gather, Patch, PatchColumn, Phase, Row, Rows},
+        families::tiled::{
+            blueprint::Blueprint,
+            prefetch::{Carrier, Share},
+            ptx,
+            stage::Stages,
+        },
+    },
+    internal::{CHANNEL, Strided, accesses},
+};
+
+#[derive(CubeType, CubeLaunch)]
+pub struct GatherOperands<E: Numeric, Load: Size, S: Numeric, R: Size> {
+    pub gather: Gather,
+    pub rows: Rows,
+    pub source: Strided<E, Load>,
+    pub weights: PackedWeights<S, R>,
+    /// Of the channels, or of the taps and channels where they are folded.
+    pub slice_length: usize,
+}
+
+#[cube]
+impl<E: Numeric, Load: Size, S: Numeric, R: Size> GatherOperands<E, Load, S, R> {
+    /// A row counted from the tile's first.
+    pub fn patch(&self, tile: &Tile, row: usize) -> Patch {
+        let place = self.rows.row(tile.first_row + row);
+        self.gather.patch(&self.source.offsets, tile.group, &tile.phase, &place)
+    }
+
+    /// The first channel that a tile sums, and the one after its last.
+    pub fn slice(&self, tile: &Tile) -> (usize, usize) {
+        slice_of(tile, self.slice_length, self.weights.channels)
+    }
+
+    /// The same of taps and channels as one axis.
+    pub fn folded_slice(&self, tile: &Tile) -> (usize, usize) {
+        slice_of(tile, self.slice_length, tile.phase.tap_count() * self.weights.channels)
+    }
+
+    /// Loads a step's block of packed weights, which starts at `row`.
+    pub fn fetch_weights(
+        &self,
+        carrier: &mut Carrier<S, R>,
+        stages: &mut Stages<S, R>,
+        tile: &Tile,
+        step: usize,
+        row: usize,
+    ) {
+        let corner = self.weights.row(tile.group, row) + tile.first_column / R::value();
+        #[unroll]
+        for turn in 0..carrier.turns() {
+            let (line, run) = carrier.place(turn);
+            let from = corner + line * self.weights.column_runs + run;
+            if comptime![carrier.direct] {
+                let to = stages.destination(step, line, run);
+                ptx::copy_run::<S, R>(&self.weights.runs, from, stages.address_of(to), true);
+            } else {
+                carrier.runs[turn] = self.weights.runs[from];
+            }
+        }
+    }
+}
+
+#[cube]
+pub fn weight_carrier<S: Numeric, R: Size>(#[comptime] blueprint: Blueprint) -> Carrier<S, R> {
+    let share = comptime![Share::keeping_runs(blueprint.right(), blueprint.units(), true)];
+    Carrier::<S, R>::new(share, blueprint.copies_async)
+}
+
+/// A tile's part of `0..total`, where each has `length` or what is left.
+#[cube]
+pub fn slice_of(tile: &Tile, length: usize, total: usize) -> (usize, usize) {
+    let first = min(tile.slice * length, total);
+    (first, first + min(length, total - first))
+}
+
+/// The source and the output of a convolution, or of the one that is transposed.
+#[derive(CubeType, CubeLaunch)]
+pub struct ReductionOperands<E: Numeric, Load: Size, OutputLoad: Size> {
+    pub gather: Gather,
+    pub rows: Rows,
+    pub source: Strided<E, Load>,
+    pub output: Strided<E, OutputLoad>,
+    /// The output channels of one group.
+    pub outputs: usize,
+    pub slice_rows: usize,
+}
+
+#[cube]
+impl<E: Numeric, Load: Size, OutputLoad: Size> ReductionOperands<E, Load, OutputLoad> {
+    /// The first row that a tile sums, and the one after its last.
+    pub fn slice(&self, tile: &Tile) -> (usize, usize) {
+        slice_of(tile, self.slice_rows, self.rows.count)
+    }
+
+    pub fn output_offset(&self, group: usize, row: &Row, channel: usize) -> usize {
+        self.output.channel_offset(row.batch, group * self.outputs + channel)
+            + self.output.spatial_offset(&row.position)
+    }
+}
+
+/// The columns of a run of the left matrix: one for each `span` elements, which share a tap.
+#[cube]
+pub fn run_columns<E: Numeric, N: Size, R: Size>(
+    gather: &Gather,
+    source: &Strided<E, N>,
+    phase: &Phase,
+    first: usize,
+    #[comptime] span: usize,
+) -> Sequence<PatchColumn> {
+    let run = R::value();
+    let mut columns = Sequence::new();
+    #[unroll]
+    for index in 0..comptime![run / span] {
+        columns.push(gather.column(&source.offsets, phase, first + index * span));
+    }
+    columns
+}
+
+/// That run in one row, with zeros for padding and for what does not exist.
+#[cube]
+pub fn read_run<E: Numeric, N: Size, S: Numeric, R: Size>(
+    gather: &Gather,
+    source: &Strided<E, N>,
+    patch: &Patch,
+    row_exists: bool,
+    columns: &Sequence<PatchColumn>,
+) -> Vector<S, R> {
+    let (width, count) = (N::value(), accesses::<R, N>());
+    let together = comptime![count / columns.len()];
+    let mut run = Vector::<S, R>::zero();
+    #[unroll]
+    for index in 0..columns.len() {
+        let column = &columns[index];
+        if row_exists & gather.holds(patch, column) {
+            #[unroll]
+            for access in 0..together {
+                let channels = comptime![access * width] * source.stride(CHANNEL);
+                let values =
+                    source.read::<S, N>(patch.offset + column.tap.source_offset + channels, 0);
+                #[unroll]
+                for lane in 0..width {
+                    run.insert(
+                        comptime![(index * together + access) * width + lane],
+                        values.extract(lane),
+                    );
+                }
+            }
+        }
+    }
+    run
+}
+
+/// Starts to copy that run to a place in shared memory, where it is one access of one tap.
+#[cube]
+pub fn copy_run<E: Numeric, N: Size, S: Numeric, R: Size>(
+    gather: &Gather,
+    source: &Strided<E, N>,
+    patch: &Patch,
+    row_exists: bool,
+    column: &PatchColumn,
+    stages: &mut Stages<S, R>,
+    index: usize,
+) {
+    let inside = row_exists & gather.holds(patch, column);
+    stages.copy_async::<E, N>(index, source, patch.offset + column.tap.source_offset, inside);
+}
