@@ -52,7 +52,7 @@ impl Geometry {
     }
 }
 
-/// The 64 corners of a tricubic point would not fit in registers, so its slices stay a loop.
+/// The 64 corners of a tricubic point would not fit in registers, so its layers stay a loop.
 fn is_unrolled(rule: Rule, rank: usize) -> bool {
     rank == 2 || rule.mode != SampleMode::Cubic
 }
@@ -66,7 +66,7 @@ pub struct Locator<G: Numeric> {
     rule: Rule,
 }
 
-/// The pixels around one point, as slices along the depth. A flat image has one slice.
+/// The pixels around one point, as layers along the depth. A flat image has one layer.
 #[derive(CubeType)]
 pub struct Footprint {
     /// False for a point that reads nothing: its value and its gradients are 0.
@@ -75,7 +75,7 @@ pub struct Footprint {
     pub columns: Sequence<Tap>,
     pub rows: Sequence<Tap>,
     #[cube(comptime)]
-    pub slices: usize,
+    pub layers: usize,
     #[cube(comptime)]
     pub unrolled: bool,
 }
@@ -108,26 +108,26 @@ impl<G: Numeric> Locator<G> {
             columns.push(places.index(0usize).tap(tap));
             rows.push(places.index(1usize).tap(tap));
         }
-        let slices = comptime![if rank == 3 { taps } else { 1 }];
+        let layers = comptime![if rank == 3 { taps } else { 1 }];
         let unrolled = comptime![is_unrolled(self.rule, rank)];
-        Footprint { samples, places, columns, rows, slices, unrolled }
+        Footprint { samples, places, columns, rows, layers, unrolled }
     }
 }
 
 #[cube]
 impl Footprint {
-    pub fn depth(&self, slice: usize) -> Tap {
+    pub fn depth(&self, layer: usize) -> Tap {
         let rank = self.places.len();
         if comptime![rank == 3] {
-            self.places.index(2usize).tap(slice)
+            self.places.index(2usize).tap(layer)
         } else {
             Tap { index: 0, inside: true, weight: 1.0, slope: 0.0 }
         }
     }
 
-    /// The pixels of one slice.
-    pub fn corners(&self, slice: usize) -> Sequence<Corner> {
-        let depth = self.depth(slice);
+    /// The pixels of one layer.
+    pub fn corners(&self, layer: usize) -> Sequence<Corner> {
+        let depth = self.depth(layer);
         let mut corners = Sequence::new();
         #[unroll]
         for row in 0..self.rows.len() {

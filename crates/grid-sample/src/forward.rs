@@ -95,8 +95,8 @@ fn interpolate<E: Numeric, N: Size, R: Size>(
     let zero = Vector::<f32, R>::zero();
     let mut sum = zero;
     #[unroll(footprint.unrolled)]
-    for slice in 0..footprint.slices {
-        for corner in footprint.corners(slice) {
+    for layer in 0..footprint.layers {
+        for corner in footprint.corners(layer) {
             sum = fma(Vector::new(corner.weight), corner.read::<E, N, R>(input, volume), sum);
         }
     }

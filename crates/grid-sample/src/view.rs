@@ -46,7 +46,7 @@ impl View {
         Self { layout, ..self.clone() }
     }
 
-    pub fn slice(&self, axis: usize, range: &Range<usize>) -> Self {
+    pub fn narrow(&self, axis: usize, range: &Range<usize>) -> Self {
         let mut layout = self.layout;
         layout.start += range.start * layout.strides[axis];
         layout.shape[axis] = range.len();

@@ -1,6 +1,6 @@
-//! `partial[slice, c] = Σ grad_output[row, c]` over the rows of a slice
+//! `partial[split, c] = Σ grad_output[row, c]` over the rows of a split
 //!
-//! A unit loads runs along channels or along the width, and slices interleave, so neighbouring
+//! A unit loads runs along channels or along the width, and splits interleave, so neighbouring
 //! units read neighbouring memory. The kernel is bound by memory.
 
 use cubecl::prelude::*;
@@ -13,13 +13,13 @@ use crate::{
 #[derive(CubeType, CubeLaunch)]
 pub struct BiasShape {
     rows: Rows,
-    slices: usize,
+    splits: usize,
     channels: usize,
     #[cube(comptime)]
     along_channels: bool,
 }
 
-/// A cell's batch is its slice.
+/// A cell's batch is its split.
 #[cube(launch_unchecked, address_type = "dynamic")]
 pub fn sum_rows<E: Numeric, A: Numeric, T: Numeric, R: Size>(
     cells: &Cells,
@@ -30,7 +30,7 @@ pub fn sum_rows<E: Numeric, A: Numeric, T: Numeric, R: Size>(
 ) {
     let cell = cells.claim();
     let mut sums = Vector::<A, R>::zero();
-    for index in range_stepped(cell.batch, shape.rows.bricks, shape.slices) {
+    for index in range_stepped(cell.batch, shape.rows.spatial_tiles, shape.splits) {
         let row = shape.rows.corner(index);
         let offset = grad_output.channel_offset(row.batch, cell.channel)
             + grad_output.spatial_offset(&row.position);

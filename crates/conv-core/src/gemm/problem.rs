@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// The type that sums of `dtype` are kept in.
-pub fn sum_type(dtype: ElemType) -> ElemType {
+pub fn accumulator_type(dtype: ElemType) -> ElemType {
     if dtype.size() < 4 { f32::TYPE } else { dtype }
 }
 
@@ -290,12 +290,12 @@ impl Problem {
     }
 
     /// K of that phase.
-    pub fn depth(&self) -> usize {
+    pub fn k(&self) -> usize {
         self.phase_taps() * self.channels()
     }
 
-    pub fn sum_type(&self) -> ElemType {
-        sum_type(self.source.dtype)
+    pub fn accumulator_type(&self) -> ElemType {
+        accumulator_type(self.source.dtype)
     }
 
     /// The widest vector of source channels that stays within a group.
@@ -338,14 +338,14 @@ impl Problem {
         self.tensors().map(Layout::bytes).fold(other_groups, usize::saturating_add)
     }
 
-    /// As [`Self::reach`], where rows and taps are rounded up to bricks of this size.
-    pub fn reach_with(&self, brick: [usize; 3]) -> usize {
+    /// As [`Self::reach`], where rows and taps are rounded up to spatial tiles of this size.
+    pub fn reach_with(&self, spatial_tile: [usize; 3]) -> usize {
         let reach = |(axis, side): (&GatherAxis, usize)| {
             let step =
                 axis.row_step.max(axis.spacing()).saturating_add(axis.tap_step.unsigned_abs());
             axis.reach.saturating_add((side - 1).saturating_mul(step))
         };
-        self.axes.iter().zip(brick).map(reach).fold(self.reach(), usize::max)
+        self.axes.iter().zip(spatial_tile).map(reach).fold(self.reach(), usize::max)
     }
 
     /// A bound on the indices that the tensors' own layouts do not show.

@@ -183,9 +183,9 @@ impl Matrices {
     fn shape(&self, role: Role) -> Coordinates {
         let problem = &self.problem;
         let (rows, columns) = match role {
-            Role::Source => (problem.rows(), problem.depth()),
-            Role::SourceTransposed => (problem.depth(), problem.rows()),
-            Role::Weight => (problem.depth(), problem.columns()),
+            Role::Source => (problem.rows(), problem.k()),
+            Role::SourceTransposed => (problem.k(), problem.rows()),
+            Role::Weight => (problem.k(), problem.columns()),
             Role::Output => (problem.rows(), problem.columns()),
         };
         (problem.groups * problem.phases(), rows, columns)

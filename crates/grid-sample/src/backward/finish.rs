@@ -109,8 +109,8 @@ fn visit_sums<E: Numeric, G: Numeric, Words: Size>(
         let volume = totals.words.channel_offset(share.batch, channel);
         let scale = totals.scale(share.batch, channel);
         #[unroll(footprint.unrolled)]
-        for slice in 0..footprint.slices {
-            for corner in footprint.corners(slice) {
+        for layer in 0..footprint.layers {
+            for corner in footprint.corners(layer) {
                 let sum = volume + totals.words.spatial_offset(&corner.position);
                 #[comptime]
                 match grad_input {

@@ -135,8 +135,8 @@ impl<E: Numeric> Images<E> {
             if let ComptimeOption::Some(input) = &self.input {
                 let volume = input.channel_offset(share.batch, channel);
                 #[unroll(footprint.unrolled)]
-                for slice in 0..footprint.slices {
-                    gather::<E>(&mut by_pixel, input, volume, footprint, slice, gradient);
+                for layer in 0..footprint.layers {
+                    gather::<E>(&mut by_pixel, input, volume, footprint, layer, gradient);
                 }
             }
             #[comptime]
@@ -154,7 +154,7 @@ impl<E: Numeric> Images<E> {
     }
 }
 
-/// Adds one slice's part of the derivative by each pixel coordinate.
+/// Adds one layer's part of the derivative by each pixel coordinate.
 ///
 /// It goes row by row, which keeps fewer weights in registers than one for each corner and axis.
 #[cube]
@@ -163,11 +163,11 @@ fn gather<E: Numeric>(
     input: &Strided<E, Const<1>>,
     volume: usize,
     footprint: &Footprint,
-    slice: usize,
+    layer: usize,
     gradient: f32,
 ) {
     let rank = footprint.places.len();
-    let z = footprint.depth(slice);
+    let z = footprint.depth(layer);
     let mut sample = 0.0f32;
     let mut by_x = 0.0f32;
     let mut by_y = 0.0f32;
@@ -199,8 +199,8 @@ fn scatter(sums: &Sums, footprint: &Footprint, batch: usize, channel: usize, gra
     let scaled = sums.scaled(gradient, batch, channel);
     let unrolled = comptime![footprint.unrolled || sums.forbids_loops];
     #[unroll(unrolled)]
-    for slice in 0..footprint.slices {
-        for corner in footprint.corners(slice) {
+    for layer in 0..footprint.layers {
+        for corner in footprint.corners(layer) {
             if corner.inside {
                 sums.add(batch, channel, &corner.position, corner.weight * scaled);
             }

@@ -130,16 +130,17 @@ impl Backward {
         }
         for images in slabs(batch, workspace.images) {
             for channels in slabs(channels, workspace.channels) {
-                let slice = |tensor: &View| tensor.slice(BATCH, &images).slice(CHANNEL, &channels);
-                let points = self.geometry.points.slice(BATCH, &images);
+                let narrow =
+                    |tensor: &View| tensor.narrow(BATCH, &images).narrow(CHANNEL, &channels);
+                let points = self.geometry.points.narrow(BATCH, &images);
                 let slab = Self {
                     geometry: Geometry { points, ..self.geometry.clone() },
-                    grad_output: slice(&self.grad_output),
-                    input: self.input.as_ref().map(slice),
-                    grad_points: whole.grad_points.as_ref().map(|all| all.slice(BATCH, &images)),
+                    grad_output: narrow(&self.grad_output),
+                    input: self.input.as_ref().map(narrow),
+                    grad_points: whole.grad_points.as_ref().map(|all| all.narrow(BATCH, &images)),
                     ..whole.clone()
                 };
-                slab.sum_in(schedule, &workspace, walk, &slice(grad_input))?;
+                slab.sum_in(schedule, &workspace, walk, &narrow(grad_input))?;
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use crate::{
         bias::{BiasShapeLaunch, sum_rows},
         parts::epilogue::Finish,
         plan::bias::BiasPlan,
-        problem::sum_type,
+        problem::accumulator_type,
     },
     internal::{CHANNEL, Layout, StridedLaunch, launch},
     tensor::TensorHandle,
@@ -45,18 +45,18 @@ impl Job for BiasJob<'_> {
     }
 
     fn launch(&self, client: &Client, plan: &BiasPlan, grad_bias: &TensorHandle) {
-        let BiasPlan { along_channels, run, rows, cells, slices, dispatch } = plan;
+        let BiasPlan { along_channels, run, rows, cells, splits, dispatch } = plan;
         let (dtype, channels) = (self.layout.dtype, self.layout.shape[CHANNEL]);
-        // SAFETY: `Operands` found the gradient inside its buffer, `Slices` allocated the target for
+        // SAFETY: `Operands` found the gradient inside its buffer, `SplitK` allocated the target for
         // its layout, the run divides the gradient's, and the kernel stops at the last row.
-        slices.launch(client, grad_bias, Finish::default(), |target, _| unsafe {
+        splits.launch(client, grad_bias, Finish::default(), |target, _| unsafe {
             launch!(sum_rows, client, dispatch;
                 *run,
                 cells.arg(),
-                BiasShapeLaunch::new(rows.arg(), slices.count, channels, *along_channels),
+                BiasShapeLaunch::new(rows.arg(), splits.count, channels, *along_channels),
                 StridedLaunch::bind(self.grad_output, &self.layout),
-                StridedLaunch::bind(target, &slices.first()),
-                [dtype, sum_type(dtype), target.dtype],
+                StridedLaunch::bind(target, &splits.first()),
+                [dtype, accumulator_type(dtype), target.dtype],
             );
         });
     }

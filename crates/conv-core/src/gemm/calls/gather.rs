@@ -10,7 +10,7 @@ use crate::{
     Error, Plan, Policy, Result, Variant,
     gemm::{
         activation::Nonlinearity,
-        parts::{epilogue::Finish, split_k::Slices},
+        parts::{epilogue::Finish, split_k::SplitK},
         plan::{gather::GatherPlan, preference::gather_preference, routes::Routes},
         problem::Problem,
     },
@@ -103,7 +103,7 @@ impl Job for GatherJob<'_> {
             nonlinearity: self.nonlinearity,
         };
         let launch = |target: &TensorHandle, finish: Finish| {
-            let layout = plan.slices.as_ref().map_or(problem.output, Slices::first);
+            let layout = plan.splits.as_ref().map_or(problem.output, SplitK::first);
             let launcher = GatherLauncher { client, plan, source, target, layout, finish };
             match (weight, &plan.packing) {
                 (Weight::Packed(packed), _) => {
@@ -115,8 +115,8 @@ impl Job for GatherJob<'_> {
                 (Weight::Tensor(weight), None) => launcher.in_place(weight),
             }
         };
-        match &plan.slices {
-            Some(slices) => slices.launch(client, output, finish, launch),
+        match &plan.splits {
+            Some(splits) => splits.launch(client, output, finish, launch),
             None => launch(output, finish),
         }
     }

@@ -59,7 +59,7 @@ impl GatherLauncher<'_> {
                 StridedLaunch::bind(self.source, &problem.source),
                 WeightInPlaceLaunch::bind(weight, problem),
                 self.epilogue(),
-                [problem.source.dtype, problem.sum_type()],
+                [problem.source.dtype, problem.accumulator_type()],
             );
         }
     }
@@ -67,7 +67,7 @@ impl GatherLauncher<'_> {
     pub fn with_packed(&self, format: Format, packed: Handle) {
         let (client, GatherPlan { problem, dispatch, kernel, rows, source_map, .. }) =
             (self.client, self.plan);
-        let (stored, sum) = (problem.source.dtype, problem.sum_type());
+        let (stored, sum) = (problem.source.dtype, problem.accumulator_type());
         // SAFETY: as in `in_place`. The vector widths divide the layouts, the packed weights are
         // padded to the tile, and the kernels or their maps mask every row, column and channel past the last.
         unsafe {
@@ -145,7 +145,7 @@ impl GatherLauncher<'_> {
             rows.arg(),
             StridedLaunch::bind(self.source, &problem.source),
             format.bind(packed),
-            self.plan.slice_length(),
+            self.plan.split_length(),
         )
     }
 

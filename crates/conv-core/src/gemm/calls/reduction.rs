@@ -71,22 +71,22 @@ impl Job for ReductionJob<'_> {
     }
 
     fn launch(&self, client: &Client, plan: &ReductionPlan, grad_weight: &TensorHandle) {
-        plan.slices.launch(client, grad_weight, Finish::default(), |target, _| {
-            self.write_slices(client, plan, target)
+        plan.splits.launch(client, grad_weight, Finish::default(), |target, _| {
+            self.write_splits(client, plan, target)
         });
     }
 }
 
 impl ReductionJob<'_> {
-    fn write_slices(&self, client: &Client, plan: &ReductionPlan, target: &TensorHandle) {
-        let (problem, dispatch, layout) = (&plan.problem, &plan.dispatch, plan.slices.first());
-        let (stored, sum) = (problem.source.dtype, problem.sum_type());
+    fn write_splits(&self, client: &Client, plan: &ReductionPlan, target: &TensorHandle) {
+        let (problem, dispatch, layout) = (&plan.problem, &plan.dispatch, plan.splits.first());
+        let (stored, sum) = (problem.source.dtype, problem.accumulator_type());
         let store_width = |blueprint: &Blueprint| {
             let widest =
                 blueprint.store_run().min(widest_vector(client.properties(), target.dtype));
             layout.vector_width(CHANNEL, dividing_width(problem.channels(), widest))
         };
-        // SAFETY: `Operands` found every tensor inside its buffer, `Slices` allocated the target for
+        // SAFETY: `Operands` found every tensor inside its buffer, `SplitK` allocated the target for
         // its layout, the vector widths divide the layouts, and the kernels or their maps mask or clamp
         // every row, tap and channel past the last.
         unsafe {
@@ -94,18 +94,18 @@ impl ReductionJob<'_> {
                 (ReductionKernel::Depthwise(cells, strip, run), _) => {
                     let digits = [problem.outputs(), problem.groups / run].into();
                     let rows = problem.axes[strip.axis].rows();
-                    let (strips, slices) = (plan.rows.bricks(), plan.slices.count);
-                    let length = strips.div_ceil(slices);
-                    let (span, slice_step, strip_step) = match problem.source.lane_axis() {
+                    let (strips, splits) = (plan.rows.spatial_tiles(), plan.splits.count);
+                    let length = strips.div_ceil(splits);
+                    let (span, split_step, strip_step) = match problem.source.lane_axis() {
                         CHANNEL => (length, length, 1),
-                        _ => (strips, 1, slices),
+                        _ => (strips, 1, splits),
                     };
                     launch!(depthwise_reduction, client, dispatch;
                         width_across_groups(&problem.source, problem.channels(), run),
                         width_across_groups(&problem.output, problem.outputs(), run),
                         run,
                         cells.arg(),
-                        DepthwiseShapeLaunch::new(digits, problem.groups, slice_step, strip_step, rows),
+                        DepthwiseShapeLaunch::new(digits, problem.groups, split_step, strip_step, rows),
                         self.operands(plan, span),
                         StridedLaunch::bind(target, &layout),
                         strip,
@@ -131,7 +131,7 @@ impl ReductionJob<'_> {
                                 blueprint.run,
                                 store_width(&blueprint),
                                 tiles.arg(),
-                                self.operands(plan, plan.slice_rows(blueprint.depth)),
+                                self.operands(plan, plan.split_rows(blueprint.tile_k)),
                                 self.epilogue(plan, target),
                                 blueprint,
                                 $types,
@@ -153,7 +153,7 @@ impl ReductionJob<'_> {
     fn operands<E: Numeric, N: Size, O: Size>(
         &self,
         plan: &ReductionPlan,
-        slice_rows: usize,
+        split_rows: usize,
     ) -> ReductionOperandsLaunch<E, N, O> {
         let problem = &plan.problem;
         ReductionOperandsLaunch::new(
@@ -162,7 +162,7 @@ impl ReductionJob<'_> {
             StridedLaunch::bind(self.source, &problem.source),
             StridedLaunch::bind(self.output, &problem.output),
             problem.outputs(),
-            slice_rows,
+            split_rows,
         )
     }
 
@@ -179,7 +179,7 @@ impl ReductionJob<'_> {
             ImageLoaderLaunch::of(source, self.source),
             ImageLoaderLaunch::of(output, self.output),
             problem.outputs(),
-            plan.slice_rows(PANEL),
+            plan.split_rows(PANEL),
             problem.phase_taps() * tap_panels,
             [height, width, tap_panels].into(),
         )
@@ -192,7 +192,7 @@ impl ReductionJob<'_> {
     ) -> EpilogueLaunch<T, N> {
         EpilogueLaunch::new(
             ScatterLaunch::weight(&plan.problem, if plan.maps.is_some() { PANEL } else { 1 }),
-            StridedLaunch::bind(target, &plan.slices.first()),
+            StridedLaunch::bind(target, &plan.splits.first()),
             Finish::default().arg(target.dtype),
         )
     }

@@ -192,7 +192,7 @@ pub struct Gather {
     pub axes: Sequence<AxisMap>,
     pub channels: usize,
     /// K, for the phase with the most taps.
-    pub depth: Interleaved,
+    pub k: Interleaved,
     #[cube(comptime)]
     pub bounds: Bounds,
 }
@@ -298,7 +298,7 @@ impl Gather {
     }
 
     pub fn column(&self, source: &Offsets, phase: &Phase, index: usize) -> PatchColumn {
-        let place = self.depth.place(index);
+        let place = self.k.place(index);
         let mut exists = true;
         let mut bits = 0u32;
         #[unroll]

@@ -1,4 +1,4 @@
-//! Numbering a GEMM's rows: brick by brick, and in row-major order within a brick.
+//! Numbering a GEMM's rows: spatial tile by spatial tile, and in row-major order within a spatial tile.
 
 use cubecl::prelude::*;
 use cubecl_std::FastDivmod;
@@ -12,30 +12,35 @@ pub struct Row {
     pub position: Sequence<usize>,
 }
 
-/// The rows of a batch, with each axis rounded up to whole bricks.
+/// The rows of a batch, with each axis rounded up to whole spatial tiles.
 #[derive(Clone, Copy, Debug)]
 pub struct RowGrid {
     batch: usize,
-    bricks: [usize; 3],
-    brick: [usize; 3],
+    spatial_tiles: [usize; 3],
+    spatial_tile: [usize; 3],
 }
 
 impl RowGrid {
-    pub fn new(batch: usize, extents: [usize; 3], brick: [usize; 3]) -> Self {
-        let bricks = std::array::from_fn(|axis| extents[axis].div_ceil(brick[axis]));
-        Self { batch, bricks, brick }
+    pub fn new(batch: usize, extents: [usize; 3], spatial_tile: [usize; 3]) -> Self {
+        let spatial_tiles = std::array::from_fn(|axis| extents[axis].div_ceil(spatial_tile[axis]));
+        Self { batch, spatial_tiles, spatial_tile }
     }
 
-    pub fn bricks(&self) -> usize {
-        saturating_product(self.bricks).saturating_mul(self.batch)
+    pub fn spatial_tiles(&self) -> usize {
+        saturating_product(self.spatial_tiles).saturating_mul(self.batch)
     }
 
     pub fn count(&self) -> usize {
-        saturating_product(self.brick).saturating_mul(self.bricks())
+        saturating_product(self.spatial_tile).saturating_mul(self.spatial_tiles())
     }
 
     pub fn arg(&self) -> RowsLaunch {
-        RowsLaunch::new(self.count(), self.bricks(), self.bricks.into(), self.brick)
+        RowsLaunch::new(
+            self.count(),
+            self.spatial_tiles(),
+            self.spatial_tiles.into(),
+            self.spatial_tile,
+        )
     }
 }
 
@@ -43,19 +48,19 @@ impl RowGrid {
 #[expand(derive(Clone))]
 pub struct Rows {
     pub count: usize,
-    pub bricks: usize,
-    brick_counts: Sequence<FastDivmod<usize>>,
+    pub spatial_tiles: usize,
+    tile_counts: Sequence<FastDivmod<usize>>,
     #[cube(comptime)]
-    brick: [usize; 3],
+    spatial_tile: [usize; 3],
 }
 
 #[cube]
 impl Rows {
     /// Rows past the last repeat earlier ones, so that loads need no check for them.
     pub fn row(&self, index: usize) -> Row {
-        let volume = comptime![self.brick.iter().product::<usize>()];
+        let volume = comptime![self.spatial_tile.iter().product::<usize>()];
         let corner = self.corner(index / volume);
-        let within = place_in(index % volume, self.brick);
+        let within = place_in(index % volume, self.spatial_tile);
         let mut position = Sequence::new();
         #[unroll]
         for axis in 0..3usize {
@@ -64,13 +69,13 @@ impl Rows {
         Row { batch: corner.batch, position }
     }
 
-    /// The first row of a brick.
-    pub fn corner(&self, brick: usize) -> Row {
-        let digits = unravel(min(brick, self.bricks - 1), &self.brick_counts);
+    /// The first row of a spatial tile.
+    pub fn corner(&self, spatial_tile: usize) -> Row {
+        let digits = unravel(min(spatial_tile, self.spatial_tiles - 1), &self.tile_counts);
         let mut position = Sequence::new();
         #[unroll]
         for axis in 0..3usize {
-            position.push(digits[comptime![axis + 1]] * comptime![self.brick[axis]]);
+            position.push(digits[comptime![axis + 1]] * comptime![self.spatial_tile[axis]]);
         }
         Row { batch: digits[0], position }
     }

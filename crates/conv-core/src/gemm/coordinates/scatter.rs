@@ -22,8 +22,8 @@ pub struct Scatter {
     pub columns: Interleaved,
     /// The channels that exist, of those that `columns` counts.
     pub channels: usize,
-    /// How far a slice of partial sums lies from the one before it, along axis 0.
-    pub slice_batches: usize,
+    /// How far a split of partial sums lies from the one before it, along axis 0.
+    pub split_batches: usize,
     /// How far a group lies from the one before it, along axis 0 and along axis 1.
     pub group_batches: usize,
     pub group_channels: usize,

@@ -34,7 +34,7 @@ pub fn lanes<A: Numeric, N: Size>(
 }
 
 #[derive(CubeType)]
-pub struct Sums<A: Numeric, R: Size> {
+pub struct Accumulators<A: Numeric, R: Size> {
     values: Array<Vector<A, R>>,
     #[cube(comptime)]
     pub rows: usize,
@@ -43,7 +43,7 @@ pub struct Sums<A: Numeric, R: Size> {
 }
 
 #[cube]
-impl<A: Numeric, R: Size> Sums<A, R> {
+impl<A: Numeric, R: Size> Accumulators<A, R> {
     pub fn zeros(#[comptime] extent: Extent) -> Self {
         let run = R::value();
         let runs = comptime![extent.columns / run];
@@ -52,7 +52,7 @@ impl<A: Numeric, R: Size> Sums<A, R> {
         for index in 0..comptime![extent.rows * runs] {
             values[index] = Vector::<A, R>::zero();
         }
-        Sums::<A, R> { values, rows: extent.rows, runs }
+        Accumulators::<A, R> { values, rows: extent.rows, runs }
     }
 
     /// Adds each row's value of `left`, times `right`, to one run of columns.

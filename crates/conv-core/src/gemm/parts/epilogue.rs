@@ -7,7 +7,7 @@ use crate::{
     gemm::{
         activation::{Activator, Nonlinearity},
         coordinates::{Phase, Row, Scatter},
-        problem::sum_type,
+        problem::accumulator_type,
     },
     internal::{BATCH, CHANNEL, Layout, Strided, StridedLaunch, accesses},
     tensor::TensorHandle,
@@ -26,7 +26,7 @@ impl Finish<'_> {
         FinisherLaunch::new(
             self.bias.map(|(tensor, layout)| StridedLaunch::bind(tensor, &layout)).into(),
             self.residual.map(|(tensor, layout)| StridedLaunch::bind(tensor, &layout)).into(),
-            self.nonlinearity.arg(sum_type(dtype)),
+            self.nonlinearity.arg(accumulator_type(dtype)),
         )
     }
 }
@@ -126,7 +126,7 @@ impl<E: Numeric, N: Size> Epilogue<E, N> {
         let index = tile.first_row + row;
         let place = self.scatter.rows.row(index);
         let place = Row {
-            batch: tile.slice * self.scatter.slice_batches + place.batch,
+            batch: tile.split * self.scatter.split_batches + place.batch,
             position: place.position,
         };
         self.row(tile.group, &tile.phase, &place, index < self.scatter.rows.count)

@@ -17,11 +17,11 @@ use crate::gemm::families::{
 };
 
 /// A sheet holds 16 rows for each column. At this pitch a warp's writes meet in no bank.
-const SHEET_PITCH: usize = 20;
+const STAGING_PITCH: usize = 20;
 
 /// The sums in one warp's sheet.
-pub fn sheet_size(run: usize) -> usize {
-    4 * run * SHEET_PITCH
+pub fn staging_size(run: usize) -> usize {
+    4 * run * STAGING_PITCH
 }
 
 /// The column of the weight that a packed column holds.
@@ -122,8 +122,9 @@ fn store_row_runs<A: Numeric, R: Size, E: Numeric, N: Size>(
     #[comptime] warps: usize,
 ) {
     let (lane, run, extent) = (UNIT_POS as usize % WARP, R::value(), comptime![corner.extent]);
-    let mut sheets = Shared::<[A]>::new_aligned_slice(comptime![warps * sheet_size(run)], 16usize);
-    let sheet = UNIT_POS as usize / WARP * comptime![sheet_size(run)];
+    let mut staging =
+        Shared::<[A]>::new_aligned_slice(comptime![warps * staging_size(run)], 16usize);
+    let own = UNIT_POS as usize / WARP * comptime![staging_size(run)];
     #[unroll]
     for block in 0..comptime![extent.rows / 16] {
         #[unroll]
@@ -133,7 +134,7 @@ fn store_row_runs<A: Numeric, R: Size, E: Numeric, N: Size>(
                 let pair = comptime![block * extent.columns / 4 + chunk * run + sum / 2];
                 let column = comptime![sum / 4 * 8 + sum % 2] + lane % 4 * 2;
                 let row = comptime![sum / 2 % 2 * 8] + lane / 4;
-                sheets[sheet + column * SHEET_PITCH + row] =
+                staging[own + column * STAGING_PITCH + row] =
                     pairs[pair].extract(comptime![sum % 2]);
             }
             sync_plane();
@@ -143,7 +144,7 @@ fn store_row_runs<A: Numeric, R: Size, E: Numeric, N: Size>(
                 let mut sums = Vector::<A, R>::empty();
                 #[unroll]
                 for next in 0..run {
-                    sums.insert(next, sheets[sheet + column * SHEET_PITCH + row + next]);
+                    sums.insert(next, staging[own + column * STAGING_PITCH + row + next]);
                 }
                 let column =
                     tile.first_column + corner.column + chunk * 4 * run + unshuffled(column, run);

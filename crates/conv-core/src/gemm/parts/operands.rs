@@ -8,7 +8,7 @@ use crate::{
         coordinates::{Gather, Patch, PatchColumn, Phase, Row, Rows},
         families::tiled::{
             blueprint::Blueprint,
-            prefetch::{Carrier, Share},
+            prefetch::{Prefetch, Share},
             ptx,
             stage::Stages,
         },
@@ -23,7 +23,7 @@ pub struct GatherOperands<E: Numeric, Load: Size, S: Numeric, R: Size> {
     pub source: Strided<E, Load>,
     pub weights: PackedWeights<S, R>,
     /// Of the channels, or of the taps and channels where they are folded.
-    pub slice_length: usize,
+    pub split_length: usize,
 }
 
 #[cube]
@@ -35,19 +35,19 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> GatherOperands<E, Load, S, R> 
     }
 
     /// The first channel that a tile sums, and the one after its last.
-    pub fn slice(&self, tile: &Tile) -> (usize, usize) {
-        slice_of(tile, self.slice_length, self.weights.channels)
+    pub fn split(&self, tile: &Tile) -> (usize, usize) {
+        split_range(tile, self.split_length, self.weights.channels)
     }
 
     /// The same of taps and channels as one axis.
-    pub fn folded_slice(&self, tile: &Tile) -> (usize, usize) {
-        slice_of(tile, self.slice_length, tile.phase.tap_count() * self.weights.channels)
+    pub fn folded_split(&self, tile: &Tile) -> (usize, usize) {
+        split_range(tile, self.split_length, tile.phase.tap_count() * self.weights.channels)
     }
 
     /// Loads a step's block of packed weights, which starts at `row`.
     pub fn fetch_weights(
         &self,
-        carrier: &mut Carrier<S, R>,
+        prefetch: &mut Prefetch<S, R>,
         stages: &mut Stages<S, R>,
         tile: &Tile,
         step: usize,
@@ -55,29 +55,29 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> GatherOperands<E, Load, S, R> 
     ) {
         let corner = self.weights.row(tile.group, row) + tile.first_column / R::value();
         #[unroll]
-        for turn in 0..carrier.turns() {
-            let (line, run) = carrier.place(turn);
+        for turn in 0..prefetch.turns() {
+            let (line, run) = prefetch.place(turn);
             let from = corner + line * self.weights.column_runs + run;
-            if comptime![carrier.direct] {
+            if comptime![prefetch.direct] {
                 let to = stages.destination(step, line, run);
-                ptx::copy_run::<S, R>(&self.weights.runs, from, stages.address_of(to), true);
+                ptx::cp_async::<S, R>(&self.weights.runs, from, stages.address_of(to), true);
             } else {
-                carrier.runs[turn] = self.weights.runs[from];
+                prefetch.runs[turn] = self.weights.runs[from];
             }
         }
     }
 }
 
 #[cube]
-pub fn weight_carrier<S: Numeric, R: Size>(#[comptime] blueprint: Blueprint) -> Carrier<S, R> {
+pub fn weight_prefetch<S: Numeric, R: Size>(#[comptime] blueprint: Blueprint) -> Prefetch<S, R> {
     let share = comptime![Share::keeping_runs(blueprint.right(), blueprint.units(), true)];
-    Carrier::<S, R>::new(share, blueprint.copies_async)
+    Prefetch::<S, R>::new(share, blueprint.copies_async)
 }
 
 /// A tile's part of `0..total`, where each has `length` or what is left.
 #[cube]
-pub fn slice_of(tile: &Tile, length: usize, total: usize) -> (usize, usize) {
-    let first = min(tile.slice * length, total);
+pub fn split_range(tile: &Tile, length: usize, total: usize) -> (usize, usize) {
+    let first = min(tile.split * length, total);
     (first, first + min(length, total - first))
 }
 
@@ -90,14 +90,14 @@ pub struct ReductionOperands<E: Numeric, Load: Size, OutputLoad: Size> {
     pub output: Strided<E, OutputLoad>,
     /// The output channels of one group.
     pub outputs: usize,
-    pub slice_rows: usize,
+    pub split_rows: usize,
 }
 
 #[cube]
 impl<E: Numeric, Load: Size, OutputLoad: Size> ReductionOperands<E, Load, OutputLoad> {
     /// The first row that a tile sums, and the one after its last.
-    pub fn slice(&self, tile: &Tile) -> (usize, usize) {
-        slice_of(tile, self.slice_rows, self.rows.count)
+    pub fn split(&self, tile: &Tile) -> (usize, usize) {
+        split_range(tile, self.split_rows, self.rows.count)
     }
 
     pub fn output_offset(&self, group: usize, row: &Row, channel: usize) -> usize {

@@ -1,4 +1,4 @@
-//! Splitting a long sum into slices, and adding their partial sums in a fixed order.
+//! Splitting a long sum into splits, and adding their partial sums in a fixed order.
 //!
 //! Partial sums are copies of the target, one after another along its axis 0. The kernel that adds
 //! them has a unit for each element that it writes, and is bound by memory.
@@ -8,7 +8,7 @@ use cubecl::prelude::*;
 use super::epilogue::{Finish, Finisher};
 use crate::{
     Result, Variant,
-    gemm::problem::sum_type,
+    gemm::problem::accumulator_type,
     internal::{
         BATCH, CellGrid, Cells, Dispatch, Layout, Strided, StridedLaunch, expect_loops_finish,
         expect_within, expect_workspace, is_software, launch, multiprocessors, saturating_product,
@@ -16,7 +16,7 @@ use crate::{
     tensor::TensorHandle,
 };
 
-/// Slices that one unit adds where there are too few elements to fill a device.
+/// Splits that one unit adds where there are too few elements to fill a device.
 const FAN_IN: usize = 64;
 
 /// Orders of axes, from the fastest. A GEMM's columns are channels, and a depthwise unit's vectors
@@ -25,11 +25,11 @@ pub const CHANNELS_FASTEST: [usize; 5] = [1, 4, 3, 2, 0];
 pub const WIDTH_FASTEST: [usize; 5] = [4, 3, 2, 1, 0];
 pub const FILTERS_FASTEST: [usize; 5] = [0, 1, 4, 3, 2];
 
-/// How many slices a kernel would like, and how it would like their partial sums to lie.
-pub struct Wish {
+/// How many splits a kernel would like, and how it would like their partial sums to lie.
+pub struct SplitRequest {
     pub variant: Variant,
     /// As many as fill the device.
-    pub slices: usize,
+    pub splits: usize,
     /// The loop iterations of a unit that had the whole sum to itself.
     pub iterations: usize,
     /// The fewest iterations that are worth a partial sum.
@@ -38,9 +38,9 @@ pub struct Wish {
     pub order: [usize; 5],
 }
 
-/// A sum's way from its slices to its target.
+/// A sum's way from its splits to its target.
 #[derive(Clone, Debug)]
-pub struct Slices {
+pub struct SplitK {
     /// 0 for a sum of nothing, and 1 where the kernel writes the target itself.
     pub count: usize,
     /// Each buffer of partial sums, and the launch that adds it into the next.
@@ -48,42 +48,44 @@ pub struct Slices {
     target: Layout,
 }
 
-impl Slices {
+impl SplitK {
     pub fn new(
         device: &DeviceProperties,
-        wish: &Wish,
+        request: &SplitRequest,
         target: Layout,
         allowance: usize,
     ) -> Result<Self> {
         let elements = saturating_product(target.shape);
-        let slice_bytes = elements.saturating_mul(sum_type(target.dtype).size());
+        let split_bytes = elements.saturating_mul(accumulator_type(target.dtype).size());
         // Later levels add less than a thirty-second to the first.
-        let room = allowance.min(device.memory.max_page_size as usize) / 33 * 32 / slice_bytes;
-        let mut count = wish.slices.min(wish.iterations / wish.least_iterations).min(room).max(1);
-        while expect_loops_finish(device, wish.iterations.div_ceil(count).saturating_add(2))
+        let room = allowance.min(device.memory.max_page_size as usize) / 33 * 32 / split_bytes;
+        let mut count =
+            request.splits.min(request.iterations / request.least_iterations).min(room).max(1);
+        while expect_loops_finish(device, request.iterations.div_ceil(count).saturating_add(2))
             .is_err()
         {
             count *= 2;
         }
-        let count = count.min(wish.iterations);
+        let count = count.min(request.iterations);
 
         let mut counts = vec![count];
         while let Some(&last @ (0 | 2..)) = counts.last() {
             let wide = last <= FAN_IN || elements >= busy_units(device) / 8;
             counts.push(if wide { 1 } else { last.div_ceil(FAN_IN) });
         }
-        let layout = |count| if count == 1 { target } else { partial(target, count, wish.order) };
+        let layout =
+            |count| if count == 1 { target } else { partial(target, count, request.order) };
         let level = |pair: &[usize]| {
             let (from, to) = (layout(pair[0]), layout(pair[1]));
             expect_within("bytes in one buffer", from.bytes(), device.memory.max_page_size)?;
             Ok((from, Dispatch::flat(device, saturating_product(to.shape), [&from, &to], 0)?))
         };
         let levels = counts.windows(2).map(level).collect::<Result<_>>()?;
-        let slices = Self { count, levels, target };
-        expect_workspace(wish.variant, slices.workspace(), allowance).map(|()| slices)
+        let splits = Self { count, levels, target };
+        expect_workspace(request.variant, splits.workspace(), allowance).map(|()| splits)
     }
 
-    /// What the slices are written to.
+    /// What the splits are written to.
     pub fn first(&self) -> Layout {
         self.levels.first().map_or(self.target, |&(layout, _)| layout)
     }
@@ -101,7 +103,7 @@ impl Slices {
         })
     }
 
-    /// Lets `write_slices` fill a tensor laid out as [`Self::first`], and adds that into `target`.
+    /// Lets `write_splits` fill a tensor laid out as [`Self::first`], and adds that into `target`.
     ///
     /// Whichever of the two writes the target is to `finish` it.
     pub fn launch(
@@ -109,9 +111,9 @@ impl Slices {
         client: &Client,
         target: &TensorHandle,
         finish: Finish,
-        write_slices: impl FnOnce(&TensorHandle, Finish),
+        write_splits: impl FnOnce(&TensorHandle, Finish),
     ) {
-        // With no slice to read, any buffer that is not the target will do.
+        // With no split to read, any buffer that is not the target will do.
         let allocate = |layout: &Layout| {
             let handle = client.empty(layout.bytes().max(layout.dtype.size()));
             TensorHandle::new(handle, layout.shape, layout.strides, layout.dtype)
@@ -120,16 +122,16 @@ impl Slices {
         let tensors: Vec<_> = partials.chain([(target.clone(), self.target)]).collect();
         let finish_at = |level| if level == self.levels.len() { finish } else { Finish::default() };
         if self.count > 0 {
-            write_slices(&tensors[0].0, finish_at(0));
+            write_splits(&tensors[0].0, finish_at(0));
         }
         for (level, (_, dispatch)) in self.levels.iter().enumerate() {
             let ((from, from_layout), (to, to_layout)) = (&tensors[level], &tensors[level + 1]);
             let lane_axis =
                 if from_layout.strides[BATCH] == 1 { BATCH } else { from_layout.lane_axis() };
             // SAFETY: each partial was allocated for its layout, `Operands` checked the target, and
-            // the kernel stops at the last slice.
+            // the kernel stops at the last split.
             unsafe {
-                launch!(add_slices, client, dispatch;
+                launch!(add_partial_sums, client, dispatch;
                     CellGrid::new(to_layout.shape, lane_axis).arg(),
                     StridedLaunch::bind(from, from_layout),
                     StridedLaunch::bind(to, to_layout),
@@ -148,18 +150,18 @@ pub fn busy_units(device: &DeviceProperties) -> usize {
     if is_software(device) { 8192 } else { multiprocessors(device) * 1024 }
 }
 
-fn partial(target: Layout, slices: usize, order: [usize; 5]) -> Layout {
+fn partial(target: Layout, splits: usize, order: [usize; 5]) -> Layout {
     let (mut shape, mut strides, mut stride) = (target.shape, [0; 5], 1usize);
-    shape[BATCH] = shape[BATCH].saturating_mul(slices);
-    for axis in order.into_iter().filter(|_| slices > 0) {
+    shape[BATCH] = shape[BATCH].saturating_mul(splits);
+    for axis in order.into_iter().filter(|_| splits > 0) {
         strides[axis] = stride;
         stride = stride.saturating_mul(shape[axis]);
     }
-    Layout::new(&shape, &strides, 0, sum_type(target.dtype))
+    Layout::new(&shape, &strides, 0, accumulator_type(target.dtype))
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-fn add_slices<A: Numeric, T: Numeric>(
+fn add_partial_sums<A: Numeric, T: Numeric>(
     cells: &Cells,
     from: &Strided<A, Const<1>>,
     to: &mut Strided<T, Const<1>>,

@@ -16,14 +16,14 @@ use crate::{
 #[derive(CubeType)]
 pub struct Tile {
     /// Which part of a reduction it sums. A gather has one.
-    pub slice: usize,
+    pub split: usize,
     pub group: usize,
     pub phase: Phase,
     pub first_row: usize,
     pub first_column: usize,
 }
 
-/// Numbers tiles by slice, row, group, phase and column, so that cubes that run together share
+/// Numbers tiles by split, row, group, phase and column, so that cubes that run together share
 /// their source in the cache.
 #[derive(Clone, Copy, Debug)]
 pub struct TileGrid([usize; 7]);
@@ -36,8 +36,8 @@ impl TileGrid {
         Self([1, rows, problem.groups, first, second, third, columns])
     }
 
-    pub fn with_slices(mut self, slices: usize) -> Self {
-        self.0[0] = slices;
+    pub fn with_splits(mut self, splits: usize) -> Self {
+        self.0[0] = splits;
         self
     }
 
@@ -71,7 +71,7 @@ impl Tiles {
             phase.push(digits[place]);
         }
         Tile {
-            slice: digits[0],
+            split: digits[0],
             group: digits[2],
             phase: gather.phase(&phase),
             first_row: digits[1] * tile.rows,

@@ -6,7 +6,7 @@ use crate::{
     Plan, Policy, Result, Variant,
     gemm::{
         coordinates::RowGrid,
-        parts::split_k::{FILTERS_FASTEST, Slices, Wish, busy_units},
+        parts::split_k::{FILTERS_FASTEST, SplitK, SplitRequest, busy_units},
     },
     internal::{
         BATCH, CHANNEL, CellGrid, Dispatch, Layout, describe, widest_vector, workspace_allowance,
@@ -19,7 +19,7 @@ pub struct BiasPlan {
     pub run: usize,
     pub rows: RowGrid,
     pub cells: CellGrid,
-    pub slices: Slices,
+    pub splits: SplitK,
     pub dispatch: Dispatch,
 }
 
@@ -38,28 +38,28 @@ impl BiasPlan {
         let [batch, channels, ..] = grad_output.shape;
         let rows = RowGrid::new(batch, grad_output.spatial(), [1, 1, width_run]);
 
-        let wish = Wish {
+        let request = SplitRequest {
             variant: Variant::Sum,
-            slices: busy_units(device) / (channels / channel_run),
-            iterations: rows.bricks(),
+            splits: busy_units(device) / (channels / channel_run),
+            iterations: rows.spatial_tiles(),
             least_iterations: 8,
             order: FILTERS_FASTEST,
         };
-        let slices = Slices::new(
+        let splits = SplitK::new(
             device,
-            &wish,
+            &request,
             grad_bias,
             workspace_allowance(policy, grad_output.bytes()),
         )?;
-        let cells = CellGrid::new([slices.count, channels, 1, 1, 1], lane_axis)
+        let cells = CellGrid::new([splits.count, channels, 1, 1, 1], lane_axis)
             .with_runs(CHANNEL, channel_run);
         let dispatch =
-            Dispatch::flat(device, cells.count(), [grad_output, &slices.first()], rows.count())?;
-        Ok(Self { along_channels, run, rows, cells, slices, dispatch })
+            Dispatch::flat(device, cells.count(), [grad_output, &splits.first()], rows.count())?;
+        Ok(Self { along_channels, run, rows, cells, splits, dispatch })
     }
 
     pub fn describe(&self) -> Plan {
         let jobs = [(format!("sum runs of {}", self.run), &self.dispatch)];
-        describe(Variant::Sum, self.slices.workspace(), jobs.into_iter().chain(self.slices.jobs()))
+        describe(Variant::Sum, self.splits.workspace(), jobs.into_iter().chain(self.splits.jobs()))
     }
 }

@@ -4,7 +4,7 @@ use cubecl::prelude::DeviceProperties;
 
 use super::{
     routes::{Routes, blueprint, halo_blueprint, walk},
-    shapes::{Staging, depthwise_tile, expect_shared_memory, register_tile, strip_axis},
+    shapes::{TileShape, depthwise_tile, expect_shared_memory, register_tile, strip_axis},
 };
 use crate::{
     Plan, Policy, Result, Variant,
@@ -15,7 +15,7 @@ use crate::{
             tiled::blueprint::{Blueprint, Extent, Multiply, Store, Walk},
         },
         parts::{
-            split_k::{CHANNELS_FASTEST, Slices, WIDTH_FASTEST, Wish},
+            split_k::{CHANNELS_FASTEST, SplitK, SplitRequest, WIDTH_FASTEST},
             tile::TileGrid,
             weights::{Format, Packing},
         },
@@ -47,7 +47,7 @@ pub struct GatherPlan {
     /// Absent for the scalar baseline.
     pub packing: Option<Packing>,
     /// Present where too few tiles would leave the device idle, and each sums a part of the channels.
-    pub slices: Option<Slices>,
+    pub splits: Option<SplitK>,
     /// Present for `wgmma`.
     pub source_map: Option<Im2colMap>,
 }
@@ -71,16 +71,16 @@ impl GatherPlan {
     pub fn workspace(&self, packs: bool) -> usize {
         let packing = self.packing.as_ref().filter(|_| packs && !self.dispatch.is_empty());
         packing.map_or(0, |packing| packing.format.bytes())
-            + self.slices.as_ref().map_or(0, Slices::workspace)
+            + self.splits.as_ref().map_or(0, SplitK::workspace)
     }
 
-    /// A slice's part of the axis that is sliced, in whole steps.
-    pub fn slice_length(&self) -> usize {
+    /// A split's part of the axis that is split, in whole steps.
+    pub fn split_length(&self) -> usize {
         let GatherKernel::Tiled(_, blueprint) = &self.kernel else {
             return self.problem.channels();
         };
-        let slices = self.slices.as_ref().map_or(1, |slices| slices.count);
-        sliced_axis(&self.problem, blueprint).div_ceil(slices).next_multiple_of(blueprint.depth)
+        let splits = self.splits.as_ref().map_or(1, |splits| splits.count);
+        split_axis(&self.problem, blueprint).div_ceil(splits).next_multiple_of(blueprint.tile_k)
     }
 
     pub fn describe(&self, packs: bool) -> Plan {
@@ -92,7 +92,7 @@ impl GatherPlan {
         describe(
             self.variant,
             self.workspace(packs),
-            jobs.chain(self.slices.iter().flat_map(Slices::jobs)),
+            jobs.chain(self.splits.iter().flat_map(SplitK::jobs)),
         )
     }
 
@@ -113,7 +113,7 @@ impl GatherPlan {
             _ => "",
         };
         let merged = if self.problem.merged() == [1; 3] { "" } else { ", phases merged" };
-        format!("multiply in tiles of {rows}x{columns}x{}{walk}{merged}", blueprint.depth)
+        format!("multiply in tiles of {rows}x{columns}x{}{walk}{merged}", blueprint.tile_k)
     }
 
     fn scalar(device: &DeviceProperties, problem: Problem) -> Result<Self> {
@@ -129,7 +129,7 @@ impl GatherPlan {
             rows,
             dispatch,
             packing: None,
-            slices: None,
+            splits: None,
             source_map: None,
         })
     }
@@ -149,11 +149,12 @@ impl GatherPlan {
         )?;
 
         let by_groups = problem.with_groups_as_columns();
-        let format = Format::new(&by_groups, [1; 3], run, problem.sum_type());
+        let format = Format::new(&by_groups, [1; 3], run, problem.accumulator_type());
         let packing = Some(Packing::new(device, by_groups, format)?);
         let rows = RowGrid::new(problem.batch(), problem.row_extents(), [1; 3]);
-        let cells = phased_cells(&problem, problem.output.shape[CHANNEL] / run, strip.brick());
-        let reach = problem.reach_with(strip.brick()).max(format.elements());
+        let cells =
+            phased_cells(&problem, problem.output.shape[CHANNEL] / run, strip.spatial_tile());
+        let reach = problem.reach_with(strip.spatial_tile()).max(format.elements());
         let dispatch = Dispatch::flat(device, cells.count(), problem.tensors(), reach)?;
         let kernel = GatherKernel::Depthwise(cells, strip, run);
         Ok(Self {
@@ -163,7 +164,7 @@ impl GatherPlan {
             rows,
             dispatch,
             packing,
-            slices: None,
+            splits: None,
             source_map: None,
         })
     }
@@ -174,65 +175,66 @@ impl GatherPlan {
         problem: Problem,
         variant: Variant,
     ) -> Result<Self> {
-        let staging = match variant {
+        let shape = match variant {
             Variant::Registers => in_registers(device, &problem),
-            _ => Staging::new(device, policy, problem.source.dtype, problem.columns(), variant)?,
+            _ => TileShape::new(device, policy, problem.source.dtype, problem.columns(), variant)?,
         };
         let blueprint = match variant {
-            _ if variant.loads_halo() => match halo_blueprint(device, &problem, staging) {
+            _ if variant.loads_halo() => match halo_blueprint(device, &problem, shape) {
                 Some(blueprint) => blueprint,
                 None => {
                     return unavailable(variant, "no halo of these windows fits in shared memory");
                 }
             },
-            _ => blueprint(device, &problem, &staging, walk(&problem, &staging)),
+            _ => blueprint(device, &problem, &shape, walk(&problem, &shape)),
         };
-        expect_shared_memory(device, &blueprint, staging.dtype)?;
+        expect_shared_memory(device, &blueprint, shape.dtype)?;
         expect_loops_finish(device, tile_iterations(&problem, &blueprint))?;
 
-        let (tile, depth) = (blueprint.tile(), blueprint.depth);
+        let (tile, depth) = (blueprint.tile(), blueprint.tile_k);
         let padding = match blueprint.walk {
             Walk::Folded { .. } => [1, depth, tile.columns],
             _ => [depth, 1, tile.columns],
         };
-        let mut format = Format::new(&problem, padding, blueprint.run, staging.dtype);
+        let mut format = Format::new(&problem, padding, blueprint.run, shape.dtype);
         format.shuffled = blueprint.shuffles_columns();
         let packing = Some(Packing::new(device, problem.clone(), format)?);
-        let rows = RowGrid::new(problem.batch(), problem.row_extents(), blueprint.brick());
+        let rows = RowGrid::new(problem.batch(), problem.row_extents(), blueprint.spatial_tile());
         let tiles = TileGrid::new(&problem, Extent::new(rows.count(), problem.columns()), tile);
         let room =
             workspace_allowance(policy, problem.operand_bytes()).saturating_sub(format.bytes());
-        let slices = slices(device, &problem, (variant, &blueprint), tiles.count(), room);
+        let splits = splits(device, &problem, (variant, &blueprint), tiles.count(), room);
         let source_map = blueprint
             .multiply
             .is_wgmma()
             .then(|| source_map(&problem, &blueprint, format))
             .transpose()?;
 
-        let tiles = tiles.with_slices(slices.as_ref().map_or(1, |slices| slices.count));
-        let partials = slices.as_ref().map_or(0, |slices| slices.first().reach());
+        let tiles = tiles.with_splits(splits.as_ref().map_or(1, |splits| splits.count));
+        let partials = splits.as_ref().map_or(0, |splits| splits.first().reach());
         let reaches = [format.elements(), rows.count().saturating_add(tile.rows), partials];
-        let reach = reaches.into_iter().fold(problem.reach_with(blueprint.brick()), usize::max);
+        let reach =
+            reaches.into_iter().fold(problem.reach_with(blueprint.spatial_tile()), usize::max);
         let dispatch =
             Dispatch::new(device, tiles.count(), blueprint.units(), problem.tensors(), reach)?;
         let kernel = GatherKernel::Tiled(tiles, blueprint);
-        Ok(Self { variant, problem, kernel, rows, dispatch, packing, slices, source_map })
+        Ok(Self { variant, problem, kernel, rows, dispatch, packing, splits, source_map })
     }
 }
 
 /// The length of the channels, with the taps if they are folded in.
-fn sliced_axis(problem: &Problem, blueprint: &Blueprint) -> usize {
-    if let Walk::Folded { .. } = blueprint.walk { problem.depth() } else { problem.channels() }
+fn split_axis(problem: &Problem, blueprint: &Blueprint) -> usize {
+    if let Walk::Folded { .. } = blueprint.walk { problem.k() } else { problem.channels() }
 }
 
 /// Splits the sums of a layer that has too few tiles, such as nnunet-bottleneck.
-fn slices(
+fn splits(
     device: &DeviceProperties,
     problem: &Problem,
     (variant, blueprint): (Variant, &Blueprint),
     tiles: usize,
     room: usize,
-) -> Option<Slices> {
+) -> Option<SplitK> {
     let staged = !matches!(blueprint.multiply, Multiply::Registers { .. } | Multiply::Wgmma { .. });
     if !staged
         || matches!(blueprint.walk, Walk::Halo(_))
@@ -240,19 +242,19 @@ fn slices(
     {
         return None;
     }
-    let length = sliced_axis(problem, blueprint);
-    let wish = Wish {
+    let length = split_axis(problem, blueprint);
+    let request = SplitRequest {
         variant,
-        slices: 4 * multiprocessors(device) / tiles,
-        iterations: length.div_ceil(blueprint.depth),
-        least_iterations: 16usize.div_ceil(problem.depth() / length),
+        splits: 4 * multiprocessors(device) / tiles,
+        iterations: length.div_ceil(blueprint.tile_k),
+        least_iterations: 16usize.div_ceil(problem.k() / length),
         order: if blueprint.store == Store::Columns { CHANNELS_FASTEST } else { WIDTH_FASTEST },
     };
-    Slices::new(device, &wish, problem.output, room).ok().filter(|slices| slices.count > 1)
+    SplitK::new(device, &request, problem.output, room).ok().filter(|splits| splits.count > 1)
 }
 
 fn source_map(problem: &Problem, blueprint: &Blueprint, weights: Format) -> Result<Im2colMap> {
-    if problem.groups > 1 && !problem.channels().is_multiple_of(blueprint.depth) {
+    if problem.groups > 1 && !problem.channels().is_multiple_of(blueprint.tile_k) {
         // The next group's channels would meet zero weights, and could bring a NaN.
         return unavailable(Variant::Wgmma, "a group's channels are no multiple of 64");
     }
@@ -262,7 +264,7 @@ fn source_map(problem: &Problem, blueprint: &Blueprint, weights: Format) -> Resu
         .try_for_each(|side| expect_within("packed rows or columns", side, i32::MAX as u64))?;
     let load = Load {
         rows: blueprint.tile().rows,
-        channels: blueprint.depth,
+        channels: blueprint.tile_k,
         swizzled: true,
         dtype: weights.dtype,
     };
@@ -270,30 +272,32 @@ fn source_map(problem: &Problem, blueprint: &Blueprint, weights: Format) -> Resu
 }
 
 /// Each step is one load of the source, so the channels are never padded.
-fn in_registers(device: &DeviceProperties, problem: &Problem) -> Staging {
+fn in_registers(device: &DeviceProperties, problem: &Problem) -> TileShape {
     let (units, sums) = register_tile(device, problem.columns());
-    let (dtype, widest) = (problem.sum_type(), widest_vector(device, problem.sum_type()));
+    let (dtype, widest) =
+        (problem.accumulator_type(), widest_vector(device, problem.accumulator_type()));
     let multiply = Multiply::Registers { units, sums };
-    Staging { multiply, depth: problem.load_width(widest), dtype, run: widest.min(sums.columns) }
+    TileShape { multiply, tile_k: problem.load_width(widest), dtype, run: widest.min(sums.columns) }
 }
 
-/// A cell for each brick of each phase, with a brick's phases side by side.
-fn phased_cells(problem: &Problem, channels: usize, brick: [usize; 3]) -> CellGrid {
+/// A cell for each spatial tile of each phase, with a spatial tile's phases side by side.
+fn phased_cells(problem: &Problem, channels: usize, spatial_tile: [usize; 3]) -> CellGrid {
     let mut shape = [problem.batch(), channels, 0, 0, 0];
     for (index, axis) in problem.axes.iter().enumerate() {
-        shape[index + 2] = saturating_product([axis.rows().div_ceil(brick[index]), axis.phases]);
+        shape[index + 2] =
+            saturating_product([axis.rows().div_ceil(spatial_tile[index]), axis.phases]);
     }
     CellGrid::new(shape, problem.output.lane_axis())
 }
 
 fn tile_iterations(problem: &Problem, blueprint: &Blueprint) -> usize {
-    let sums = sum_iterations(problem, blueprint.depth);
+    let sums = sum_iterations(problem, blueprint.tile_k);
     match (blueprint.multiply, blueprint.walk) {
         (Multiply::Registers { .. }, _) => sums,
-        (_, Walk::Folded { .. }) => problem.depth().div_ceil(blueprint.depth) + blueprint.stages,
+        (_, Walk::Folded { .. }) => problem.k().div_ceil(blueprint.tile_k) + blueprint.stages,
         (_, Walk::Halo(_)) => {
             let fill = blueprint.left().turns(blueprint.units()) + 1;
-            sums.saturating_add(problem.channels().div_ceil(blueprint.depth).saturating_mul(fill))
+            sums.saturating_add(problem.channels().div_ceil(blueprint.tile_k).saturating_mul(fill))
         }
         _ => sums,
     }

@@ -6,7 +6,7 @@ use cubecl::prelude::DeviceProperties;
 
 use super::{
     routes::{axes_to_merge, halo_blueprint, halo_pays},
-    shapes::{Staging, warpgroup_sums},
+    shapes::{TileShape, warpgroup_sums},
 };
 use crate::{
     Policy,
@@ -40,15 +40,15 @@ pub fn gather_preference(
     // A software adapter gathers lane by lane, so with so few columns it pays to share loads along
     // a strip: 5 times on nnunet-stem's input gradient.
     let depthwise = depthwise || is_software(device) && columns <= 4 && problem.phase_taps() > 1;
-    let depth = if problem.phases() == 1 { problem.depth() } else { channels };
+    let depth = if problem.phases() == 1 { problem.k() } else { channels };
     let tiles = |rows, across| {
         TileGrid::new(problem, Extent::new(problem.rows(), columns), Extent::new(rows, across))
             .count()
     };
     let fills = |rows, across| fills_waves(device, tiles(rows, across));
     let halo_pays = |&variant: &Variant| {
-        let staging = Staging::new(device, policy, problem.source.dtype, columns, variant).ok();
-        let blueprint = staging.and_then(|staging| halo_blueprint(device, problem, staging));
+        let shape = TileShape::new(device, policy, problem.source.dtype, columns, variant).ok();
+        let blueprint = shape.and_then(|shape| halo_blueprint(device, problem, shape));
         blueprint.is_some_and(|blueprint| halo_pays(problem, &blueprint))
     };
 
@@ -75,9 +75,9 @@ pub fn gather_preference(
     in_order(device, depthwise, staged)
 }
 
-/// Slices fill the device whatever the tile, so only its padding counts.
+/// Splits fill the device whatever the tile, so only its padding counts.
 pub fn reduction_preference(device: &DeviceProperties, problem: &Problem) -> Vec<Variant> {
-    let (outputs, channels, depth) = (problem.outputs(), problem.channels(), problem.depth());
+    let (outputs, channels, depth) = (problem.outputs(), problem.channels(), problem.k());
     let plain = match outputs {
         _ if depth <= 64 => SMALL,
         ..=32 => NARROW,

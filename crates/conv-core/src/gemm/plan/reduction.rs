@@ -4,7 +4,7 @@ use cubecl::prelude::{DeviceProperties, ElemType};
 
 use super::{
     routes::{Routes, blueprint},
-    shapes::{Staging, depthwise_tile, expect_shared_memory, register_tile},
+    shapes::{TileShape, depthwise_tile, expect_shared_memory, register_tile},
 };
 use crate::{
     Plan, Policy, Result, Variant,
@@ -16,7 +16,7 @@ use crate::{
             tiled::blueprint::{Blueprint, Extent, Multiply, Walk},
         },
         parts::{
-            split_k::{CHANNELS_FASTEST, FILTERS_FASTEST, Slices, Wish, busy_units},
+            split_k::{CHANNELS_FASTEST, FILTERS_FASTEST, SplitK, SplitRequest, busy_units},
             tile::TileGrid,
         },
         problem::Problem,
@@ -43,7 +43,7 @@ pub struct ReductionPlan {
     pub problem: Problem,
     pub kernel: ReductionKernel,
     pub rows: RowGrid,
-    pub slices: Slices,
+    pub splits: SplitK,
     pub dispatch: Dispatch,
     /// The source's and the output's, for `wgmma`.
     pub maps: Option<[Im2colMap; 2]>,
@@ -59,18 +59,18 @@ impl ReductionPlan {
     ) -> Result<Self> {
         let problem = &Routes::best(device, problem).restate(problem, variant);
         let allowance = workspace_allowance(policy, problem.operand_bytes());
-        let slices = |wish| Slices::new(device, &wish, whole_weight(problem), allowance);
+        let splits = |request| SplitK::new(device, &request, whole_weight(problem), allowance);
         let dtype = problem.source.dtype;
-        let staging = match variant {
-            Variant::Depthwise => return Self::depthwise(device, problem, slices),
+        let shape = match variant {
+            Variant::Depthwise => return Self::depthwise(device, problem, splits),
             _ if variant.loads_halo() => {
                 return unavailable(variant, "a weight gradient has no halo kernel");
             }
             Variant::Scalar | Variant::Registers => in_registers(device, problem, variant),
             // Taps make the columns long, so they take the tile's long side.
-            Variant::Wgmma => Staging::new(device, policy, dtype, 256, variant)?,
+            Variant::Wgmma => TileShape::new(device, policy, dtype, 256, variant)?,
             // Units share the loads of a reduction's tile evenly only if its sides are powers of two.
-            _ => Staging::new(
+            _ => TileShape::new(
                 device,
                 policy,
                 dtype,
@@ -79,13 +79,13 @@ impl ReductionPlan {
             )?,
         };
         // A gather's tile is narrow in output channels, which are the rows here.
-        let staging = Staging { multiply: staging.multiply.transposed(), ..staging };
+        let shape = TileShape { multiply: shape.multiply.transposed(), ..shape };
         let walk = Walk::Rows {
-            span: dividing_width(problem.channels(), staging.run),
+            span: dividing_width(problem.channels(), shape.run),
             output_along_channels: problem.output.lane_axis() == CHANNEL,
         };
-        let blueprint = blueprint(device, problem, &staging, walk);
-        expect_shared_memory(device, &blueprint, staging.dtype)?;
+        let blueprint = blueprint(device, problem, &shape, walk);
+        expect_shared_memory(device, &blueprint, shape.dtype)?;
 
         let rows = RowGrid::new(problem.batch(), problem.row_extents(), [1; 3]);
         let (tap_columns, maps) = match variant {
@@ -101,60 +101,61 @@ impl ReductionPlan {
             // As many as are resident at once, so that there is one even wave.
             _ => multiprocessors(device) * 512 / blueprint.units(),
         };
-        let slices = slices(Wish {
+        let splits = splits(SplitRequest {
             variant,
-            slices: cubes / tiles.count(),
-            iterations: rows.count().div_ceil(blueprint.depth),
-            least_iterations: 256 / blueprint.depth,
+            splits: cubes / tiles.count(),
+            iterations: rows.count().div_ceil(blueprint.tile_k),
+            least_iterations: 256 / blueprint.tile_k,
             order: CHANNELS_FASTEST,
         })?;
-        let tiles = tiles.with_slices(slices.count);
-        // Each slice is rounded up to whole steps.
-        let reach = problem.reach().max(rows.count().saturating_mul(2)).max(slices.first().reach());
+        let tiles = tiles.with_splits(splits.count);
+        // Each split is rounded up to whole steps.
+        let reach = problem.reach().max(rows.count().saturating_mul(2)).max(splits.first().reach());
         let dispatch =
             Dispatch::new(device, tiles.count(), blueprint.units(), problem.tensors(), reach)?;
-        let kernel = ReductionKernel::Tiled(tiles, blueprint, staging.dtype);
-        Ok(Self { variant, problem: problem.clone(), kernel, rows, slices, dispatch, maps })
+        let kernel = ReductionKernel::Tiled(tiles, blueprint, shape.dtype);
+        Ok(Self { variant, problem: problem.clone(), kernel, rows, splits, dispatch, maps })
     }
 
     fn depthwise(
         device: &DeviceProperties,
         problem: &Problem,
-        slices: impl Fn(Wish) -> Result<Slices>,
+        splits: impl Fn(SplitRequest) -> Result<SplitK>,
     ) -> Result<Self> {
         let (variant, (strip, run)) = (Variant::Depthwise, depthwise_tile(device, problem));
-        let rows = RowGrid::new(problem.batch(), problem.row_extents(), strip.brick());
-        let cells = |slices| {
+        let rows = RowGrid::new(problem.batch(), problem.row_extents(), strip.spatial_tile());
+        let cells = |splits| {
             let [outputs, channels, depth, height, width] = problem.weight.shape;
-            let shape = [slices, channels * outputs * (problem.groups / run), depth, height, width];
+            let shape = [splits, channels * outputs * (problem.groups / run), depth, height, width];
             let lane_axis = if problem.source.lane_axis() == CHANNEL { CHANNEL } else { BATCH };
             CellGrid::new(shape, lane_axis).with_runs(strip.axis + 2, strip.taps)
         };
-        let (filling, iterations) = (busy_units(device) / cells(1).count(), rows.bricks());
-        let slices = slices(Wish {
+        let (filling, iterations) = (busy_units(device) / cells(1).count(), rows.spatial_tiles());
+        let splits = splits(SplitRequest {
             variant,
-            slices: filling,
+            splits: filling,
             iterations,
             least_iterations: 8,
             order: FILTERS_FASTEST,
         })?;
-        let reach = problem.reach_with(strip.brick()).max(rows.count()).max(slices.first().reach());
-        let cells = cells(slices.count);
+        let reach =
+            problem.reach_with(strip.spatial_tile()).max(rows.count()).max(splits.first().reach());
+        let cells = cells(splits.count);
         let dispatch = Dispatch::flat(device, cells.count(), problem.tensors(), reach)?;
         Ok(Self {
             variant,
             problem: problem.clone(),
             kernel: ReductionKernel::Depthwise(cells, strip, run),
             rows,
-            slices,
+            splits,
             dispatch,
             maps: None,
         })
     }
 
-    /// The rows of one slice, in whole steps of `step`.
-    pub fn slice_rows(&self, step: usize) -> usize {
-        self.rows.count().div_ceil(self.slices.count).next_multiple_of(step)
+    /// The rows of one split, in whole steps of `step`.
+    pub fn split_rows(&self, step: usize) -> usize {
+        self.rows.count().div_ceil(self.splits.count).next_multiple_of(step)
     }
 
     pub fn describe(&self) -> Plan {
@@ -167,12 +168,12 @@ impl ReductionPlan {
                 let blocks = if self.problem.width_block > 1 { ", width in blocks" } else { "" };
                 format!(
                     "sum over positions in tiles of {rows}x{columns}x{}{blocks}",
-                    blueprint.depth
+                    blueprint.tile_k
                 )
             }
         };
-        let jobs = [(job, &self.dispatch)].into_iter().chain(self.slices.jobs());
-        describe(self.variant, self.slices.workspace(), jobs)
+        let jobs = [(job, &self.dispatch)].into_iter().chain(self.splits.jobs());
+        describe(self.variant, self.splits.workspace(), jobs)
     }
 }
 
@@ -186,16 +187,16 @@ fn maps(problem: &Problem) -> Result<[Im2colMap; 2]> {
 }
 
 /// The scalar baseline is this kernel with one sum a unit.
-fn in_registers(device: &DeviceProperties, problem: &Problem, variant: Variant) -> Staging {
+fn in_registers(device: &DeviceProperties, problem: &Problem, variant: Variant) -> TileShape {
     let (units, mut sums) = register_tile(device, problem.outputs());
-    let dtype = problem.sum_type();
+    let dtype = problem.accumulator_type();
     sums.rows = sums.rows.min(widest_vector(device, dtype));
     if variant == Variant::Scalar {
         sums = Extent::new(1, 1);
-    } else if problem.depth() <= units.rows * sums.rows / 2 {
+    } else if problem.k() <= units.rows * sums.rows / 2 {
         sums.rows = 1;
     }
-    Staging { multiply: Multiply::Registers { units, sums }, depth: 1, dtype, run: sums.rows }
+    TileShape { multiply: Multiply::Registers { units, sums }, tile_k: 1, dtype, run: sums.rows }
 }
 
 /// The weights of all groups, where the problem has those of one.

@@ -3,7 +3,7 @@
 use cubecl::prelude::DeviceProperties;
 use num_integer::Integer;
 
-use super::shapes::Staging;
+use super::shapes::TileShape;
 use crate::{
     Variant,
     gemm::{
@@ -64,13 +64,13 @@ pub fn axes_to_merge(device: &DeviceProperties, problem: &Problem) -> [bool; 3] 
 }
 
 /// Taps are folded into one axis with the channels where steps of `depth` would be a quarter padding,
-/// and where the channels are a block of the width, which is too short to slice.
-pub fn walk(problem: &Problem, staging: &Staging) -> Walk {
+/// and where the channels are a block of the width, which is too short to split.
+pub fn walk(problem: &Problem, shape: &TileShape) -> Walk {
     let (channels, pointwise) = (problem.channels(), problem.phase_taps() == 1);
-    let padded = channels.next_multiple_of(staging.depth);
-    let may_fold = problem.phases() == 1 && !pointwise && !staging.multiply.is_wgmma();
+    let padded = channels.next_multiple_of(shape.tile_k);
+    let may_fold = problem.phases() == 1 && !pointwise && !shape.multiply.is_wgmma();
     if may_fold && ((padded - channels) * 4 >= padded || problem.width_block > 1) {
-        return Walk::Folded { span: dividing_width(channels, staging.run) };
+        return Walk::Folded { span: dividing_width(channels, shape.run) };
     }
     Walk::Taps { ragged: padded > channels, pointwise }
 }
@@ -78,10 +78,10 @@ pub fn walk(problem: &Problem, staging: &Staging) -> Walk {
 pub fn blueprint(
     device: &DeviceProperties,
     problem: &Problem,
-    staging: &Staging,
+    shape: &TileShape,
     walk: Walk,
 ) -> Blueprint {
-    let Staging { multiply, depth, dtype, run } = *staging;
+    let TileShape { multiply, tile_k, dtype, run } = *shape;
     let in_row_runs = multiply.summing_warps() > 0 && problem.row_store_width(run) > 1;
     let store = match problem.output.lane_axis() {
         _ if matches!(walk, Walk::Rows { .. }) => Store::Columns,
@@ -91,13 +91,13 @@ pub fn blueprint(
     };
     let stages_itself = matches!(multiply, Multiply::Registers { .. } | Multiply::Wgmma { .. });
     // TF32 must be rounded on its way, which a copy cannot do.
-    let unrounded = dtype == problem.source.dtype || dtype == problem.sum_type();
+    let unrounded = dtype == problem.source.dtype || dtype == problem.accumulator_type();
     let copies_async = device.features.copy_async && unrounded && !stages_itself;
     let load_along_channels = problem.source.lane_axis() == CHANNEL;
     let with_stages = |stages| Blueprint {
         multiply,
         walk,
-        depth,
+        tile_k,
         run,
         load_along_channels,
         store,
@@ -116,50 +116,50 @@ pub fn blueprint(
     [4, 3].map(with_stages).into_iter().find(fits).unwrap_or(with_stages(2))
 }
 
-/// The halo kernel whose brick loads and multiplies the least, if any fits in shared memory.
+/// The halo kernel whose spatial tile loads and multiplies the least, if any fits in shared memory.
 pub fn halo_blueprint(
     device: &DeviceProperties,
     problem: &Problem,
-    mut staging: Staging,
+    mut shape: TileShape,
 ) -> Option<Blueprint> {
     let shared = device.hardware.max_shared_memory_size;
-    let run_bytes = staging.run * staging.dtype.size();
-    let (least_width, alignment) = match staging.multiply {
+    let run_bytes = shape.run * shape.dtype.size();
+    let (least_width, alignment) = match shape.multiply {
         Multiply::Cmma { side, depth, .. } => {
             if shared < 96 << 10 || problem.channels() <= depth {
-                staging.depth = depth;
+                shape.tile_k = depth;
             }
             // A fragment's rows are evenly spaced, and any position may be its first.
             (side, 32 / run_bytes)
         }
-        Multiply::Mma { .. } if problem.channels() <= staging.depth / 2 => {
-            staging.depth /= 2;
+        Multiply::Mma { .. } if problem.channels() <= shape.tile_k / 2 => {
+            shape.tile_k /= 2;
             (8, 1)
         }
         _ => (8, 1),
     };
-    let pitch = ((staging.depth / staging.run).div_ceil(alignment) | 1) * alignment;
-    let rows = staging.multiply.tile().rows;
+    let pitch = ((shape.tile_k / shape.run).div_ceil(alignment) | 1) * alignment;
+    let rows = shape.multiply.tile().rows;
     let sides = || (0..=rows.ilog2()).map(|power| 1 << power);
-    let bricks = sides()
+    let spatial_tiles = sides()
         .flat_map(|depth| sides().map(move |height| [depth, height, rows / depth / height]))
-        .filter(|brick| brick[2] >= least_width);
-    bricks
-        .map(|brick| Halo::new(problem, brick, pitch))
+        .filter(|spatial_tile| spatial_tile[2] >= least_width);
+    spatial_tiles
+        .map(|spatial_tile| Halo::new(problem, spatial_tile, pitch))
         .filter(|halo| halo.positions() <= shared / run_bytes)
         .map(|halo| {
-            (halo_cost(problem, &halo), blueprint(device, problem, &staging, Walk::Halo(halo)))
+            (halo_cost(problem, &halo), blueprint(device, problem, &shape, Walk::Halo(halo)))
         })
-        .filter(|(_, blueprint)| blueprint.shared_bytes(staging.dtype.size()) <= shared)
+        .filter(|(_, blueprint)| blueprint.shared_bytes(shape.dtype.size()) <= shared)
         .min_by_key(|&(cost, _)| cost)
         .map(|(_, blueprint)| blueprint)
 }
 
 /// In loads of one row from the source, each of which costs about as much as multiplying it.
 fn halo_cost(problem: &Problem, halo: &Halo) -> usize {
-    let bricks = RowGrid::new(1, problem.row_extents(), halo.brick).bricks();
-    let products = saturating_product(halo.brick).saturating_mul(problem.phase_taps());
-    bricks.saturating_mul(products.saturating_add(halo.positions()))
+    let spatial_tiles = RowGrid::new(1, problem.row_extents(), halo.spatial_tile).spatial_tiles();
+    let products = saturating_product(halo.spatial_tile).saturating_mul(problem.phase_taps());
+    spatial_tiles.saturating_mul(products.saturating_add(halo.positions()))
 }
 
 /// Whether a halo saves a quarter of what loading every tap of every row would cost.

@@ -13,7 +13,7 @@ use crate::{
             hopper::kernel::PANEL,
             tiled::blueprint::{Blueprint, Extent, Multiply},
         },
-        problem::{Problem, sum_type},
+        problem::{Problem, accumulator_type},
         tensor_maps::has_tensor_maps,
     },
     internal::{
@@ -25,16 +25,16 @@ use crate::{
 
 /// A tiled variant's multiply, and what it multiplies.
 #[derive(Clone, Copy, Debug)]
-pub struct Staging {
+pub struct TileShape {
     pub multiply: Multiply,
     /// The part of the summed axis in each step.
-    pub depth: usize,
+    pub tile_k: usize,
     /// The type that is staged and multiplied.
     pub dtype: ElemType,
     pub run: usize,
 }
 
-impl Staging {
+impl TileShape {
     /// `columns` is the side of the result that a narrow variant is narrow in.
     pub fn new(
         device: &DeviceProperties,
@@ -44,18 +44,18 @@ impl Staging {
         variant: Variant,
     ) -> Result<Self> {
         expect_shared_memory_works(device, variant)?;
-        let staging = |multiply, depth, dtype| {
-            Ok(Self { multiply, depth, dtype, run: widest_vector(device, dtype) })
+        let shape = |multiply, depth, dtype| {
+            Ok(Self { multiply, tile_k: depth, dtype, run: widest_vector(device, dtype) })
         };
         let lacking = || {
             unavailable(variant, "the device has no matrix instruction for this type and precision")
         };
         let operands = |config: &&MmaConfig| multiplies(config, policy, dtype);
-        let sum = sum_type(dtype);
+        let sum = accumulator_type(dtype);
         // Twice the depth halves what a step spends on addresses, where there is room for it.
         let roomy = device.hardware.max_shared_memory_size >= 96 << 10;
         let fma = |units, sums, deep: bool| {
-            staging(Multiply::Fma { units, sums }, if deep { 64 } else { 32 } / sum.size(), sum)
+            shape(Multiply::Fma { units, sums }, if deep { 64 } else { 32 } / sum.size(), sum)
         };
         let cmma = |planes, fragments| {
             let square = |config: &&MmaConfig| {
@@ -68,7 +68,7 @@ impl Staging {
             };
             let (side, depth) = (instruction.m as usize, instruction.k as usize);
             let plane_size = device.hardware.plane_size_max as usize;
-            staging(
+            shape(
                 Multiply::Cmma { planes, plane_size, fragments, side, depth },
                 2 * depth,
                 instruction.a_type,
@@ -83,7 +83,7 @@ impl Staging {
             match device.features.matmul.mma.iter().filter(operands).find(shaped).filter(|_| known)
             {
                 Some(config) => {
-                    staging(Multiply::Mma { planes, sums }, 2 * config.k as usize, config.a_type)
+                    shape(Multiply::Mma { planes, sums }, 2 * config.k as usize, config.a_type)
                 }
                 None => lacking(),
             }
@@ -111,7 +111,7 @@ impl Staging {
             }
             Variant::MmaLarge => mma(Extent::new(2, 4), warp),
             Variant::Wgmma if has_wgmma(device) && dtype.size() == 2 => {
-                staging(Multiply::Wgmma { sums: warpgroup_sums(columns) }, PANEL, dtype)
+                shape(Multiply::Wgmma { sums: warpgroup_sums(columns) }, PANEL, dtype)
             }
             Variant::Wgmma => unavailable(
                 variant,
@@ -200,7 +200,7 @@ pub fn depthwise_tile(device: &DeviceProperties, problem: &Problem) -> (Strip, u
         row_step: axis.row_step,
         tap_step: axis.tap_step,
     };
-    let widest = if along_channels { widest_vector(device, problem.sum_type()) } else { 1 };
+    let widest = if along_channels { widest_vector(device, problem.accumulator_type()) } else { 1 };
     (strip, dividing_width(problem.groups, widest))
 }
 

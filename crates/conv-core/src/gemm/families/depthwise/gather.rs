@@ -31,10 +31,10 @@ pub fn depthwise_gather<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size
         Row { batch: cell.batch, position: along_strip(&strips.position, strip.rows, 0, strip) };
     let patch = gather.patch(&source.offsets, group, &phase, &first);
 
-    let mut sums = Array::<Vector<A, R>>::new(comptime![strip.rows * strip.merged]);
+    let mut accumulators = Array::<Vector<A, R>>::new(comptime![strip.rows * strip.merged]);
     #[unroll]
     for index in 0..comptime![strip.rows * strip.merged] {
-        sums[index] = Vector::zero();
+        accumulators[index] = Vector::zero();
     }
     let taps = phase.axes.index(strip.axis).taps;
     let (end, channels) = if comptime![strip.single] {
@@ -71,7 +71,8 @@ pub fn depthwise_gather<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size
                             for row in 0..strip.rows {
                                 let values = segment[comptime![strip.slot(row, step)]];
                                 let sum = comptime![merged * strip.rows + row];
-                                sums[sum] = multiply_add::<A, R>(values, weight, sums[sum]);
+                                accumulators[sum] =
+                                    multiply_add::<A, R>(values, weight, accumulators[sum]);
                             }
                         }
                     }
@@ -79,12 +80,12 @@ pub fn depthwise_gather<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size
             }
         }
     }
-    store_strip::<E, A, R, Store>(&sums, epilogue, &first, &phase, (group, column), strip);
+    store_strip::<E, A, R, Store>(&accumulators, epilogue, &first, &phase, (group, column), strip);
 }
 
 #[cube]
 fn store_strip<E: Numeric, A: Numeric, R: Size, N: Size>(
-    sums: &Array<Vector<A, R>>,
+    accumulators: &Array<Vector<A, R>>,
     epilogue: &mut Epilogue<E, N>,
     first: &Row,
     phase: &Phase,
@@ -104,7 +105,11 @@ fn store_strip<E: Numeric, A: Numeric, R: Size, N: Size>(
             let place =
                 Row { batch: first.batch, position: along_strip(&first.position, 1, row, strip) };
             let line = epilogue.row(group, phase, &place, true);
-            epilogue.store::<A, R>(&line, &columns, sums[comptime![merged * strip.rows + row]]);
+            epilogue.store::<A, R>(
+                &line,
+                &columns,
+                accumulators[comptime![merged * strip.rows + row]],
+            );
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A few neighbouring taps in each unit, summed over every strip of its slice.
+//! A few neighbouring taps in each unit, summed over every strip of its split.
 
 use cubecl::prelude::*;
 use cubecl_std::FastDivmod;
@@ -9,10 +9,10 @@ use crate::{
     internal::{BATCH, CHANNEL, Cells, Strided, unravel},
 };
 
-/// A cell's batch is its slice, its position is its first tap, and its channel counts runs of
+/// A cell's batch is its split, its position is its first tap, and its channel counts runs of
 /// groups first, then a group's output channels, then its source channels.
 ///
-/// Slices interleave where neighbouring units lie along them. Otherwise each is a range of strips, whose
+/// Splits interleave where neighbouring units lie along them. Otherwise each is a range of strips, whose
 /// windows overlap in the cache.
 #[cube(launch_unchecked, address_type = "dynamic")]
 pub fn depthwise_reduction<
@@ -43,15 +43,15 @@ pub fn depthwise_reduction<
     let tap = gather.tap(&source.offsets, &phase, &cell.position);
     let (along, across) = (comptime![strip.axis + 2], operands.outputs * output.stride(CHANNEL));
 
-    let mut sums = Array::<Vector<A, R>>::new(strip.taps);
+    let mut accumulators = Array::<Vector<A, R>>::new(strip.taps);
     #[unroll]
     for step in 0..strip.taps {
-        sums[step] = Vector::zero();
+        accumulators[step] = Vector::zero();
     }
-    let start = cell.batch * shape.slice_step;
+    let start = cell.batch * shape.split_step;
     for index in range_stepped(
         start,
-        min(start + operands.slice_rows, operands.rows.bricks),
+        min(start + operands.split_rows, operands.rows.spatial_tiles),
         shape.strip_step,
     ) {
         let first = operands.rows.corner(index);
@@ -68,7 +68,8 @@ pub fn depthwise_reduction<
                     #[unroll]
                     for step in 0..strip.taps {
                         let values = segment[comptime![strip.slot(row, step)]];
-                        sums[step] = multiply_add::<A, R>(values, gradient, sums[step]);
+                        accumulators[step] =
+                            multiply_add::<A, R>(values, gradient, accumulators[step]);
                     }
                 }
             }
@@ -82,7 +83,7 @@ pub fn depthwise_reduction<
     #[unroll]
     for step in 0..strip.taps {
         if cell.position[strip.axis] + step < phase.axes.index(strip.axis).taps {
-            target.write::<A, R>(offset + step * tap_stride, group_stride, sums[step]);
+            target.write::<A, R>(offset + step * tap_stride, group_stride, accumulators[step]);
         }
     }
 }
@@ -92,8 +93,8 @@ pub struct DepthwiseShape {
     /// A group's output channels, and the runs of groups.
     channel_digits: Sequence<FastDivmod<usize>>,
     groups: usize,
-    /// In strips: from one slice to the next, and from one of its strips to the next.
-    slice_step: usize,
+    /// In strips: from one split to the next, and from one of its strips to the next.
+    split_step: usize,
     strip_step: usize,
     /// Along the strip's axis.
     rows: usize,

@@ -26,7 +26,7 @@ pub struct Strip {
 }
 
 impl Strip {
-    pub fn brick(&self) -> [usize; 3] {
+    pub fn spatial_tile(&self) -> [usize; 3] {
         std::array::from_fn(|axis| if axis == self.axis { self.rows } else { 1 })
     }
 

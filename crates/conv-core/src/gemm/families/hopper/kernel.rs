@@ -89,10 +89,10 @@ fn pipeline<E: Numeric, P: Producer<E>, T: Numeric, N: Size>(
 
     let steps = P::steps(producer, tile);
     if (UNIT_POS as usize) < comptime![warps * WARP] {
-        ptx::claim_registers(true);
+        ptx::setmaxnreg(true);
         consume::<E, T, N>(&ring, steps, tile, epilogue, blueprint);
     } else {
-        ptx::claim_registers(false);
+        ptx::setmaxnreg(false);
         if UNIT_POS as usize == comptime![warps * WARP] {
             produce::<E, P>(&mut ring, producer, steps, tile, blueprint);
         }
@@ -157,7 +157,7 @@ fn consume<E: Numeric, T: Numeric, N: Size>(
     let right =
         ptx::matrix_descriptor(base + comptime![(2 * sums.rows / PANEL * PANEL_BYTES) as u32]);
 
-    ptx::declare_sums(comptime![sums.area() / WARPGROUP]);
+    ptx::declare_accumulators(comptime![sums.area() / WARPGROUP]);
     for round in 0..steps.div_ceil(blueprint.stages) {
         #[unroll]
         for stage in 0..blueprint.stages {
@@ -169,7 +169,7 @@ fn consume<E: Numeric, T: Numeric, N: Size>(
                 let shift = comptime![(2 * stage * ring.stage_size / 16) as u64];
                 multiply_stage(left + shift, right + shift, comptime![sums.rows / PANEL], shape);
                 // This stage's products stay under way while the one before it is handed back.
-                ptx::await_products(1usize);
+                ptx::wgmma_wait(1usize);
                 if (step > 0) & unit.is_multiple_of(WARP) {
                     ring.emptied[comptime![(stage + blueprint.stages - 1) % blueprint.stages]]
                         .arrive();
@@ -178,14 +178,14 @@ fn consume<E: Numeric, T: Numeric, N: Size>(
         }
     }
     sync_plane();
-    ptx::await_products(0usize);
+    ptx::wgmma_wait(0usize);
 
     let mut pairs = Sequence::<Vector<f32, Const<2>>>::new();
     #[unroll]
     for pair in 0..comptime![sums.area() / WARPGROUP / 2] {
         let mut values = Vector::empty();
-        values.insert(0usize, ptx::read_sum(comptime![2 * pair]));
-        values.insert(1usize, ptx::read_sum(comptime![2 * pair + 1]));
+        values.insert(0usize, ptx::read_accumulator(comptime![2 * pair]));
+        values.insert(1usize, ptx::read_accumulator(comptime![2 * pair + 1]));
         pairs.push(values);
     }
     // Each warp has 16 of a panel's rows.
@@ -202,16 +202,16 @@ fn consume<E: Numeric, T: Numeric, N: Size>(
 /// Starts the products of `panels` left panels with all the right ones. Descriptors count 16 bytes.
 #[cube]
 fn multiply_stage(left: u64, right: u64, #[comptime] panels: usize, #[comptime] shape: Wgmma) {
-    ptx::begin_products();
+    ptx::wgmma_fence();
     #[unroll]
-    for slice in 0..comptime![PANEL / 16] {
+    for k_block in 0..comptime![PANEL / 16] {
         // 16 terms are 16 rows of a transposed panel, and 32 bytes of a row otherwise.
-        let down = comptime![slice * 128];
-        let along = comptime![if shape.left_transposed { down } else { slice * 2 }];
+        let down = comptime![k_block * 128];
+        let along = comptime![if shape.left_transposed { down } else { k_block * 2 }];
         #[unroll]
         for panel in 0..panels {
             let shift = comptime![(panel * PANEL_BYTES / 16 + along) as u64];
-            ptx::add_product(
+            ptx::wgmma(
                 left + shift,
                 right + comptime![down as u64],
                 comptime![panel * shape.columns / 2],
@@ -219,5 +219,5 @@ fn multiply_stage(left: u64, right: u64, #[comptime] panels: usize, #[comptime] 
             );
         }
     }
-    ptx::end_products();
+    ptx::wgmma_commit();
 }

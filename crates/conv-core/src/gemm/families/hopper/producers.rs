@@ -11,7 +11,7 @@ use crate::{
     gemm::{
         coordinates::{Gather, Row, Rows},
         families::tiled::blueprint::Extent,
-        parts::{operands::slice_of, tile::Tile, weights::Format},
+        parts::{operands::split_range, tile::Tile, weights::Format},
         tensor_maps::Im2colMap,
     },
     internal::unravel,
@@ -169,7 +169,7 @@ pub struct TmaReduction<E: Numeric> {
     output: ImageLoader<E>,
     /// The output channels of one group.
     outputs: usize,
-    slice_rows: usize,
+    split_rows: usize,
     /// The panels of all taps, and the kernel's height, its width and the panels of one tap.
     panels: usize,
     panel_digits: Sequence<FastDivmod<usize>>,
@@ -178,7 +178,7 @@ pub struct TmaReduction<E: Numeric> {
 #[cube]
 impl<E: Numeric> Producer<E> for TmaReduction<E> {
     fn steps(this: &Self, tile: &Tile) -> usize {
-        let (first, end) = slice_of(tile, this.slice_rows, this.rows.count);
+        let (first, end) = split_range(tile, this.split_rows, this.rows.count);
         (end - first).div_ceil(PANEL)
     }
 
@@ -191,7 +191,7 @@ impl<E: Numeric> Producer<E> for TmaReduction<E> {
         panels: &mut [Vector<E, Const<1>>],
         #[comptime] extent: Extent,
     ) {
-        let row = this.rows.row(tile.slice * this.slice_rows + step * PANEL);
+        let row = this.rows.row(tile.split * this.split_rows + step * PANEL);
         let left = comptime![extent.rows / PANEL];
         #[unroll]
         for panel in 0..comptime![left + extent.columns / PANEL] {

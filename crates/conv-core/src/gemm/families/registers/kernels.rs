@@ -14,7 +14,7 @@ use crate::{
         coordinates::{Patch, TapCounter},
         families::tiled::blueprint::{Blueprint, Walk},
         parts::{
-            accumulators::{Sums, lanes},
+            accumulators::{Accumulators, lanes},
             epilogue::Epilogue,
             operands::{GatherOperands, ReductionOperands, read_run, run_columns},
             tile::Tiles,
@@ -45,7 +45,7 @@ pub fn register_gather<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size>
     }
 
     let last_step = weights.runs.len() - (Load::value() - 1) * weights.column_runs - runs;
-    let mut sums = Sums::<A, R>::zeros(extent);
+    let mut accumulators = Accumulators::<A, R>::zeros(extent);
     let mut counter = TapCounter::start();
     for _ in 0..tile.phase.tap_count() {
         let tap = gather.tap(&source.offsets, &tile.phase, &counter.counts());
@@ -67,7 +67,7 @@ pub fn register_gather<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size>
                 #[unroll]
                 for run in 0..runs {
                     let right = weights.runs[first + channel * weights.column_runs + run];
-                    sums.add_products(&column, run, right);
+                    accumulators.add_products(&column, run, right);
                 }
             }
             weight_row += Load::value() * weights.column_runs;
@@ -75,7 +75,7 @@ pub fn register_gather<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size>
         }
         counter.advance(&tile.phase);
     }
-    sums.store::<E, Store>(&tile, epilogue, (UNIT_POS as usize, 0), units, 1usize);
+    accumulators.store::<E, Store>(&tile, epilogue, (UNIT_POS as usize, 0), units, 1usize);
 }
 
 /// Each unit sums all the tile's output channels by a run of taps and channels.
@@ -104,8 +104,8 @@ pub fn register_reduction<
     let first_column = tile.first_column + UNIT_POS as usize * R::value();
     let columns = run_columns::<E, Load, R>(gather, source, &tile.phase, first_column, span);
 
-    let mut sums = Sums::<A, R>::zeros(extent);
-    let (first, end) = operands.slice(&tile);
+    let mut accumulators = Accumulators::<A, R>::zeros(extent);
+    let (first, end) = operands.split(&tile);
     for index in first..end {
         let row = operands.rows.row(index);
         let mut left = Sequence::<A>::new();
@@ -121,7 +121,7 @@ pub fn register_reduction<
         }
         let patch = gather.patch(&source.offsets, tile.group, &tile.phase, &row);
         let right = read_run::<E, Load, A, R>(gather, source, &patch, true, &columns);
-        sums.add_products(&left, 0usize, right);
+        accumulators.add_products(&left, 0usize, right);
     }
-    sums.store::<T, Store>(&tile, epilogue, (0, UNIT_POS as usize), units, 1usize);
+    accumulators.store::<T, Store>(&tile, epilogue, (0, UNIT_POS as usize), units, 1usize);
 }

@@ -1,7 +1,7 @@
 //! The compile-time shape of a GEMM kernel.
 
 use super::loader::halo::Halo;
-use crate::gemm::parts::fragments::sheet_size;
+use crate::gemm::parts::fragments::staging_size;
 
 /// The units in a plane of an NVIDIA device.
 pub const WARP: usize = 32;
@@ -134,7 +134,7 @@ pub struct Blueprint {
     pub multiply: Multiply,
     pub walk: Walk,
     /// The part of the summed axis in one step of the main loop.
-    pub depth: usize,
+    pub tile_k: usize,
     /// Elements in a vector of shared memory, packed weights or sums.
     pub run: usize,
     /// Whether neighbouring units should load neighbouring source channels, rather than rows.
@@ -156,8 +156,8 @@ impl Blueprint {
     }
 
     /// The box of positions that a tile's rows fill, or one position where they are a plain range.
-    pub fn brick(&self) -> [usize; 3] {
-        if let Walk::Halo(halo) = self.walk { halo.brick } else { [1; 3] }
+    pub fn spatial_tile(&self) -> [usize; 3] {
+        if let Walk::Halo(halo) = self.walk { halo.spatial_tile } else { [1; 3] }
     }
 
     /// Whether the left block has a row for each step of the sum, as the right one has.
@@ -172,7 +172,7 @@ impl Blueprint {
 
     /// The most source channels that a gather's unit loads together.
     pub fn load_run(&self) -> usize {
-        if let Multiply::Registers { .. } = self.multiply { self.depth } else { self.run }
+        if let Multiply::Registers { .. } = self.multiply { self.tile_k } else { self.run }
     }
 
     /// The most elements of the result that a unit holds side by side.
@@ -182,10 +182,10 @@ impl Blueprint {
 
     /// The part of the left operand that is staged.
     pub fn left(&self) -> Block {
-        let step = Extent::new(self.tile().rows, self.depth);
+        let step = Extent::new(self.tile().rows, self.tile_k);
         match self.walk {
             Walk::Halo(halo) => {
-                let block = Block::new(Extent::new(halo.positions(), self.depth), self.run);
+                let block = Block::new(Extent::new(halo.positions(), self.tile_k), self.run);
                 Block { pitch: halo.pitch, halo: Some(halo), ..block }
             }
             Walk::Rows { .. } => self.staged(step.transposed()),
@@ -194,7 +194,7 @@ impl Blueprint {
     }
 
     pub fn right(&self) -> Block {
-        self.staged(Extent::new(self.depth, self.tile().columns))
+        self.staged(Extent::new(self.tile_k, self.tile().columns))
     }
 
     fn staged(&self, extent: Extent) -> Block {
@@ -212,7 +212,7 @@ impl Blueprint {
                 Block::new(planes.times(Extent::new(side, side)), self.run).total() * self.run
             }
             _ if self.store == Store::RowRuns => {
-                self.multiply.summing_warps() * sheet_size(self.run)
+                self.multiply.summing_warps() * staging_size(self.run)
             }
             _ => 0,
         };

@@ -1,7 +1,7 @@
-//! The GEMM through shared memory: one main loop for every feed and every tile multiply.
+//! The GEMM through shared memory: one main loop for every loader and every tile multiply.
 //!
 //! A cube owns a tile of the result, and sums a block at a time with one barrier a step. It is
-//! bound by the multiply where the layer is wide, and by its feed where it is narrow.
+//! bound by the multiply where the layer is wide, and by its loader where it is narrow.
 //!
 //! `E` is stored, `S` staged and multiplied, `A` summed, and `T` written: the result, or partial sums.
 
@@ -9,7 +9,7 @@ use cubecl::prelude::*;
 
 use super::{
     blueprint::{Blueprint, Multiply, Walk},
-    loader::{Blocks, Feed, halo::HaloFeed, patches::PatchFeed, rows::RowFeed},
+    loader::{Blocks, Loader, halo::HaloLoader, patches::PatchLoader, rows::RowLoader},
     multiply::{TileMultiply, cmma::CmmaMultiply, fma::FmaMultiply, mma::MmaMultiply},
     ptx,
     stage::Stages,
@@ -38,9 +38,9 @@ pub fn staged_gather<
 ) {
     let tile = tiles.claim(&operands.gather, comptime![blueprint.tile()]);
     if comptime![matches!(blueprint.walk, Walk::Halo(_))] {
-        sum_tile::<_, HaloFeed<S, R>, S, A, R, T, Store>(&tile, operands, epilogue, blueprint);
+        sum_tile::<_, HaloLoader<S, R>, S, A, R, T, Store>(&tile, operands, epilogue, blueprint);
     } else {
-        sum_tile::<_, PatchFeed<S, R>, S, A, R, T, Store>(&tile, operands, epilogue, blueprint);
+        sum_tile::<_, PatchLoader<S, R>, S, A, R, T, Store>(&tile, operands, epilogue, blueprint);
     }
 }
 
@@ -62,11 +62,19 @@ pub fn staged_reduction<
     #[define(E, S, A, T)] _types: [ElemType; 4],
 ) {
     let tile = tiles.claim(&operands.gather, comptime![blueprint.tile()]);
-    sum_tile::<_, RowFeed<S, R>, S, A, R, T, Store>(&tile, operands, epilogue, blueprint);
+    sum_tile::<_, RowLoader<S, R>, S, A, R, T, Store>(&tile, operands, epilogue, blueprint);
 }
 
 #[cube]
-fn sum_tile<O: CubeType, F: Feed<O, S, R>, S: Numeric, A: Numeric, R: Size, T: Numeric, N: Size>(
+fn sum_tile<
+    O: CubeType,
+    F: Loader<O, S, R>,
+    S: Numeric,
+    A: Numeric,
+    R: Size,
+    T: Numeric,
+    N: Size,
+>(
     tile: &Tile,
     operands: &O,
     epilogue: &mut Epilogue<T, N>,
@@ -84,7 +92,7 @@ fn sum_tile<O: CubeType, F: Feed<O, S, R>, S: Numeric, A: Numeric, R: Size, T: N
 #[cube]
 fn main_loop<
     O: CubeType,
-    F: Feed<O, S, R>,
+    F: Loader<O, S, R>,
     M: TileMultiply<R>,
     S: Numeric,
     R: Size,
@@ -101,7 +109,7 @@ fn main_loop<
         left,
         right: Stages::<S, R>::new(comptime![blueprint.right()], blueprint.copies_async),
     };
-    let mut feed = F::start(operands, tile, blueprint);
+    let mut loader = F::start(operands, tile, blueprint);
     let mut multiply = M::start(blueprint);
 
     // The multiply runs this many steps behind the loads.
@@ -109,7 +117,7 @@ fn main_loop<
     let steps = F::steps(operands, tile, blueprint);
     for step in 0..steps + lag {
         if step < steps {
-            F::fetch(&mut feed, operands, tile, &mut blocks, step);
+            F::fetch(&mut loader, operands, tile, &mut blocks, step);
         }
         if step >= lag {
             blocks.left.turn_to(step - lag);
@@ -117,10 +125,10 @@ fn main_loop<
             M::accumulate::<S>(&mut multiply, &blocks.left, &blocks.right);
         }
         if step < steps {
-            F::stage(&mut feed, operands, tile, &mut blocks, step);
+            F::stage(&mut loader, operands, tile, &mut blocks, step);
         }
         if comptime![blueprint.copies_async] {
-            ptx::await_copies(comptime![lag - 1]);
+            ptx::cp_async_wait(comptime![lag - 1]);
         }
         sync_cube();
     }

@@ -67,10 +67,10 @@ pub fn copies_directly<E: Numeric, N: Size, S: Numeric>(
     comptime![blueprint.copies_async && stored == staged && width == blueprint.run]
 }
 
-/// Loads are issued into a carrier before a multiply and staged after it, which hides their
+/// Loads are issued into a prefetch before a multiply and staged after it, which hides their
 /// latency. A direct one holds nothing: its copies land in shared memory by themselves.
 #[derive(CubeType)]
-pub struct Carrier<S: Numeric, R: Size> {
+pub struct Prefetch<S: Numeric, R: Size> {
     pub runs: Array<Vector<S, R>>,
     #[cube(comptime)]
     share: Share,
@@ -79,9 +79,9 @@ pub struct Carrier<S: Numeric, R: Size> {
 }
 
 #[cube]
-impl<S: Numeric, R: Size> Carrier<S, R> {
+impl<S: Numeric, R: Size> Prefetch<S, R> {
     pub fn new(#[comptime] share: Share, #[comptime] direct: bool) -> Self {
-        Carrier::<S, R> { runs: Array::new(comptime![share.turns()]), share, direct }
+        Prefetch::<S, R> { runs: Array::new(comptime![share.turns()]), share, direct }
     }
 
     pub fn turns(&self) -> comptime_type!(usize) {

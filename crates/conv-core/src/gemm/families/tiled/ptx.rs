@@ -7,7 +7,7 @@ use cubecl::prelude::*;
 
 /// Starts to copy the 16 bytes of `source[from]` to an address in shared memory, or zeros if not `inside`.
 #[cube]
-pub fn copy_run<E: Numeric, N: Size>(source: &[Vector<E, N>], from: usize, to: u32, inside: bool) {
+pub fn cp_async<E: Numeric, N: Size>(source: &[Vector<E, N>], from: usize, to: u32, inside: bool) {
     let bytes = select(inside, 16u32, 0u32);
     gpu_asm!(
         "cp.async.ca.shared.global [{to}], [{from}], 16, {bytes};",
@@ -18,7 +18,7 @@ pub fn copy_run<E: Numeric, N: Size>(source: &[Vector<E, N>], from: usize, to: u
 
 /// Ends a group of copies, and waits until only the last `pending` groups are under way.
 #[cube]
-pub fn await_copies(#[comptime] pending: usize) {
+pub fn cp_async_wait(#[comptime] pending: usize) {
     gpu_asm!("cp.async.commit_group; cp.async.wait_group {pending};");
 }
 
@@ -42,9 +42,9 @@ pub struct Wgmma {
 }
 
 impl Wgmma {
-    fn text(&self, first_sum: usize) -> String {
+    fn text(&self, first_accumulator: usize) -> String {
         let sums: Vec<_> =
-            (0..self.columns / 2).map(|sum| format!("sum{}", first_sum + sum)).collect();
+            (0..self.columns / 2).map(|sum| format!("sum{}", first_accumulator + sum)).collect();
         let (columns, dtype) = (self.columns, self.dtype);
         format!("m64n{columns}k16.f32.{dtype}.{dtype} {{{}}}", sums.join(","))
     }
@@ -52,14 +52,14 @@ impl Wgmma {
 
 /// Moves a warpgroup to its share of a multiprocessor's 65,536 registers: 128·(40 + 2·232) of them.
 #[cube]
-pub fn claim_registers(#[comptime] summing: bool) {
+pub fn setmaxnreg(#[comptime] summing: bool) {
     let change =
         comptime![if summing { "inc.sync.aligned.u32 232" } else { "dec.sync.aligned.u32 40" }];
     gpu_asm!("setmaxnreg.{change};");
 }
 
 #[cube]
-pub fn declare_sums(#[comptime] count: usize) {
+pub fn declare_accumulators(#[comptime] count: usize) {
     let zeros = comptime![
         (0..count).map(|sum| format!("mov.f32 sum{sum}, 0f00000000;")).collect::<String>()
     ];
@@ -67,7 +67,7 @@ pub fn declare_sums(#[comptime] count: usize) {
 }
 
 #[cube]
-pub fn read_sum(#[comptime] index: usize) -> f32 {
+pub fn read_accumulator(#[comptime] index: usize) -> f32 {
     let value: f32;
     gpu_asm!("mov.f32 {value}, sum{index};", value = out(_) value);
     value
@@ -81,14 +81,19 @@ pub fn matrix_descriptor(address: u32) -> u64 {
 }
 
 #[cube]
-pub fn begin_products() {
+pub fn wgmma_fence() {
     gpu_asm!("wgmma.fence.sync.aligned;");
 }
 
-/// Starts to add the product of two described matrices to the sums from `first_sum` on.
+/// Starts to add the product of two described matrices to the sums from `first_accumulator` on.
 #[cube]
-pub fn add_product(left: u64, right: u64, #[comptime] first_sum: usize, #[comptime] shape: Wgmma) {
-    let text = comptime![shape.text(first_sum)];
+pub fn wgmma(
+    left: u64,
+    right: u64,
+    #[comptime] first_accumulator: usize,
+    #[comptime] shape: Wgmma,
+) {
+    let text = comptime![shape.text(first_accumulator)];
     let transposed = comptime![u8::from(shape.left_transposed)];
     gpu_asm!(
         "wgmma.mma_async.sync.aligned.{text}, {left}, {right}, 1, 1, 1, {transposed}, 1;",
@@ -97,12 +102,12 @@ pub fn add_product(left: u64, right: u64, #[comptime] first_sum: usize, #[compti
 }
 
 #[cube]
-pub fn end_products() {
+pub fn wgmma_commit() {
     gpu_asm!("wgmma.commit_group.sync.aligned;");
 }
 
 /// Waits until only the last `pending` groups of products are under way.
 #[cube]
-pub fn await_products(#[comptime] pending: usize) {
+pub fn wgmma_wait(#[comptime] pending: usize) {
     gpu_asm!("wgmma.wait_group.sync.aligned {pending};");
 }

@@ -29,7 +29,7 @@ impl<S: Numeric, R: Size> Stages<S, R> {
         Stages::<S, R> { runs, origin, address, block }
     }
 
-    /// Makes a step's copy the one to multiply. A halo has one copy, which its feed moves within.
+    /// Makes a step's copy the one to multiply. A halo has one copy, which its loader moves within.
     pub fn turn_to(&mut self, step: usize) {
         if comptime![self.block.halo.is_none()] {
             self.origin[0] = self.copy_for(step);
@@ -63,7 +63,7 @@ impl<S: Numeric, R: Size> Stages<S, R> {
         inside: bool,
     ) {
         let from = select(inside, offset, 0) / N::value();
-        ptx::copy_run::<E, N>(source.vectors(), from, self.address_of(index), inside);
+        ptx::cp_async::<E, N>(source.vectors(), from, self.address_of(index), inside);
     }
 
     pub fn address_of(&self, index: usize) -> u32 {

@@ -1,21 +1,21 @@
-//! A gather's feed for narrow layers, which would otherwise re-read the source once a tap.
+//! A gather's loader for narrow layers, which would otherwise re-read the source once a tap.
 //!
-//! The tile's rows are a brick of positions. For each block of channels the cube loads all that
-//! the brick's windows cover, and a tap is then only a shift of the address in shared memory.
+//! The tile's rows are a spatial tile of positions. For each block of channels the cube loads all that
+//! the spatial tile's windows cover, and a tap is then only a shift of the address in shared memory.
 
 use cubecl::prelude::*;
 
-use super::{Blocks, Feed};
+use super::{Blocks, Loader};
 use crate::{
     gemm::{
         coordinates::{TapCounter, place_in},
         families::tiled::{
             blueprint::{Blueprint, Walk},
-            prefetch::{Carrier, Share, copies_directly, share_place},
+            prefetch::{Prefetch, Share, copies_directly, share_place},
             stage::Stages,
         },
         parts::{
-            operands::{GatherOperands, weight_carrier},
+            operands::{GatherOperands, weight_prefetch},
             tile::Tile,
         },
         problem::Problem,
@@ -23,10 +23,10 @@ use crate::{
     internal::{CHANNEL, saturating_product},
 };
 
-/// A brick of rows, and the box of the source that their taps read.
+/// A spatial tile of rows, and the box of the source that their taps read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Halo {
-    pub brick: [usize; 3],
+    pub spatial_tile: [usize; 3],
     size: [usize; 3],
     /// From the box's corner to the first tap of the first row. Phases step backwards.
     lead: [usize; 3],
@@ -36,17 +36,17 @@ pub struct Halo {
 }
 
 impl Halo {
-    pub fn new(problem: &Problem, brick: [usize; 3], pitch: usize) -> Self {
+    pub fn new(problem: &Problem, spatial_tile: [usize; 3], pitch: usize) -> Self {
         let spans = problem.axes.map(|axis| (axis.taps() - 1) * axis.tap_step.unsigned_abs());
         let row_steps = problem.axes.map(|axis| axis.row_step);
         let size = std::array::from_fn(|axis| {
-            (brick[axis] - 1).saturating_mul(row_steps[axis]).saturating_add(spans[axis] + 1)
+            (spatial_tile[axis] - 1).saturating_mul(row_steps[axis]).saturating_add(spans[axis] + 1)
         });
         let lead =
             std::array::from_fn(
                 |axis| if problem.axes[axis].tap_step < 0 { spans[axis] } else { 0 },
             );
-        Self { brick, size, lead, row_steps, pitch }
+        Self { spatial_tile, size, lead, row_steps, pitch }
     }
 
     pub fn positions(&self) -> usize {
@@ -62,14 +62,14 @@ impl Halo {
 fn halo_of(blueprint: Blueprint) -> Halo {
     match blueprint.walk {
         Walk::Halo(halo) => halo,
-        other => unreachable!("{other:?} is another feed's walk"),
+        other => unreachable!("{other:?} is another loader's walk"),
     }
 }
 
-/// How many positions a row of the brick lies after its first.
+/// How many positions a row of the spatial tile lies after its first.
 #[cube]
 pub fn halo_position(row: usize, #[comptime] halo: Halo) -> usize {
-    let place = place_in(row, halo.brick);
+    let place = place_in(row, halo.spatial_tile);
     let mut position = 0;
     #[unroll]
     for axis in 0..3usize {
@@ -79,8 +79,8 @@ pub fn halo_position(row: usize, #[comptime] halo: Halo) -> usize {
 }
 
 #[derive(CubeType)]
-pub struct HaloFeed<S: Numeric, R: Size> {
-    right: Carrier<S, R>,
+pub struct HaloLoader<S: Numeric, R: Size> {
+    right: Prefetch<S, R>,
     taps: TapCounter,
     channel: Array<usize>,
     #[cube(comptime)]
@@ -88,7 +88,7 @@ pub struct HaloFeed<S: Numeric, R: Size> {
 }
 
 #[cube]
-impl<S: Numeric, R: Size> HaloFeed<S, R> {
+impl<S: Numeric, R: Size> HaloLoader<S, R> {
     /// Loads the halo's next block of channels, with zeros for padding and for channels past the last.
     fn fill<E: Numeric, Load: Size>(
         &self,
@@ -130,18 +130,18 @@ impl<S: Numeric, R: Size> HaloFeed<S, R> {
 }
 
 #[cube]
-impl<E: Numeric, Load: Size, S: Numeric, R: Size> Feed<GatherOperands<E, Load, S, R>, S, R>
-    for HaloFeed<S, R>
+impl<E: Numeric, Load: Size, S: Numeric, R: Size> Loader<GatherOperands<E, Load, S, R>, S, R>
+    for HaloLoader<S, R>
 {
     fn start(
         _operands: &GatherOperands<E, Load, S, R>,
         _tile: &Tile,
         #[comptime] blueprint: Blueprint,
     ) -> Self {
-        let right = weight_carrier::<S, R>(blueprint);
+        let right = weight_prefetch::<S, R>(blueprint);
         let mut channel = Array::new(1usize);
         channel[0] = 0;
-        HaloFeed::<S, R> { right, taps: TapCounter::start(), channel, blueprint }
+        HaloLoader::<S, R> { right, taps: TapCounter::start(), channel, blueprint }
     }
 
     fn steps(
@@ -149,7 +149,7 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> Feed<GatherOperands<E, Load, S
         tile: &Tile,
         #[comptime] blueprint: Blueprint,
     ) -> usize {
-        tile.phase.tap_count() * (operands.weights.channels / blueprint.depth)
+        tile.phase.tap_count() * (operands.weights.channels / blueprint.tile_k)
     }
 
     fn fetch(
@@ -189,6 +189,6 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> Feed<GatherOperands<E, Load, S
         this.right.stage(&mut blocks.right, step);
 
         let last_tap = this.taps.advance(&tile.phase);
-        this.channel[0] += usize::cast_from(last_tap) * comptime![this.blueprint.depth];
+        this.channel[0] += usize::cast_from(last_tap) * comptime![this.blueprint.tile_k];
     }
 }

@@ -11,7 +11,7 @@ use crate::gemm::parts::tile::Tile;
 
 /// A cube's progress through operands `O`. Every unit calls every function.
 #[cube]
-pub trait Feed<O: CubeType, S: Numeric, R: Size>: CubeType + Sized {
+pub trait Loader<O: CubeType, S: Numeric, R: Size>: CubeType + Sized {
     fn start(operands: &O, tile: &Tile, #[comptime] blueprint: Blueprint) -> Self;
 
     fn steps(operands: &O, tile: &Tile, #[comptime] blueprint: Blueprint) -> usize;

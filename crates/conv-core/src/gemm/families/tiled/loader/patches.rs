@@ -1,17 +1,17 @@
-//! A gather's plain feed: each step loads its own block of the left matrix from the source.
+//! A gather's plain loader: each step loads its own block of the left matrix from the source.
 
 use cubecl::prelude::*;
 
-use super::{Blocks, Feed};
+use super::{Blocks, Loader};
 use crate::{
     gemm::{
         coordinates::{Bounds, Patch, PatchColumn, TapCounter},
         families::tiled::{
             blueprint::{Blueprint, Walk},
-            prefetch::{Carrier, Share, copies_directly},
+            prefetch::{Prefetch, Share, copies_directly},
         },
         parts::{
-            operands::{GatherOperands, copy_run, read_run, run_columns, weight_carrier},
+            operands::{GatherOperands, copy_run, read_run, run_columns, weight_prefetch},
             tile::Tile,
         },
     },
@@ -19,9 +19,9 @@ use crate::{
 };
 
 #[derive(CubeType)]
-pub struct PatchFeed<S: Numeric, R: Size> {
-    left: Carrier<S, R>,
-    right: Carrier<S, R>,
+pub struct PatchLoader<S: Numeric, R: Size> {
+    left: Prefetch<S, R>,
+    right: Prefetch<S, R>,
     /// The row of each of the unit's turns. They all have the same run.
     patches: Sequence<Patch>,
     taps: TapCounter,
@@ -31,7 +31,7 @@ pub struct PatchFeed<S: Numeric, R: Size> {
 }
 
 #[cube]
-impl<S: Numeric, R: Size> PatchFeed<S, R> {
+impl<S: Numeric, R: Size> PatchLoader<S, R> {
     fn fetch_channels<E: Numeric, Load: Size>(
         &mut self,
         operands: &GatherOperands<E, Load, S, R>,
@@ -71,8 +71,8 @@ impl<S: Numeric, R: Size> PatchFeed<S, R> {
         let row = tap.index * operands.weights.channels + self.channel[0];
         operands.fetch_weights(&mut self.right, &mut blocks.right, tile, step, row);
 
-        let (first, end) = operands.slice(tile);
-        self.channel[0] += comptime![self.blueprint.depth];
+        let (first, end) = operands.split(tile);
+        self.channel[0] += comptime![self.blueprint.tile_k];
         if comptime![!pointwise] && self.channel[0] == end {
             self.channel[0] = first;
             self.taps.advance(&tile.phase);
@@ -116,8 +116,8 @@ impl<S: Numeric, R: Size> PatchFeed<S, R> {
         #[comptime] span: usize,
     ) {
         let (gather, source) = (&operands.gather, &operands.source);
-        let (start, _) = operands.folded_slice(tile);
-        let first = start + step * comptime![self.blueprint.depth];
+        let (start, _) = operands.folded_split(tile);
+        let first = start + step * comptime![self.blueprint.tile_k];
         let (_, run) = self.left.place(0);
         let columns =
             self.folded_columns::<E, Load>(operands, tile, first + run * R::value(), span);
@@ -145,8 +145,8 @@ impl<S: Numeric, R: Size> PatchFeed<S, R> {
 }
 
 #[cube]
-impl<E: Numeric, Load: Size, S: Numeric, R: Size> Feed<GatherOperands<E, Load, S, R>, S, R>
-    for PatchFeed<S, R>
+impl<E: Numeric, Load: Size, S: Numeric, R: Size> Loader<GatherOperands<E, Load, S, R>, S, R>
+    for PatchLoader<S, R>
 {
     fn start(
         operands: &GatherOperands<E, Load, S, R>,
@@ -158,18 +158,18 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> Feed<GatherOperands<E, Load, S
             blueprint.units(),
             blueprint.load_along_channels
         )];
-        let left = Carrier::<S, R>::new(share, copies_directly::<E, Load, S>(blueprint));
+        let left = Prefetch::<S, R>::new(share, copies_directly::<E, Load, S>(blueprint));
         let mut patches = Sequence::new();
         #[unroll]
         for turn in 0..left.turns() {
             let (row, _) = left.place(turn);
             patches.push(operands.patch(tile, row));
         }
-        let (first, _) = operands.slice(tile);
+        let (first, _) = operands.split(tile);
         let mut channel = Array::new(1usize);
         channel[0] = first;
-        let right = weight_carrier::<S, R>(blueprint);
-        PatchFeed::<S, R> { left, right, patches, taps: TapCounter::start(), channel, blueprint }
+        let right = weight_prefetch::<S, R>(blueprint);
+        PatchLoader::<S, R> { left, right, patches, taps: TapCounter::start(), channel, blueprint }
     }
 
     fn steps(
@@ -178,11 +178,11 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> Feed<GatherOperands<E, Load, S
         #[comptime] blueprint: Blueprint,
     ) -> usize {
         if comptime![matches!(blueprint.walk, Walk::Folded { .. })] {
-            let (first, end) = operands.folded_slice(tile);
-            (end - first).div_ceil(blueprint.depth)
+            let (first, end) = operands.folded_split(tile);
+            (end - first).div_ceil(blueprint.tile_k)
         } else {
-            let (first, end) = operands.slice(tile);
-            tile.phase.tap_count() * ((end - first) / blueprint.depth)
+            let (first, end) = operands.split(tile);
+            tile.phase.tap_count() * ((end - first) / blueprint.tile_k)
         }
     }
 
@@ -200,7 +200,7 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> Feed<GatherOperands<E, Load, S
             Walk::Folded { span } => {
                 this.fetch_folded::<E, Load>(operands, tile, blocks, step, span)
             }
-            _ => unreachable!("another feed walks this blueprint"),
+            _ => unreachable!("another loader walks this blueprint"),
         }
     }
 

@@ -1,15 +1,15 @@
-//! A reduction's feed: each step loads a few rows of the output and of the left matrix.
+//! A reduction's loader: each step loads a few rows of the output and of the left matrix.
 //!
 //! A unit keeps its columns for the whole tile, and finds its rows anew in every step.
 
 use cubecl::prelude::*;
 
-use super::{Blocks, Feed};
+use super::{Blocks, Loader};
 use crate::gemm::{
     coordinates::PatchColumn,
     families::tiled::{
         blueprint::{Blueprint, Walk},
-        prefetch::{Carrier, Share, copies_directly},
+        prefetch::{Prefetch, Share, copies_directly},
     },
     parts::{
         operands::{ReductionOperands, copy_run, read_run, run_columns},
@@ -18,25 +18,25 @@ use crate::gemm::{
 };
 
 #[derive(CubeType)]
-pub struct RowFeed<S: Numeric, R: Size> {
-    outputs: Carrier<S, R>,
-    patches: Carrier<S, R>,
+pub struct RowLoader<S: Numeric, R: Size> {
+    outputs: Prefetch<S, R>,
+    patches: Prefetch<S, R>,
     /// The columns of each of the unit's turns over the patches.
     columns: Sequence<Sequence<PatchColumn>>,
     #[cube(comptime)]
-    depth: usize,
+    tile_k: usize,
 }
 
 fn span_and_lanes(blueprint: Blueprint) -> (usize, bool) {
     match blueprint.walk {
         Walk::Rows { span, output_along_channels } => (span, output_along_channels),
-        other => unreachable!("{other:?} is another feed's walk"),
+        other => unreachable!("{other:?} is another loader's walk"),
     }
 }
 
 #[cube]
 impl<E: Numeric, Load: Size, OutputLoad: Size, S: Numeric, R: Size>
-    Feed<ReductionOperands<E, Load, OutputLoad>, S, R> for RowFeed<S, R>
+    Loader<ReductionOperands<E, Load, OutputLoad>, S, R> for RowLoader<S, R>
 {
     fn start(
         operands: &ReductionOperands<E, Load, OutputLoad>,
@@ -47,10 +47,10 @@ impl<E: Numeric, Load: Size, OutputLoad: Size, S: Numeric, R: Size>
         let span = comptime![span_and_lanes(blueprint).0];
         let along_channels = comptime![span_and_lanes(blueprint).1];
         let share = comptime![Share::keeping_rows(blueprint.left(), units, along_channels)];
-        let outputs = Carrier::<S, R>::new(share, copies_directly::<E, OutputLoad, S>(blueprint));
+        let outputs = Prefetch::<S, R>::new(share, copies_directly::<E, OutputLoad, S>(blueprint));
         let share =
             comptime![Share::keeping_rows(blueprint.right(), units, blueprint.load_along_channels)];
-        let patches = Carrier::<S, R>::new(share, copies_directly::<E, Load, S>(blueprint));
+        let patches = Prefetch::<S, R>::new(share, copies_directly::<E, Load, S>(blueprint));
         let (gather, source) = (&operands.gather, &operands.source);
         let mut columns = Sequence::new();
         #[unroll]
@@ -59,7 +59,7 @@ impl<E: Numeric, Load: Size, OutputLoad: Size, S: Numeric, R: Size>
             let first = tile.first_column + run * R::value();
             columns.push(run_columns::<E, Load, R>(gather, source, &tile.phase, first, span));
         }
-        RowFeed::<S, R> { outputs, patches, columns, depth: blueprint.depth }
+        RowLoader::<S, R> { outputs, patches, columns, tile_k: blueprint.tile_k }
     }
 
     fn steps(
@@ -67,8 +67,8 @@ impl<E: Numeric, Load: Size, OutputLoad: Size, S: Numeric, R: Size>
         tile: &Tile,
         #[comptime] blueprint: Blueprint,
     ) -> usize {
-        let (first, end) = operands.slice(tile);
-        (end - first).div_ceil(blueprint.depth)
+        let (first, end) = operands.split(tile);
+        (end - first).div_ceil(blueprint.tile_k)
     }
 
     fn fetch(
@@ -79,8 +79,8 @@ impl<E: Numeric, Load: Size, OutputLoad: Size, S: Numeric, R: Size>
         step: usize,
     ) {
         let (gather, source) = (&operands.gather, &operands.source);
-        let (first, end) = operands.slice(tile);
-        let first = first + step * this.depth;
+        let (first, end) = operands.split(tile);
+        let first = first + step * this.tile_k;
         #[unroll]
         for turn in 0..this.outputs.turns() {
             let (row, run) = this.outputs.place(turn);

@@ -25,7 +25,7 @@ struct Shape {
     m: usize,
     n: usize,
     k: usize,
-    sheet: Extent,
+    staged: Extent,
 }
 
 impl Shape {
@@ -33,14 +33,14 @@ impl Shape {
         let Multiply::Cmma { planes, fragments, side, depth, .. } = blueprint.multiply else {
             unreachable!("{blueprint:?} is another multiply's blueprint");
         };
-        let sheet = planes.times(Extent::new(side, side));
-        Self { planes, fragments, m: side, n: side, k: depth, sheet }
+        let staged = planes.times(Extent::new(side, side));
+        Self { planes, fragments, m: side, n: side, k: depth, staged }
     }
 }
 
 #[derive(CubeType)]
 pub struct CmmaMultiply<A: Numeric> {
-    sums: Sequence<Matrix<A>>,
+    accumulators: Sequence<Matrix<A>>,
     /// The plane's corner in a sheet.
     row: usize,
     column: usize,
@@ -54,10 +54,10 @@ pub struct CmmaMultiply<A: Numeric> {
 impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
     fn start(#[comptime] blueprint: Blueprint) -> Self {
         let shape = comptime![Shape::of(blueprint)];
-        let mut sums = Sequence::new();
+        let mut accumulators = Sequence::new();
         #[unroll]
         for _ in 0..comptime![shape.fragments.area()] {
-            sums.push(Matrix::<A>::from_value(
+            accumulators.push(Matrix::<A>::from_value(
                 MatrixIdent::Accumulator,
                 shape.m,
                 shape.n,
@@ -68,7 +68,7 @@ impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
         }
         let plane = PLANE_POS as usize;
         CmmaMultiply::<A> {
-            sums,
+            accumulators,
             row: plane / shape.planes.columns * shape.m,
             column: plane % shape.planes.columns * shape.n,
             active: plane < comptime![shape.planes.area()],
@@ -82,18 +82,18 @@ impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
         let transposed = comptime![this.blueprint.left_transposed()];
         if this.active {
             #[unroll]
-            for slice in 0..comptime![this.blueprint.depth / shape.k] {
-                let channel = comptime![slice * shape.k];
+            for k_block in 0..comptime![this.blueprint.tile_k / shape.k] {
+                let channel = comptime![k_block * shape.k];
                 let mut columns = Sequence::<Matrix<S>>::new();
                 #[unroll]
                 for column in 0..shape.fragments.columns {
                     let corner =
-                        right.index(channel, (column * shape.sheet.columns + this.column) / run);
+                        right.index(channel, (column * shape.staged.columns + this.column) / run);
                     columns.push(fragment::<S, R>(right, corner, MatrixIdent::B, false, shape));
                 }
                 #[unroll]
                 for row in 0..shape.fragments.rows {
-                    let first = row * shape.sheet.rows + this.row;
+                    let first = row * shape.staged.rows + this.row;
                     let corner = if transposed {
                         left.index(channel, first / run)
                     } else {
@@ -102,7 +102,8 @@ impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
                     let rows = fragment::<S, R>(left, corner, MatrixIdent::A, transposed, shape);
                     #[unroll]
                     for column in 0..shape.fragments.columns {
-                        let sum = &this.sums[comptime![row * shape.fragments.columns + column]];
+                        let sum =
+                            &this.accumulators[comptime![row * shape.fragments.columns + column]];
                         cmma::execute(&rows, &columns[column], sum, sum);
                     }
                 }
@@ -113,35 +114,35 @@ impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
     fn finish<E: Numeric, N: Size>(this: &Self, tile: &Tile, epilogue: &mut Epilogue<E, N>) {
         let blueprint = comptime![this.blueprint];
         let shape = comptime![Shape::of(blueprint)];
-        let block = comptime![Block::new(shape.sheet, blueprint.run)];
+        let block = comptime![Block::new(shape.staged, blueprint.run)];
         let pitch = comptime![block.pitch];
         let along_runs = comptime![blueprint.store == Store::Columns];
         let share = comptime![Share::keeping_runs(block, blueprint.units(), along_runs)];
-        let mut sheet =
+        let mut staging =
             Shared::<[Vector<A, R>]>::new_aligned_slice(comptime![block.size()], 32usize);
         #[unroll]
-        for index in 0..this.sums.len() {
+        for index in 0..this.accumulators.len() {
             if this.active {
                 let corner = this.row * pitch + this.column / blueprint.run;
                 let stride = comptime![(pitch * blueprint.run) as u32];
                 cmma::store(
-                    &mut sheet[corner..comptime![block.size()]],
-                    &this.sums[index],
+                    &mut staging[corner..comptime![block.size()]],
+                    &this.accumulators[index],
                     stride,
                     MatrixLayout::RowMajor,
                 );
             }
             sync_cube();
-            let first_row = comptime![index / shape.fragments.columns * shape.sheet.rows];
+            let first_row = comptime![index / shape.fragments.columns * shape.staged.rows];
             let first_column = tile.first_column
-                + comptime![index % shape.fragments.columns * shape.sheet.columns];
+                + comptime![index % shape.fragments.columns * shape.staged.columns];
             #[unroll]
             for turn in 0..comptime![share.turns()] {
                 let (row, run) = share_place(share, turn);
                 let columns =
                     epilogue.columns::<A, R>(tile.group, first_column + run * blueprint.run, false);
                 let output_row = epilogue.tile_row(tile, first_row + row);
-                epilogue.store::<A, R>(&output_row, &columns, sheet[row * pitch + run]);
+                epilogue.store::<A, R>(&output_row, &columns, staging[row * pitch + run]);
             }
             sync_cube();
         }

@@ -10,7 +10,7 @@ use crate::gemm::{
         stage::Stages,
     },
     parts::{
-        accumulators::{Sums, lanes},
+        accumulators::{Accumulators, lanes},
         epilogue::Epilogue,
         tile::Tile,
     },
@@ -18,7 +18,7 @@ use crate::gemm::{
 
 #[derive(CubeType)]
 pub struct FmaMultiply<A: Numeric, R: Size> {
-    sums: Sums<A, R>,
+    accumulators: Accumulators<A, R>,
     unit_row: usize,
     unit_column: usize,
     #[cube(comptime)]
@@ -37,9 +37,9 @@ impl<A: Numeric, R: Size> FmaMultiply<A, R> {
         row: usize,
     ) {
         #[unroll]
-        for run in 0..comptime![self.sums.runs] {
+        for run in 0..comptime![self.accumulators.runs] {
             let index = right.index(row, run * comptime![self.units.columns] + self.unit_column);
-            self.sums.add_products(left, run, Vector::cast_from(right.runs[index]));
+            self.accumulators.add_products(left, run, Vector::cast_from(right.runs[index]));
         }
     }
 }
@@ -51,9 +51,10 @@ impl<A: Numeric, R: Size> TileMultiply<R> for FmaMultiply<A, R> {
         let along_runs = comptime![blueprint.store == Store::Columns];
         let grid = comptime![Share::keeping_runs(Block::new(units, 1), units.area(), along_runs)];
         let (unit_row, unit_column) = share_place(grid, 0);
-        let sums = Sums::<A, R>::zeros(comptime![blueprint.multiply.units_and_sums().1]);
+        let accumulators =
+            Accumulators::<A, R>::zeros(comptime![blueprint.multiply.units_and_sums().1]);
         let left_transposed = comptime![blueprint.left_transposed()];
-        FmaMultiply::<A, R> { sums, unit_row, unit_column, units, left_transposed }
+        FmaMultiply::<A, R> { accumulators, unit_row, unit_column, units, left_transposed }
     }
 
     fn accumulate<S: Numeric>(this: &mut Self, left: &Stages<S, R>, right: &Stages<S, R>) {
@@ -64,7 +65,7 @@ impl<A: Numeric, R: Size> TileMultiply<R> for FmaMultiply<A, R> {
             for inner in 0..comptime![left.block.rows] {
                 let mut column = Sequence::<A>::new();
                 #[unroll]
-                for rows in 0..comptime![this.sums.rows / run] {
+                for rows in 0..comptime![this.accumulators.rows / run] {
                     let values = left.runs[left.index(inner, rows * units.rows + this.unit_row)];
                     #[unroll]
                     for lane in 0..run {
@@ -78,7 +79,7 @@ impl<A: Numeric, R: Size> TileMultiply<R> for FmaMultiply<A, R> {
             for channels in 0..comptime![left.block.runs] {
                 let mut rows = Sequence::<Vector<A, R>>::new();
                 #[unroll]
-                for row in 0..comptime![this.sums.rows] {
+                for row in 0..comptime![this.accumulators.rows] {
                     let index = left.index(row * units.rows + this.unit_row, channels);
                     rows.push(Vector::cast_from(left.runs[index]));
                 }
@@ -95,6 +96,6 @@ impl<A: Numeric, R: Size> TileMultiply<R> for FmaMultiply<A, R> {
         let run = R::value();
         let together = comptime![if this.left_transposed { run } else { 1 }];
         let place = (this.unit_row, this.unit_column);
-        this.sums.store::<E, N>(tile, epilogue, place, this.units, together);
+        this.accumulators.store::<E, N>(tile, epilogue, place, this.units, together);
     }
 }

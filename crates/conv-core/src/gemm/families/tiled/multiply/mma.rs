@@ -31,7 +31,7 @@ fn planes_and_sums(blueprint: Blueprint) -> (Extent, Extent) {
 #[derive(CubeType)]
 pub struct MmaMultiply<A: Numeric> {
     /// For each fragment of 16 rows by 8 columns, two columns in two rows.
-    sums: Sequence<Array<Vector<A, Const<2>>>>,
+    accumulators: Sequence<Array<Vector<A, Const<2>>>>,
     corner: Corner,
     #[cube(comptime)]
     blueprint: Blueprint,
@@ -42,19 +42,19 @@ impl<A: Numeric, R: Size> TileMultiply<R> for MmaMultiply<A> {
     fn start(#[comptime] blueprint: Blueprint) -> Self {
         let planes = comptime![planes_and_sums(blueprint).0];
         let extent = comptime![planes_and_sums(blueprint).1];
-        let mut sums = Sequence::new();
+        let mut accumulators = Sequence::new();
         #[unroll]
         for _ in 0..comptime![extent.area() / 128] {
             let mut fragment = Array::new(2usize);
             fragment[0] = Vector::<A, Const<2>>::zero();
             fragment[1] = Vector::<A, Const<2>>::zero();
-            sums.push(fragment);
+            accumulators.push(fragment);
         }
         let warp = UNIT_POS as usize / WARP;
         let (row, column) =
             (warp / planes.columns * extent.rows, warp % planes.columns * extent.columns);
         MmaMultiply::<A> {
-            sums,
+            accumulators,
             corner: Corner { row, column, extent, row_step: 16usize },
             blueprint,
         }
@@ -63,11 +63,11 @@ impl<A: Numeric, R: Size> TileMultiply<R> for MmaMultiply<A> {
     fn accumulate<S: Numeric>(this: &mut Self, left: &Stages<S, R>, right: &Stages<S, R>) {
         let (extent, transposed) =
             (comptime![this.corner.extent], comptime![this.blueprint.left_transposed()]);
-        let depth = comptime![2 * this.blueprint.run];
-        let mma = MmaDefinition::<S, S, A>::new(16usize, 8usize, depth);
+        let k = comptime![2 * this.blueprint.run];
+        let mma = MmaDefinition::<S, S, A>::new(16usize, 8usize, k);
         let size!(Word) = mma.vector_size(MatrixIdent::A);
         #[unroll]
-        for slice in 0..comptime![this.blueprint.depth / depth] {
+        for k_block in 0..comptime![this.blueprint.tile_k / k] {
             let mut columns = Sequence::<Array<Vector<S, Word>>>::new();
             #[unroll]
             for pair in 0..comptime![extent.columns / 16] {
@@ -75,7 +75,7 @@ impl<A: Numeric, R: Size> TileMultiply<R> for MmaMultiply<A> {
                     &mma,
                     right,
                     this.corner.column + pair * 16,
-                    slice * depth,
+                    k_block * k,
                     true,
                 );
                 #[unroll]
@@ -92,13 +92,17 @@ impl<A: Numeric, R: Size> TileMultiply<R> for MmaMultiply<A> {
                     &mma,
                     left,
                     this.corner.row + row * 16,
-                    slice * depth,
+                    k_block * k,
                     transposed,
                 );
                 #[unroll]
                 for column in 0..columns.len() {
                     let index = comptime![row * extent.columns / 8 + column];
-                    mma.execute_inplace(&rows, &columns[column], this.sums.index_mut(index));
+                    mma.execute_inplace(
+                        &rows,
+                        &columns[column],
+                        this.accumulators.index_mut(index),
+                    );
                 }
             }
         }
@@ -107,9 +111,9 @@ impl<A: Numeric, R: Size> TileMultiply<R> for MmaMultiply<A> {
     fn finish<E: Numeric, N: Size>(this: &Self, tile: &Tile, epilogue: &mut Epilogue<E, N>) {
         let mut pairs = Sequence::new();
         #[unroll]
-        for fragment in 0..this.sums.len() {
-            pairs.push(this.sums[fragment][0]);
-            pairs.push(this.sums[fragment][1]);
+        for fragment in 0..this.accumulators.len() {
+            pairs.push(this.accumulators[fragment][0]);
+            pairs.push(this.accumulators[fragment][1]);
         }
         store_fragments::<A, R, E, N>(&pairs, &this.corner, tile, epilogue, this.blueprint);
     }
