@@ -4,112 +4,79 @@ use std::{fmt, str::FromStr};
 
 use crate::Error;
 
-/// A kernel. Each op crate lists its own in `VARIANTS`.
-///
-/// A variant names a way of working. Its tile sizes are tuning, and may change in any release.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Variant {
+macro_rules! variants {
+    ($($(#[$doc:meta])+ $variant:ident = $name:literal,)+) => {
+        /// A kernel. Each op crate lists its own in `VARIANTS`.
+        ///
+        /// A variant names a way of working. Its tile sizes are tuning, and may change in any release.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Variant {
+            $($(#[$doc])+ $variant,)+
+        }
+
+        impl Variant {
+            const ALL: &[Self] = &[$(Self::$variant),+];
+
+            /// The name that `Display` writes and `FromStr` reads, such as `cmma-large`.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)+
+                }
+            }
+        }
+    };
+}
+
+// A new variant goes last, since a program can see the others' discriminants.
+variants! {
     /// One element an access and one output at a time. It runs on any layout and device.
-    Scalar,
+    Scalar = "scalar",
     /// Vector accesses along channels, for channels-last tensors.
-    VectorChannels,
+    VectorChannels = "vector-channels",
     /// Vector accesses along the last spatial axis, for channels-first tensors.
-    VectorWidth,
+    VectorWidth = "vector-width",
     /// Vector stores along a row of columns in which neighbours come from different taps.
-    VectorTaps,
+    VectorTaps = "vector-taps",
     /// A pool compiled for one small window, in which a unit's outputs share their loads.
-    Unrolled,
+    Unrolled = "unrolled",
     /// A pool in which many units, and if need be many cubes, share each large window.
-    Cooperative,
+    Cooperative = "cooperative",
     /// A GEMM tiled in registers alone, for software adapters and layers with few channels.
-    Registers,
+    Registers = "registers",
     /// A GEMM through shared memory with fused multiply-adds, in small square tiles.
-    FmaSmall,
+    FmaSmall = "fma-small",
     /// As [`Self::FmaSmall`], in tiles for few output channels.
-    FmaNarrow,
+    FmaNarrow = "fma-narrow",
     /// As [`Self::FmaSmall`], in tiles for layers that fill the device.
-    FmaLarge,
+    FmaLarge = "fma-large",
     /// As [`Self::FmaNarrow`], loading a block of the input with its halo once for all taps.
-    FmaHalo,
+    FmaHalo = "fma-halo",
     /// A GEMM through shared memory with matrix instructions, in small square tiles.
-    CmmaSmall,
+    CmmaSmall = "cmma-small",
     /// As [`Self::CmmaSmall`], in tiles for few output channels.
-    CmmaNarrow,
+    CmmaNarrow = "cmma-narrow",
     /// As [`Self::CmmaSmall`], in tiles for layers that fill the device.
-    CmmaLarge,
+    CmmaLarge = "cmma-large",
     /// As [`Self::CmmaNarrow`], loading a block of the input with its halo once for all taps.
-    CmmaHalo,
+    CmmaHalo = "cmma-halo",
     /// A GEMM through swizzled shared memory with NVIDIA's `mma.sync`, in small square tiles.
-    MmaSmall,
+    MmaSmall = "mma-small",
     /// As [`Self::MmaSmall`], in tiles for few output channels.
-    MmaNarrow,
+    MmaNarrow = "mma-narrow",
     /// As [`Self::MmaSmall`], in tiles for layers that fill the device.
-    MmaLarge,
+    MmaLarge = "mma-large",
     /// As [`Self::MmaNarrow`], loading a block of the input with its halo once for all taps.
-    MmaHalo,
+    MmaHalo = "mma-halo",
     /// A GEMM with Hopper's `wgmma`, fed by TMA, for wide channels-last layers of 16-bit values.
-    Wgmma,
+    Wgmma = "wgmma",
     /// A strip of outputs for a few groups in each unit, for groups of very few channels.
-    Depthwise,
+    Depthwise = "depthwise",
     /// Partial sums that are then added in a fixed order: the one kernel of a bias gradient.
-    Sum,
+    Sum = "sum",
 }
 
 impl Variant {
-    const ALL: &[Self] = &[
-        Self::Scalar,
-        Self::VectorChannels,
-        Self::VectorWidth,
-        Self::VectorTaps,
-        Self::Unrolled,
-        Self::Cooperative,
-        Self::Registers,
-        Self::FmaSmall,
-        Self::FmaNarrow,
-        Self::FmaLarge,
-        Self::FmaHalo,
-        Self::CmmaSmall,
-        Self::CmmaNarrow,
-        Self::CmmaLarge,
-        Self::CmmaHalo,
-        Self::MmaSmall,
-        Self::MmaNarrow,
-        Self::MmaLarge,
-        Self::MmaHalo,
-        Self::Wgmma,
-        Self::Depthwise,
-        Self::Sum,
-    ];
-
-    /// The name that `Display` writes and `FromStr` reads, such as `cmma-large`.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Scalar => "scalar",
-            Self::VectorChannels => "vector-channels",
-            Self::VectorWidth => "vector-width",
-            Self::VectorTaps => "vector-taps",
-            Self::Unrolled => "unrolled",
-            Self::Cooperative => "cooperative",
-            Self::Registers => "registers",
-            Self::FmaSmall => "fma-small",
-            Self::FmaNarrow => "fma-narrow",
-            Self::FmaLarge => "fma-large",
-            Self::FmaHalo => "fma-halo",
-            Self::CmmaSmall => "cmma-small",
-            Self::CmmaNarrow => "cmma-narrow",
-            Self::CmmaLarge => "cmma-large",
-            Self::CmmaHalo => "cmma-halo",
-            Self::MmaSmall => "mma-small",
-            Self::MmaNarrow => "mma-narrow",
-            Self::MmaLarge => "mma-large",
-            Self::MmaHalo => "mma-halo",
-            Self::Wgmma => "wgmma",
-            Self::Depthwise => "depthwise",
-            Self::Sum => "sum",
-        }
-    }
-
     /// Whether it loads a halo, which only a gather can.
     #[doc(hidden)]
     pub const fn loads_halo(self) -> bool {

@@ -2,8 +2,11 @@
 
 use conv_core::{
     ConvArgs, PackedWeight, Plan, Policy, Result, Weight,
-    gemm::{Convolution, Inputs, Nonlinearity, Target},
-    internal::EitherArgs,
+    gemm::{Convolution, Nonlinearity},
+    internal::{
+        Call, EitherArgs, NEW,
+        Target::{Given, New},
+    },
     tensor::TensorHandle,
 };
 use cubecl::prelude::Client;
@@ -39,7 +42,218 @@ impl<const D: usize> Conv<D> {
     conv_core::setters!(args: stride, padding, dilation, groups);
     conv_core::setters!(nonlinearity: activation, negative_slope);
     conv_core::policy_setter!();
-    conv_core::convolution_methods!();
+
+    /// The output's shape, or the error that these shapes would get.
+    pub fn output_shape(&self, input: &[usize], weight: &[usize]) -> Result<Vec<usize>> {
+        self.args.output_shape(input, weight)
+    }
+
+    /// The output for an input of `[N, in, *size]` and a bias of `[out]`, in the input's type
+    /// and memory order. The weight is a `&TensorHandle` or a `&PackedWeight`.
+    ///
+    /// ```
+    /// use conv_gemm_args::{Conv1d, cubecl, tensor};
+    ///
+    /// let client = cubecl::Device::default().client();
+    /// let signal = tensor::upload(&client, [1, 1, 4], &[1.0f32, 2.0, 4.0, 8.0])?;
+    /// let difference = tensor::upload(&client, [1, 1, 2], &[-1.0f32, 1.0])?;
+    /// let steps = Conv1d::new().forward(&client, &signal, &difference, None)?;
+    /// assert_eq!(tensor::download::<f32>(&client, &steps)?, [1.0, 2.0, 4.0]);
+    /// # Ok::<(), conv_gemm_args::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the arguments or the operands disagree, or if no kernel fits the device and the policy.
+    pub fn forward<'a>(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        weight: impl Into<Weight<'a>>,
+        bias: Option<&TensorHandle>,
+    ) -> Result<TensorHandle> {
+        self.engine().forward(client, input, weight.into(), [bias, None], NEW).map(Call::result)
+    }
+
+    /// As [`Self::forward`], overwriting `output`, which may share no memory with another operand.
+    pub fn forward_into<'a>(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        weight: impl Into<Weight<'a>>,
+        bias: Option<&TensorHandle>,
+        output: &TensorHandle,
+    ) -> Result<()> {
+        self.engine()
+            .forward(client, input, weight.into(), [bias, None], Given(output))
+            .map(Call::launch)
+    }
+
+    /// As [`Self::forward`], adding a tensor of the output's shape before the activation.
+    pub fn forward_with_residual<'a>(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        weight: impl Into<Weight<'a>>,
+        bias: Option<&TensorHandle>,
+        residual: &TensorHandle,
+    ) -> Result<TensorHandle> {
+        self.engine()
+            .forward(client, input, weight.into(), [bias, Some(residual)], NEW)
+            .map(Call::result)
+    }
+
+    /// As [`Self::forward_with_residual`], overwriting `output`, which may not be the residual.
+    pub fn forward_with_residual_into<'a>(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        weight: impl Into<Weight<'a>>,
+        bias: Option<&TensorHandle>,
+        residual: &TensorHandle,
+        output: &TensorHandle,
+    ) -> Result<()> {
+        self.engine()
+            .forward(client, input, weight.into(), [bias, Some(residual)], Given(output))
+            .map(Call::launch)
+    }
+
+    /// Packs a weight once, for the kernel that suits `input`, whose values are not read.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::forward`], and if the policy forces the scalar baseline.
+    pub fn pack_weight(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        weight: &TensorHandle,
+    ) -> Result<PackedWeight> {
+        self.engine().pack_weight(client, input, weight)
+    }
+
+    /// The gradient for an input whose spatial axes are `input_size`, in `grad_output`'s memory order.
+    ///
+    /// # Errors
+    ///
+    /// If a forward pass over such an input would fail or not have `grad_output`'s shape, or
+    /// if the operation has an activation.
+    pub fn backward_input(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        weight: &TensorHandle,
+        input_size: [usize; D],
+    ) -> Result<TensorHandle> {
+        self.engine()
+            .backward_input(client, [grad_output, weight], New(input_size))
+            .map(Call::result)
+    }
+
+    /// As [`Self::backward_input`], overwriting every element of `grad_input`.
+    pub fn backward_input_into(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        weight: &TensorHandle,
+        grad_input: &TensorHandle,
+    ) -> Result<()> {
+        self.engine()
+            .backward_input(client, [grad_output, weight], Given(grad_input))
+            .map(Call::launch)
+    }
+
+    /// The gradient for a weight whose spatial axes are `kernel`, in the input's memory order.
+    ///
+    /// Partial sums are added in a fixed order, so every run gives the same bits.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::backward_input`].
+    pub fn backward_weight(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        grad_output: &TensorHandle,
+        kernel: [usize; D],
+    ) -> Result<TensorHandle> {
+        self.engine().backward_weight(client, [input, grad_output], New(kernel)).map(Call::result)
+    }
+
+    /// As [`Self::backward_weight`], overwriting every element of `grad_weight`.
+    pub fn backward_weight_into(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        grad_output: &TensorHandle,
+        grad_weight: &TensorHandle,
+    ) -> Result<()> {
+        self.engine()
+            .backward_weight(client, [input, grad_output], Given(grad_weight))
+            .map(Call::launch)
+    }
+
+    /// The sum of each channel of `grad_output`. It has one kernel, whatever the strategy.
+    ///
+    /// # Errors
+    ///
+    /// If `grad_output` is malformed, or if the operation has an activation.
+    pub fn backward_bias(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+    ) -> Result<TensorHandle> {
+        self.engine().backward_bias(client, grad_output, NEW).map(Call::result)
+    }
+
+    /// As [`Self::backward_bias`], overwriting `grad_bias`.
+    pub fn backward_bias_into(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        grad_bias: &TensorHandle,
+    ) -> Result<()> {
+        self.engine().backward_bias(client, grad_output, Given(grad_bias)).map(Call::launch)
+    }
+
+    /// What [`Self::forward`] would launch. No `plan` method allocates or runs anything, so
+    /// under `Autotune` it shows the heuristic's choice until a call has been tuned.
+    pub fn plan<'a>(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        weight: impl Into<Weight<'a>>,
+        bias: Option<&TensorHandle>,
+    ) -> Result<Plan> {
+        self.engine().forward(client, input, weight.into(), [bias, None], NEW).map(Call::plan)
+    }
+
+    /// What [`Self::backward_input`] would launch.
+    pub fn plan_backward_input(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        weight: &TensorHandle,
+        input_size: [usize; D],
+    ) -> Result<Plan> {
+        self.engine().backward_input(client, [grad_output, weight], New(input_size)).map(Call::plan)
+    }
+
+    /// What [`Self::backward_weight`] would launch.
+    pub fn plan_backward_weight(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        grad_output: &TensorHandle,
+        kernel: [usize; D],
+    ) -> Result<Plan> {
+        self.engine().backward_weight(client, [input, grad_output], New(kernel)).map(Call::plan)
+    }
+
+    /// What [`Self::backward_bias`] would launch.
+    pub fn plan_backward_bias(&self, client: &Client, grad_output: &TensorHandle) -> Result<Plan> {
+        self.engine().backward_bias(client, grad_output, NEW).map(Call::plan)
+    }
 
     pub(crate) fn engine(&self) -> Convolution<D> {
         let Self { args, nonlinearity, policy } = *self;

@@ -2,23 +2,22 @@
 
 use conv_core::{
     SampleArgs, SampleMode,
-    internal::{CHANNEL, Strided, saturating_product},
+    internal::{Bindings, CHANNEL, Layout, Strided, saturating_product},
 };
 use cubecl::prelude::*;
 
 use crate::{
     axis::{InputAxis, InputAxisLaunch, Place, Rule, Tap},
     points::{LatticeLaunch, Points, PointsLaunch, Source, along},
-    view::View,
 };
 
 /// All that decides which pixels each output position reads.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Geometry {
     pub args: SampleArgs,
     pub source: Source,
     pub rank: usize,
-    pub points: View,
+    pub points: Layout,
     pub input_size: [usize; 3],
     pub output_size: [usize; 3],
 }
@@ -39,13 +38,13 @@ impl Geometry {
         if is_unrolled(self.rule(), self.rank) { 1 } else { self.rule().taps() + 2 }
     }
 
-    pub fn arg<G: Numeric>(&self) -> LocatorLaunch<G> {
+    pub fn arg<G: Numeric>(&self, on: &Bindings) -> LocatorLaunch<G> {
         let (_, _, align_corners) = self.args.parts();
         let lattice = (self.source == Source::Theta)
             .then(|| LatticeLaunch::of(self.output_size, self.rank, align_corners));
         let x_first = self.input_size.into_iter().rev().take(self.rank);
         LocatorLaunch::new(
-            PointsLaunch::new(self.points.bind(), lattice.into(), self.rank),
+            PointsLaunch::new(on.bind(&self.points), lattice.into(), self.rank),
             x_first.map(|size| InputAxisLaunch::of(size, align_corners, self.rule())).collect(),
             self.rule(),
         )

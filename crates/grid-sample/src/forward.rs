@@ -6,10 +6,9 @@
 //! memory on a smooth grid, and by the cache on a scattered one.
 
 use conv_core::{
-    Result, Variant,
+    Result,
     internal::{
-        CHANNEL, CellGrid, Cells, Dispatch, Runs, Strided, is_software, launch, not_offered,
-        widest_vector,
+        CHANNEL, CellGrid, Cells, Dispatch, Layout, Runs, Schedule, Strided, launch, not_offered,
     },
 };
 use cubecl::prelude::*;
@@ -17,8 +16,6 @@ use cubecl::prelude::*;
 use crate::{
     VARIANTS,
     footprint::{Footprint, Geometry, Locator},
-    schedule::Schedule,
-    view::View,
 };
 
 /// The channels in a unit's block, where that is not one vector.
@@ -26,38 +23,36 @@ const BLOCK: usize = 16;
 
 pub fn schedule(
     schedule: &mut Schedule,
-    variant: Variant,
-    geometry: &Geometry,
-    input: &View,
-    output: &View,
+    geometry: Geometry,
+    input: Layout,
+    output: Layout,
 ) -> Result<()> {
+    let Schedule { device, variant, .. } = *schedule;
     if !VARIANTS.contains(&variant) {
         return not_offered(variant);
     }
-    let (device, from, to) = (schedule.device(), input.layout, output.layout);
-    let runs = Runs::new(variant, widest_vector(device, from.dtype))?;
-    let (load, store) = (runs.widest_access(&from), runs.widest_access(&to));
+    let runs = Runs::new(variant, device.widest_vector(input.dtype))?;
+    let (load, store) = (runs.widest_access(&input), runs.widest_access(&output));
     let run = runs.expect_vectors(load.max(store))?;
     // A processor gains nothing from units that share a point, and pays for each one's weights.
-    let block = if run == 1 || is_software(device) { BLOCK } else { run };
-    let cells = CellGrid::new(to.shape, to.lane_axis()).with_runs(CHANNEL, block);
-    let dispatch = Dispatch::flat(device, cells.count(), [&from, &to, &geometry.points.layout], 0)?;
+    let block = if run == 1 || !device.is_gpu() { BLOCK } else { run };
+    let cells = CellGrid::new(output.shape, output.lane_axis()).with_runs(CHANNEL, block);
+    let dispatch = Dispatch::flat(device, cells.count(), [&input, &output, &geometry.points], 0)?;
 
-    let (geometry, input, output) = (geometry.clone(), input.clone(), output.clone());
     // SAFETY: `Operands` found every tensor inside its buffer, the access widths divide the
     // layouts, and each tap's index is clamped to the input as an integer.
-    schedule.push("sample", dispatch, move |client, dispatch| unsafe {
-        launch!(sample, client, dispatch;
+    schedule.push("sample", dispatch, move |on| unsafe {
+        launch!(sample, on;
             run,
             load,
             store,
             cells.arg(),
-            geometry.arg(),
-            input.bind(),
-            output.bind(),
-            from.shape[CHANNEL],
+            geometry.arg(on),
+            on.bind(&input),
+            on.bind(&output),
+            input.shape[CHANNEL],
             block,
-            [from.dtype, geometry.points.layout.dtype],
+            [input.dtype, geometry.points.dtype],
         );
     });
     Ok(())

@@ -9,8 +9,6 @@ mod methods;
 mod points;
 mod samplers;
 mod sampling;
-mod schedule;
-mod view;
 
 pub use self::{
     affine_grid::{AffineGrid, AffineGrid2d, AffineGrid3d},

@@ -24,8 +24,7 @@ macro_rules! sampler_methods {
             input: &TensorHandle,
             $points: &TensorHandle,
         ) -> Result<TensorHandle> {
-            let [output] = self.sampling().forward(client, input, $points, None)?.launch();
-            Ok(output)
+            self.sampling().forward(client, input, $points, NEW).map(Call::result)
         }
 
         /// As [`Self::forward`], overwriting `output`, which may share no memory with an operand.
@@ -36,8 +35,7 @@ macro_rules! sampler_methods {
             $points: &TensorHandle,
             output: &TensorHandle,
         ) -> Result<()> {
-            self.sampling().forward(client, input, $points, Some(output))?.launch::<0>();
-            Ok(())
+            self.sampling().forward(client, input, $points, Given(output)).map(Call::launch)
         }
 
         /// The gradient for an input whose spatial axes are `input_size`, in `grad_output`'s memory order.
@@ -55,9 +53,7 @@ macro_rules! sampler_methods {
             $points: &TensorHandle,
             input_size: [usize; D],
         ) -> Result<TensorHandle> {
-            let call = self.sampling().backward_input(client, grad_output, $points, &input_size);
-            let [grad_input] = call?.launch();
-            Ok(grad_input)
+            self.sampling().backward_input(client, grad_output, $points, &input_size).map(Call::result)
         }
 
         /// As [`Self::backward_input`], overwriting every element of `grad_input`.
@@ -68,9 +64,8 @@ macro_rules! sampler_methods {
             $points: &TensorHandle,
             grad_input: &TensorHandle,
         ) -> Result<()> {
-            let (input, wanted) = (Input::Shape(grad_input.shape()), [Given(grad_input), Skip]);
-            self.sampling().backward(client, grad_output, input, $points, wanted)?.launch::<0>();
-            Ok(())
+            let (input, wanted) = (Input::Shape(grad_input.shape()), [Some(Given(grad_input)), None]);
+            self.sampling().backward(client, grad_output, input, $points, wanted).map(Call::launch)
         }
 
         #[doc = concat!("The gradient for `", stringify!($points), "`, of its type and packed.")]
@@ -87,10 +82,8 @@ macro_rules! sampler_methods {
             input: &TensorHandle,
             $points: &TensorHandle,
         ) -> Result<TensorHandle> {
-            let (input, wanted) = (Input::Values(input), [Skip, New]);
-            let [gradient] =
-                self.sampling().backward(client, grad_output, input, $points, wanted)?.launch();
-            Ok(gradient)
+            let (input, wanted) = (Input::Values(input), [None, Some(NEW)]);
+            self.sampling().backward(client, grad_output, input, $points, wanted).map(Call::result)
         }
 
         #[doc = concat!("As [`Self::", stringify!($backward), "`], overwriting the last argument.")]
@@ -102,9 +95,8 @@ macro_rules! sampler_methods {
             $points: &TensorHandle,
             $grad_points: &TensorHandle,
         ) -> Result<()> {
-            let (input, wanted) = (Input::Values(input), [Skip, Given($grad_points)]);
-            self.sampling().backward(client, grad_output, input, $points, wanted)?.launch::<0>();
-            Ok(())
+            let (input, wanted) = (Input::Values(input), [None, Some(Given($grad_points))]);
+            self.sampling().backward(client, grad_output, input, $points, wanted).map(Call::launch)
         }
 
         /// Both gradients from one pass over the points. The input's is in the input's memory order.
@@ -120,7 +112,7 @@ macro_rules! sampler_methods {
             $points: &TensorHandle,
         ) -> Result<(TensorHandle, TensorHandle)> {
             let input = Input::Values(input);
-            Ok(self.sampling().backward(client, grad_output, input, $points, [New; 2])?.launch().into())
+            self.sampling().backward(client, grad_output, input, $points, [Some(NEW); 2]).map(Call::results)
         }
 
         /// As [`Self::backward`], overwriting every element of both gradients.
@@ -133,9 +125,8 @@ macro_rules! sampler_methods {
             grad_input: &TensorHandle,
             $grad_points: &TensorHandle,
         ) -> Result<()> {
-            let (input, wanted) = (Input::Values(input), [Given(grad_input), Given($grad_points)]);
-            self.sampling().backward(client, grad_output, input, $points, wanted)?.launch::<0>();
-            Ok(())
+            let (input, wanted) = (Input::Values(input), [grad_input, $grad_points].map(Given).map(Some));
+            self.sampling().backward(client, grad_output, input, $points, wanted).map(Call::launch)
         }
 
         /// What [`Self::forward`] would launch. It allocates and runs nothing.
@@ -145,7 +136,7 @@ macro_rules! sampler_methods {
             input: &TensorHandle,
             $points: &TensorHandle,
         ) -> Result<Plan> {
-            Ok(self.sampling().forward(client, input, $points, None)?.plan())
+            self.sampling().forward(client, input, $points, NEW).map(Call::plan)
         }
 
         /// What [`Self::backward_input`] would launch.
@@ -156,7 +147,7 @@ macro_rules! sampler_methods {
             $points: &TensorHandle,
             input_size: [usize; D],
         ) -> Result<Plan> {
-            Ok(self.sampling().backward_input(client, grad_output, $points, &input_size)?.plan())
+            self.sampling().backward_input(client, grad_output, $points, &input_size).map(Call::plan)
         }
 
         #[doc = concat!("What [`Self::", stringify!($backward), "`] would launch.")]
@@ -168,7 +159,7 @@ macro_rules! sampler_methods {
             $points: &TensorHandle,
         ) -> Result<Plan> {
             let input = Input::Values(input);
-            Ok(self.sampling().backward(client, grad_output, input, $points, [Skip, New])?.plan())
+            self.sampling().backward(client, grad_output, input, $points, [None, Some(NEW)]).map(Call::plan)
         }
 
         /// What [`Self::backward`] would launch.
@@ -180,7 +171,7 @@ macro_rules! sampler_methods {
             $points: &TensorHandle,
         ) -> Result<Plan> {
             let input = Input::Values(input);
-            Ok(self.sampling().backward(client, grad_output, input, $points, [New; 2])?.plan())
+            Ok(self.sampling().backward(client, grad_output, input, $points, [Some(NEW); 2])?.plan())
         }
     };
 }

@@ -4,11 +4,9 @@
 
 use conv_core::{
     Operand,
-    internal::{Strided, WIDTH},
+    internal::{Layout, Strided, WIDTH},
 };
 use cubecl::prelude::*;
-
-use crate::view::View;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
@@ -28,9 +26,16 @@ impl Source {
     }
 
     /// The tensor or its gradient as kernels read it, with a coordinate's index on the channel axis.
-    pub fn view(self, tensor: View, rank: usize) -> View {
-        if self == Self::Theta { tensor } else { tensor.coordinates_as_channels(rank) }
+    pub fn view(self, tensor: Layout, rank: usize) -> Layout {
+        if self == Self::Theta { tensor } else { coordinates_as_channels(tensor, rank) }
     }
+}
+
+/// A field of `[N, *points, rank]` as an image of `[N, rank, *points]`.
+pub fn coordinates_as_channels(field: Layout, rank: usize) -> Layout {
+    let order = if rank == 3 { [0, 4, 1, 2, 3] } else { [0, 4, 2, 1, 3] };
+    let [shape, strides] = [field.shape, field.strides].map(|axes| order.map(|axis| axes[axis]));
+    Layout { shape, strides, ..field }
 }
 
 /// `D`, which fails the build unless it is 2 or 3.

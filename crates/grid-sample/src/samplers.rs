@@ -1,15 +1,16 @@
 //! The three sampling operations, which differ only in where their points come from.
 
-use conv_core::{PerAxis, Plan, Policy, Result, SampleArgs, tensor::TensorHandle};
+use conv_core::{
+    PerAxis, Plan, Policy, Result, SampleArgs,
+    internal::{Call, NEW, Target::Given},
+    tensor::TensorHandle,
+};
 use cubecl::prelude::Client;
 
 use crate::{
     methods::sampler_methods,
     points::Source,
-    sampling::{
-        Gradient::{Given, New, Skip},
-        Input, Sampling,
-    },
+    sampling::{Input, Sampling},
 };
 
 /// Samples an input with `D` spatial axes at the points of a `grid` of `[N, *points, D]`.

@@ -3,8 +3,8 @@
 use conv_core::{
     Operand, Policy, Result, SampleArgs, Variant,
     internal::{
-        Layout, Operands, choose, expect_extent, expect_float, expect_image, expect_shape,
-        expect_type, is_deterministic, is_software, workspace_allowance,
+        Call, Layout, NEW, Operands, Target, expect_extent, expect_float, expect_image,
+        expect_shape, expect_type,
     },
     tensor::{Element, MemoryOrder, TensorHandle},
 };
@@ -15,8 +15,6 @@ use crate::{
     footprint::Geometry,
     forward,
     points::{Source, spatial_rank},
-    schedule::{Call, Schedule},
-    view::View,
 };
 
 const PREFERRED: &[Variant] = &[Variant::VectorChannels, Variant::Scalar];
@@ -33,28 +31,9 @@ pub struct Sampling<'a> {
 
 /// The input of a backward pass. The input gradient needs only its shape.
 #[derive(Clone, Copy)]
-pub enum Input<'a> {
+pub enum Input<'a, 's> {
     Values(&'a TensorHandle),
-    Shape(&'a [usize]),
-}
-
-/// What a backward pass does about one gradient.
-#[derive(Clone, Copy)]
-pub enum Gradient<'a> {
-    Skip,
-    New,
-    Given(&'a TensorHandle),
-}
-
-impl<'a> Gradient<'a> {
-    /// If the gradient is wanted: the caller's tensor for it, if there is one.
-    fn wanted(self) -> Option<Option<&'a TensorHandle>> {
-        match self {
-            Self::Skip => None,
-            Self::New => Some(None),
-            Self::Given(tensor) => Some(Some(tensor)),
-        }
-    }
+    Shape(&'s [usize]),
 }
 
 impl<'s> Sampling<'s> {
@@ -86,23 +65,20 @@ impl<'s> Sampling<'s> {
     pub fn forward<'a>(
         &self,
         client: &'a Client,
-        input: &TensorHandle,
-        points: &TensorHandle,
-        output: Option<&TensorHandle>,
+        input: &'a TensorHandle,
+        points: &'a TensorHandle,
+        output: Target<'a>,
     ) -> Result<Call<'a>> {
         let shape = self.output_shape(input.shape(), points.shape())?;
         let (dtype, order) = (input.dtype, MemoryOrder::of(input));
         expect_float(Operand::Input, dtype)?;
         let mut operands = Operands::new(client);
         let geometry = self.geometry(&mut operands, points, dtype, input.shape(), &shape)?;
-        let input = View::of(input, operands.input(Operand::Input, input)?);
+        let input = operands.input(Operand::Input, input)?;
         let output = operands.output(Operand::Output, output, &shape, dtype, order)?;
-        let output = View::output(client, output);
-
-        choose(&self.policy, PREFERRED, |variant| {
-            let mut schedule = Schedule::new(client, variant, 0);
-            forward::schedule(&mut schedule, variant, &geometry, &input, &output)?;
-            Ok(Call { schedule, results: vec![output.clone()] })
+        operands.schedule(self.policy, |schedule| {
+            schedule
+                .choose(PREFERRED, |schedule| forward::schedule(schedule, geometry, input, output))
         })
     }
 
@@ -110,24 +86,24 @@ impl<'s> Sampling<'s> {
     pub fn backward_input<'a>(
         &self,
         client: &'a Client,
-        grad_output: &TensorHandle,
-        points: &TensorHandle,
+        grad_output: &'a TensorHandle,
+        points: &'a TensorHandle,
         size: &[usize],
     ) -> Result<Call<'a>> {
         expect_image(Operand::GradOutput, grad_output.shape(), self.rank)?;
         let shape = [&grad_output.shape()[..2], size].concat();
-        let wanted = [Gradient::New, Gradient::Skip];
-        self.backward(client, grad_output, Input::Shape(&shape), points, wanted)
+
+        self.backward(client, grad_output, Input::Shape(&shape), points, [Some(NEW), None])
     }
 
-    /// Its results are the wanted ones of the input's gradient and the points'.
+    /// Computes those of the input's gradient and the points' that have a target.
     pub fn backward<'a>(
         &self,
         client: &'a Client,
-        grad_output: &TensorHandle,
-        input: Input,
-        points: &TensorHandle,
-        [grad_input, grad_points]: [Gradient; 2],
+        grad_output: &'a TensorHandle,
+        input: Input<'a, '_>,
+        points: &'a TensorHandle,
+        [grad_input, grad_points]: [Option<Target<'a>>; 2],
     ) -> Result<Call<'a>> {
         let (input, input_shape, leading, role) = match input {
             Input::Values(input) => (Some(input), &input.shape()[..], input, Operand::Input),
@@ -138,36 +114,22 @@ impl<'s> Sampling<'s> {
         expect_float(role, dtype)?;
         let mut operands = Operands::new(client);
         let geometry = self.geometry(&mut operands, points, dtype, input_shape, &shape)?;
-        let layout = operands.matching(Operand::GradOutput, grad_output, &shape, dtype)?;
-        let input = input.map(|input| Ok(View::of(input, operands.input(Operand::Input, input)?)));
-        let grad_input = grad_input.wanted().map(|given| {
-            let output = operands.output(Operand::GradInput, given, input_shape, dtype, order)?;
-            Ok(View::output(client, output))
-        });
-        let grad_points = grad_points.wanted().map(|given| {
-            let (role, order) = (self.source.operands().1, MemoryOrder::ChannelsFirst);
-            let output = operands.output(role, given, points.shape(), points.dtype, order)?;
-            Ok(self.source.view(View::output(client, output), self.rank))
-        });
-        let backward = Backward {
-            geometry,
-            grad_output: View::of(grad_output, layout),
-            input: input.transpose()?,
-            grad_input: grad_input.transpose()?,
-            grad_points: grad_points.transpose()?,
-            deterministic: is_deterministic(&self.policy),
-        };
+        let grad_output = operands.matching(Operand::GradOutput, grad_output, &shape, dtype)?;
+        let input = input.map(|input| operands.input(Operand::Input, input)).transpose()?;
+        let grad_input = grad_input
+            .map(|target| operands.output(Operand::GradInput, target, input_shape, dtype, order))
+            .transpose()?;
+        let (role, order) = (self.source.operands().1, MemoryOrder::ChannelsFirst);
+        let grad_points = grad_points
+            .map(|target| operands.output(role, target, points.shape(), points.dtype, order))
+            .transpose()?
+            .map(|gradient| self.source.view(gradient, self.rank));
+        let backward = Backward { geometry, grad_output, input, grad_input, grad_points };
 
-        let allowance = workspace_allowance(&self.policy, backward.operand_bytes());
         // On a processor, units that share a point only repeat its work and wait at a barrier.
-        let preferred =
-            if is_software(client.properties()) { &[Variant::Scalar] } else { PREFERRED };
-        choose(&self.policy, preferred, |variant| {
-            let mut schedule = Schedule::new(client, variant, allowance);
-            backward.schedule(&mut schedule, variant)?;
-            let results =
-                backward.grad_input.iter().chain(&backward.grad_points).cloned().collect();
-            Ok(Call { schedule, results })
+        let preferred = if operands.device.is_gpu() { PREFERRED } else { &[Variant::Scalar] };
+        operands.schedule(self.policy, |schedule| {
+            schedule.choose(preferred, |schedule| backward.schedule(schedule))
         })
     }
 
@@ -185,7 +147,7 @@ impl<'s> Sampling<'s> {
         if points.dtype != dtype {
             expect_type(operand, f32::TYPE, points.dtype)?;
         }
-        let points = source.view(View::of(points, operands.input(operand, points)?), rank);
+        let points = source.view(operands.input(operand, points)?, rank);
         let [input_size, output_size] = [input_shape, output_shape]
             .map(|shape| Layout::new(shape, &[0; 5], 0, dtype).spatial());
         Ok(Geometry { args, source, rank, points, input_size, output_size })

@@ -4,6 +4,10 @@ use std::ops::Range;
 
 use conv_core::{
     Operand, PerAxis, Plan, Policy, Result,
+    internal::{
+        Call, NEW,
+        Target::{self, Given},
+    },
     internal::{expect_image, expect_shape},
     tensor::TensorHandle,
 };
@@ -11,10 +15,10 @@ use cubecl::prelude::Client;
 
 use crate::{
     ColumnOrder, GemmOrder, ToColumns, UnfoldOrder,
-    call::{BACKWARD, Call, FORWARD},
+    call::{BACKWARD, FORWARD, call},
     order::named,
+    plan::Direction,
     problem::Problem,
-    schedule::Direction,
 };
 
 /// Adds columns back into an image with `D` spatial axes. Overlaps add up, and gaps are 0.
@@ -64,7 +68,7 @@ impl<O: ColumnOrder, const D: usize> FromColumns<O, D> {
     ///
     /// If an argument is 0, no window fits, or the columns are not those of whole images.
     pub fn forward(&self, client: &Client, input: &TensorHandle) -> Result<TensorHandle> {
-        Ok(self.adjoint.sum(client, FORWARD, input, self.output_size, None)?.launch())
+        self.adjoint.sum(client, FORWARD, input, self.output_size, NEW).map(Call::result)
     }
 
     /// As [`Self::forward`], overwriting every element of an image with any strides.
@@ -74,8 +78,7 @@ impl<O: ColumnOrder, const D: usize> FromColumns<O, D> {
         input: &TensorHandle,
         output: &TensorHandle,
     ) -> Result<()> {
-        self.adjoint.sum(client, FORWARD, input, self.output_size, Some(output))?.launch();
-        Ok(())
+        self.adjoint.sum(client, FORWARD, input, self.output_size, Given(output)).map(Call::launch)
     }
 
     /// The gradient for the columns, laid out as [`ToColumns::forward`] does.
@@ -88,7 +91,7 @@ impl<O: ColumnOrder, const D: usize> FromColumns<O, D> {
         client: &Client,
         grad_output: &TensorHandle,
     ) -> Result<TensorHandle> {
-        Ok(self.backward_call(client, grad_output, None)?.launch())
+        self.backward_call(client, grad_output, NEW).map(Call::result)
     }
 
     /// As [`Self::backward_input`], overwriting `grad_input`.
@@ -98,28 +101,27 @@ impl<O: ColumnOrder, const D: usize> FromColumns<O, D> {
         grad_output: &TensorHandle,
         grad_input: &TensorHandle,
     ) -> Result<()> {
-        self.backward_call(client, grad_output, Some(grad_input))?.launch();
-        Ok(())
+        self.backward_call(client, grad_output, Given(grad_input)).map(Call::launch)
     }
 
     /// What [`Self::forward`] would launch. It allocates and runs nothing.
     pub fn plan(&self, client: &Client, input: &TensorHandle) -> Result<Plan> {
-        Ok(self.adjoint.sum(client, FORWARD, input, self.output_size, None)?.plan())
+        self.adjoint.sum(client, FORWARD, input, self.output_size, NEW).map(Call::plan)
     }
 
     /// What [`Self::backward_input`] would launch. It allocates and runs nothing.
     pub fn plan_backward_input(&self, client: &Client, grad_output: &TensorHandle) -> Result<Plan> {
-        Ok(self.backward_call(client, grad_output, None)?.plan())
+        self.backward_call(client, grad_output, NEW).map(Call::plan)
     }
 
     fn backward_call<'a>(
         &self,
         client: &'a Client,
         grad_output: &'a TensorHandle,
-        grad_input: Option<&'a TensorHandle>,
+        grad_input: Target<'a>,
     ) -> Result<Call<'a>> {
         let problem = self.problem_of_image(Operand::GradOutput, grad_output.shape())?;
-        Call::new(client, problem, Direction::Spread, BACKWARD, grad_output, grad_input)
+        call(client, problem, Direction::Spread, BACKWARD, grad_output, grad_input)
     }
 
     fn problem_of_image(&self, operand: Operand, image: &[usize]) -> Result<Problem> {
@@ -145,7 +147,6 @@ impl<const D: usize> Col2im<D> {
         output: &TensorHandle,
     ) -> Result<()> {
         let problem = self.problem_of_image(Operand::Output, output.shape())?.with_rows(rows)?;
-        Call::new(client, problem, Direction::Add, FORWARD, input, Some(output))?.launch();
-        Ok(())
+        call(client, problem, Direction::Add, FORWARD, input, Given(output)).map(Call::launch)
     }
 }

@@ -4,8 +4,8 @@ mod call;
 mod from_columns;
 mod kernel;
 mod order;
+mod plan;
 mod problem;
-mod schedule;
 mod to_columns;
 
 #[cfg(feature = "burn")]

@@ -116,7 +116,7 @@ impl Problem {
             Order::Unfold => (step.saturating_mul(taps), step),
         };
         let strides = [batch_step, channel_step, tap_step, 0, window_step];
-        Layout::new(&[batch, channels, taps, 1, windows], &strides, columns.start, columns.dtype)
+        columns.with_axes(&[batch, channels, taps, 1, windows], &strides)
     }
 
     /// Bounds on the image positions that `rows` touch, numbered through the whole batch.

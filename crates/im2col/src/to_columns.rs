@@ -2,15 +2,22 @@
 
 use std::{marker::PhantomData, ops::Range};
 
-use conv_core::{Operand, PerAxis, Plan, Policy, Result, WindowArgs, tensor::TensorHandle};
+use conv_core::{
+    Operand, PerAxis, Plan, Policy, Result, WindowArgs,
+    internal::{
+        Call, NEW,
+        Target::{self, Given},
+    },
+    tensor::TensorHandle,
+};
 use cubecl::prelude::Client;
 
 use crate::{
     ColumnOrder, GemmOrder, UnfoldOrder,
-    call::{BACKWARD, Call, FORWARD, Roles},
+    call::{BACKWARD, FORWARD, Roles, call},
     order::named,
+    plan::Direction,
     problem::Problem,
-    schedule::Direction,
 };
 
 /// Copies each window over `D` spatial axes into columns, with zeros for padding.
@@ -56,7 +63,7 @@ impl<O: ColumnOrder, const D: usize> ToColumns<O, D> {
     ///
     /// If an argument is 0, no window fits, or the columns are too large for the device.
     pub fn forward(&self, client: &Client, input: &TensorHandle) -> Result<TensorHandle> {
-        Ok(self.spread(client, FORWARD, input, None)?.launch())
+        self.spread(client, FORWARD, input, NEW).map(Call::result)
     }
 
     /// As [`Self::forward`], overwriting columns with any strides. Gaps between rows are left alone.
@@ -66,8 +73,7 @@ impl<O: ColumnOrder, const D: usize> ToColumns<O, D> {
         input: &TensorHandle,
         output: &TensorHandle,
     ) -> Result<()> {
-        self.spread(client, FORWARD, input, Some(output))?.launch();
-        Ok(())
+        self.spread(client, FORWARD, input, Given(output)).map(Call::launch)
     }
 
     /// The gradient for an input whose spatial axes are `input_size`, laid out as
@@ -82,7 +88,7 @@ impl<O: ColumnOrder, const D: usize> ToColumns<O, D> {
         grad_output: &TensorHandle,
         input_size: [usize; D],
     ) -> Result<TensorHandle> {
-        Ok(self.sum(client, BACKWARD, grad_output, input_size, None)?.launch())
+        self.sum(client, BACKWARD, grad_output, input_size, NEW).map(Call::result)
     }
 
     /// As [`Self::backward_input`], overwriting every element of `grad_input`.
@@ -93,14 +99,13 @@ impl<O: ColumnOrder, const D: usize> ToColumns<O, D> {
         grad_input: &TensorHandle,
     ) -> Result<()> {
         let problem = self.problem(Operand::GradInput, grad_input.shape())?;
-        Call::new(client, problem, Direction::Sum, BACKWARD, grad_output, Some(grad_input))?
-            .launch();
-        Ok(())
+        call(client, problem, Direction::Sum, BACKWARD, grad_output, Given(grad_input))
+            .map(Call::launch)
     }
 
     /// What [`Self::forward`] would launch. It allocates and runs nothing.
     pub fn plan(&self, client: &Client, input: &TensorHandle) -> Result<Plan> {
-        Ok(self.spread(client, FORWARD, input, None)?.plan())
+        self.spread(client, FORWARD, input, NEW).map(Call::plan)
     }
 
     /// What [`Self::backward_input`] would launch. It allocates and runs nothing.
@@ -110,7 +115,7 @@ impl<O: ColumnOrder, const D: usize> ToColumns<O, D> {
         grad_output: &TensorHandle,
         input_size: [usize; D],
     ) -> Result<Plan> {
-        Ok(self.sum(client, BACKWARD, grad_output, input_size, None)?.plan())
+        self.sum(client, BACKWARD, grad_output, input_size, NEW).map(Call::plan)
     }
 
     pub(crate) fn problem(&self, operand: Operand, image: &[usize]) -> Result<Problem> {
@@ -131,10 +136,10 @@ impl<O: ColumnOrder, const D: usize> ToColumns<O, D> {
         client: &'a Client,
         roles: Roles,
         image: &'a TensorHandle,
-        columns: Option<&'a TensorHandle>,
+        columns: Target<'a>,
     ) -> Result<Call<'a>> {
         let problem = self.problem(roles.0, image.shape())?;
-        Call::new(client, problem, Direction::Spread, roles, image, columns)
+        call(client, problem, Direction::Spread, roles, image, columns)
     }
 
     pub(crate) fn sum<'a>(
@@ -143,10 +148,10 @@ impl<O: ColumnOrder, const D: usize> ToColumns<O, D> {
         roles: Roles,
         columns: &'a TensorHandle,
         size: [usize; D],
-        image: Option<&'a TensorHandle>,
+        image: Target<'a>,
     ) -> Result<Call<'a>> {
         let problem = self.problem_of_columns(roles, columns.shape(), size)?;
-        Call::new(client, problem, Direction::Sum, roles, columns, image)
+        call(client, problem, Direction::Sum, roles, columns, image)
     }
 }
 
@@ -162,7 +167,7 @@ impl<const D: usize> Im2col<D> {
         input: &TensorHandle,
         rows: Range<usize>,
     ) -> Result<TensorHandle> {
-        Ok(self.spread_rows(client, input, rows, None)?.launch())
+        self.spread_rows(client, input, rows, NEW).map(Call::result)
     }
 
     /// As [`Self::forward_rows`], overwriting a matrix with that many rows and any strides.
@@ -173,8 +178,7 @@ impl<const D: usize> Im2col<D> {
         rows: Range<usize>,
         output: &TensorHandle,
     ) -> Result<()> {
-        self.spread_rows(client, input, rows, Some(output))?.launch();
-        Ok(())
+        self.spread_rows(client, input, rows, Given(output)).map(Call::launch)
     }
 
     fn spread_rows<'a>(
@@ -182,10 +186,10 @@ impl<const D: usize> Im2col<D> {
         client: &'a Client,
         input: &'a TensorHandle,
         rows: Range<usize>,
-        output: Option<&'a TensorHandle>,
+        output: Target<'a>,
     ) -> Result<Call<'a>> {
         let problem = self.problem(Operand::Input, input.shape())?.with_rows(rows)?;
-        Call::new(client, problem, Direction::Spread, FORWARD, input, output)
+        call(client, problem, Direction::Spread, FORWARD, input, output)
     }
 }
 

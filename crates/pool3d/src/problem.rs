@@ -2,13 +2,10 @@
 
 use conv_core::{
     Error, Operand, Policy, Result, WindowArgs,
-    internal::{
-        Axis, Layout, WIDTH, element_count, expect_image, window_reach, workspace_allowance,
-    },
+    internal::{Axis, Layout, WIDTH, element_count, expect_image, lowest_terms, window_reach},
 };
-use num_integer::Integer;
 
-use crate::reduction::{Power, Reduction};
+use crate::reduction::{Divisor, Kind};
 
 #[derive(Clone, Debug)]
 pub struct Problem {
@@ -20,21 +17,6 @@ pub struct Problem {
     pub padded: [usize; 3],
     pub output_shape: Vec<usize>,
     pub policy: Policy,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
-    Max,
-    Average(Divisor),
-    Lp(f32),
-}
-
-/// What an average divides its sum by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Divisor {
-    TapsInInput,
-    TapsInPaddedInput,
-    Fixed(usize),
 }
 
 impl Problem {
@@ -71,15 +53,6 @@ impl Problem {
         // Windows of one length slide, and so can take the faster kernels.
         let adaptive = axes.iter().any(|axis| !axis.input.is_multiple_of(axis.output));
         Ok(Self { kind, axes, adaptive, padded: axes.map(|axis| axis.input), output_shape, policy })
-    }
-
-    pub fn reduction(&self, with_indices: bool) -> Reduction {
-        match self.kind {
-            Kind::Max if with_indices => Reduction::Argmax,
-            Kind::Max => Reduction::Max,
-            Kind::Average(_) => Reduction::Mean,
-            Kind::Lp(p) => Reduction::Norm(Power::of(p)),
-        }
     }
 
     /// The taps of the largest window. An overflow stays large.
@@ -148,11 +121,6 @@ pub fn resized(from: Operand, image: &[usize], to: Operand, size: &[usize]) -> R
     element_count(to, &shape).map(|_| shape)
 }
 
-pub fn lowest_terms(inputs: usize, outputs: usize) -> (usize, usize) {
-    let common = inputs.gcd(&outputs);
-    (inputs / common, outputs / common)
-}
-
 fn as_one_row(image: &Layout) -> Option<Layout> {
     let (mut length, mut step) = (1, 0);
     for axis in (2..=WIDTH).rev().filter(|&axis| image.shape[axis] > 1) {
@@ -168,15 +136,4 @@ fn as_one_row(image: &Layout) -> Option<Layout> {
     let (shape, strides) =
         ([batch, channels, 1, 1, length], [batch_step, channel_step, 0, 0, step]);
     Some(Layout { shape, strides, ..*image })
-}
-
-/// The temporary bytes that a call with these operands may take.
-pub fn allowed_workspace<'a>(
-    policy: &Policy,
-    operands: impl IntoIterator<Item = &'a Layout>,
-) -> usize {
-    workspace_allowance(
-        policy,
-        operands.into_iter().map(Layout::bytes).fold(0, usize::saturating_add),
-    )
 }

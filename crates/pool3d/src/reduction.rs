@@ -2,7 +2,20 @@
 
 use cubecl::prelude::*;
 
-use crate::problem::{Kind, Problem};
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Max,
+    Average(Divisor),
+    Lp(f32),
+}
+
+/// What an average divides its sum by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Divisor {
+    TapsInInput,
+    TapsInPaddedInput,
+    Fixed(usize),
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reduction {
@@ -14,6 +27,17 @@ pub enum Reduction {
 }
 
 impl Reduction {
+    pub fn of(kind: Kind, with_indices: bool) -> Self {
+        match kind {
+            Kind::Max if with_indices => Self::Argmax,
+            Kind::Max => Self::Max,
+            Kind::Average(_) => Self::Mean,
+            Kind::Lp(1.0) => Self::Norm(Power::One),
+            Kind::Lp(2.0) => Self::Norm(Power::Two),
+            Kind::Lp(_) => Self::Norm(Power::Any),
+        }
+    }
+
     fn is_max(self) -> bool {
         matches!(self, Self::Max | Self::Argmax)
     }
@@ -31,16 +55,6 @@ pub enum Power {
     Any,
 }
 
-impl Power {
-    pub fn of(p: f32) -> Self {
-        match p {
-            1.0 => Self::One,
-            2.0 => Self::Two,
-            _ => Self::Any,
-        }
-    }
-}
-
 #[derive(CubeType, CubeLaunch)]
 pub struct Rule {
     /// The value that changes no result. WGSL does not allow -∞ as a constant.
@@ -51,8 +65,9 @@ pub struct Rule {
 }
 
 impl RuleLaunch {
-    pub fn of(problem: &Problem, reduction: Reduction) -> Self {
-        let exponent = if let Kind::Lp(p) = problem.kind { p } else { 1.0 };
+    pub fn of(kind: Kind, with_indices: bool) -> Self {
+        let reduction = Reduction::of(kind, with_indices);
+        let exponent = if let Kind::Lp(p) = kind { p } else { 1.0 };
         Self::new(if reduction.is_max() { f32::NEG_INFINITY } else { 0.0 }, exponent, reduction)
     }
 }

@@ -2,7 +2,11 @@
 
 use std::{env, fs, path::Path, process::Command, thread, time::Duration};
 
-use conv_core::{Policy, internal::is_cpu_runtime, tensor};
+use conv_core::{
+    Policy,
+    internal::{Device, DeviceKind},
+    tensor,
+};
 use im2col::Unfold1d;
 use testkit::{Dtype, Placement, blank, client, coverage};
 
@@ -15,8 +19,8 @@ const STORAGE_BUFFERS: usize = 8;
 
 #[test]
 fn new_sizes_compile_nothing_and_no_kernel_binds_more_than_webgpu_allows() {
-    let obstacle =
-        is_cpu_runtime(client().properties()).then(|| "the runtime logs no kernels".into());
+    let obstacle = (Device::of(client()).kind == DeviceKind::Processor)
+        .then(|| "the runtime logs no kernels".into());
     coverage::unless(obstacle, "every operator", "compiled once", Dtype::F32, check_the_log);
 }
 

@@ -2,7 +2,10 @@
 
 use std::{sync::Barrier, thread};
 
-use conv_core::{Policy, internal::is_cpu_runtime};
+use conv_core::{
+    Policy,
+    internal::{Device, DeviceKind},
+};
 use testkit::{Dtype, Failure, Placement, Values, check_all, client, coverage};
 
 use crate::catalogue::{self, Args, Entry, Kind, Scene};
@@ -53,8 +56,8 @@ fn threads_with_a_stream_each_get_the_bits_of_one_call_at_a_time() {
 
 #[test]
 fn a_captured_call_writes_nothing_until_it_is_replayed() {
-    let obstacle =
-        is_cpu_runtime(client().properties()).then(|| "the runtime has no graphs".into());
+    let obstacle = (Device::of(client()).kind == DeviceKind::Processor)
+        .then(|| "the runtime has no graphs".into());
     coverage::unless(obstacle, "every operator", "graph capture", Dtype::F32, || {
         let args = deterministic();
         check_all("captured", of_kind(Kind::Into), |entry| {

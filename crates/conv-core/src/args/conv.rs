@@ -47,12 +47,6 @@ impl<const D: usize> ConvArgs<D> {
         self.resolved(false, input[0], weight[0], axes)
     }
 
-    /// Whether no input, of any size, has padding after its last axis.
-    #[cfg(feature = "gemm")]
-    pub(crate) fn ends_unpadded(&self) -> bool {
-        self.slide.fixed_padding_after(D - 1) == Some(0)
-    }
-
     pub(crate) fn validate(&self) -> Result<()> {
         if self.groups == 0 {
             return Err(Error::ZeroGroups);
@@ -177,6 +171,16 @@ impl<const D: usize> EitherArgs<D> {
             Self::Plain(args) => args.geometry(input, weight),
             Self::Transposed(args) => args.geometry(input, weight),
         }
+    }
+
+    /// Whether no input, of any size, has padding after its last axis.
+    pub fn ends_unpadded(&self) -> bool {
+        matches!(self, Self::Plain(args) if args.slide.fixed_padding_after(D - 1) == Some(0))
+    }
+
+    /// The phases of a forward pass on each axis.
+    pub fn phases(&self) -> [usize; D] {
+        if let Self::Transposed(args) = self { args.conv.slide.stride } else { [1; D] }
     }
 
     /// The shape of the input that goes with this weight and the batch of this gradient.

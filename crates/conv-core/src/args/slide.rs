@@ -74,7 +74,7 @@ pub enum End {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slide<const D: usize> {
-    stride: [usize; D],
+    pub stride: [usize; D],
     padding: Padding<D>,
     dilation: [usize; D],
 }

@@ -1,4 +1,4 @@
-//! `partial[split, c] = Σ grad_output[row, c]` over the rows of a split
+//! The bias gradient: `partial[split, c] = Σ grad_output[row, c]` over the rows of a split
 //!
 //! A unit loads runs along channels or along the width, and splits interleave, so neighbouring
 //! units read neighbouring memory. The kernel is bound by memory.
@@ -6,12 +6,55 @@
 use cubecl::prelude::*;
 
 use crate::{
-    gemm::coordinates::Rows,
-    internal::{BATCH, Cells, Strided},
+    Result,
+    gemm::{
+        coordinates::{RowGrid, Rows},
+        parts::split_k::{FILTERS_FASTEST, SplitK, SplitRequest},
+        problem::{Finish, accumulator_type},
+    },
+    internal::{BATCH, CHANNEL, CellGrid, Cells, Dispatch, Layout, Schedule, Strided, launch},
 };
 
+/// It has one kernel, which no strategy changes.
+pub fn bias_gradient(
+    schedule: &mut Schedule,
+    grad_output: Layout,
+    grad_bias: Layout,
+) -> Result<()> {
+    let (device, axis, dtype) = (schedule.device, grad_output.lane_axis(), grad_output.dtype);
+    let run = grad_output.vector_width(axis, device.widest_vector(dtype));
+    let (channel_run, width_run, lane_axis) =
+        if axis == CHANNEL { (run, 1, CHANNEL) } else { (1, run, BATCH) };
+    let [batch, channels, ..] = grad_output.shape;
+    let rows = RowGrid::new(batch, grad_output.spatial(), [1, 1, width_run]);
+    let request = SplitRequest {
+        splits: device.busy_units() / (channels / channel_run),
+        iterations: rows.spatial_tiles(),
+        least_iterations: 8,
+        order: FILTERS_FASTEST,
+    };
+    let split = SplitK::new(schedule, &request, grad_bias)?;
+    let (splits, target) = (split.count, split.first());
+    let cells =
+        CellGrid::new([splits, channels, 1, 1, 1], lane_axis).with_runs(CHANNEL, channel_run);
+    let dispatch = Dispatch::flat(device, cells.count(), [&grad_output, &target], rows.count())?;
+    // SAFETY: `Operands` found the gradient inside its buffer, the target has a place for each cell,
+    // the run divides the gradient's layout, and the kernel stops at the last row.
+    schedule.push(format!("sum runs of {run}"), dispatch, move |on| unsafe {
+        launch!(sum_rows, on;
+            run,
+            cells.arg(),
+            BiasShapeLaunch::new(rows.arg(), splits, channels, axis == CHANNEL),
+            on.bind(&grad_output),
+            on.bind(&target),
+            [dtype, accumulator_type(dtype), target.dtype],
+        );
+    });
+    split.add_up(schedule, Finish::default())
+}
+
 #[derive(CubeType, CubeLaunch)]
-pub struct BiasShape {
+struct BiasShape {
     rows: Rows,
     splits: usize,
     channels: usize,
@@ -21,7 +64,7 @@ pub struct BiasShape {
 
 /// A cell's batch is its split.
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub fn sum_rows<E: Numeric, A: Numeric, T: Numeric, R: Size>(
+fn sum_rows<E: Numeric, A: Numeric, T: Numeric, R: Size>(
     cells: &Cells,
     shape: &BiasShape,
     grad_output: &Strided<E, R>,

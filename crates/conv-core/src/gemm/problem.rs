@@ -3,7 +3,10 @@
 use cubecl::prelude::ElemType;
 
 use crate::{
-    internal::{Axis, CHANNEL, ConvGeometry, Layout, WIDTH, dividing_width, saturating_product},
+    gemm::activation::Nonlinearity,
+    internal::{
+        Axis, BATCH, CHANNEL, ConvGeometry, Layout, WIDTH, dividing_width, saturating_product,
+    },
     tensor::Element,
 };
 
@@ -14,6 +17,22 @@ pub fn accumulator_type(dtype: ElemType) -> ElemType {
 
 /// One spatial axis. Row `q` of a phase writes output `q·spacing + residue - crop`, and its `j`th
 /// tap reads source `q·row_step + origin + j·tap_step`.
+///
+/// Take a transposed convolution with stride 2, kernel 4 and padding 1, in which source `i` reaches
+/// output `2i + k - 1` through tap `k`. The padding is `1·2 - 1`, so `lead` and `lift` are both 1.
+/// The phase whose first tap is `k` has `origin = lead - (k + lift) / 2` and `residue = (k + lift) % 2`:
+///
+/// ```text
+/// k = 0: origin 1, residue 1:  output[2q + 1] = source[q + 1]·w[0] + source[q]·w[2]
+/// k = 1: origin 0, residue 0:  output[2q]     = source[q]·w[1]     + source[q - 1]·w[3]
+/// ```
+///
+/// Merging the phases makes both read the same sources. Row `q` then starts one output early, so
+/// `crop` is 1, `lead` and `lift` are 0, and the first row's first output is dropped:
+///
+/// ```text
+/// output[2q + r - 1] = source[q]·w[r] + source[q - 1]·w[r + 2], for r = 0 and 1
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct GatherAxis {
     pub source: usize,
@@ -23,6 +42,7 @@ pub struct GatherAxis {
     pub phases: usize,
     /// Residues that lie side by side in one GEMM's columns. At most one of the two is above 1.
     pub merged: usize,
+    /// The outputs of the first row that the padding removes, where phases are merged.
     pub crop: usize,
     pub row_step: usize,
     pub tap_step: isize,
@@ -110,13 +130,15 @@ impl GatherAxis {
     fn in_blocks(self, block: usize) -> Option<Self> {
         let before = self.lead.unsigned_abs();
         let end = if self.leaves_source { self.source } else { 0 };
-        let whole = [self.kernel, self.row_step, before, end].map(|n| n.is_multiple_of(block));
+        // A single window has no stride.
+        let stride = if self.output == 1 { block } else { self.row_step };
+        let whole = [self.kernel, stride, before, end].map(|n| n.is_multiple_of(block));
         (self.tap_step == 1 && whole == [true; 4]).then(|| {
             Self::sliding(Axis {
                 input: self.source / block,
                 output: self.output,
                 kernel: self.kernel / block,
-                stride: self.row_step / block,
+                stride: stride / block,
                 dilation: 1,
                 before: before / block,
             })
@@ -153,8 +175,16 @@ impl GatherAxis {
     }
 }
 
+/// What is done to whole sums before they are stored. The default is nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Finish {
+    pub bias: Option<Layout>,
+    pub residual: Option<Layout>,
+    pub nonlinearity: Nonlinearity,
+}
+
 /// Everything that planning needs to know, and nothing of a device.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Problem {
     pub axes: [GatherAxis; 3],
     pub groups: usize,
@@ -164,8 +194,7 @@ pub struct Problem {
     /// One group's weight as `[columns, channels, *kernel]`.
     pub weight: Layout,
     pub weight_group_stride: usize,
-    pub bias: Option<Layout>,
-    pub residual: Option<Layout>,
+    pub finish: Finish,
     pub output: Layout,
 }
 
@@ -194,8 +223,7 @@ impl Problem {
             source,
             weight,
             weight_group_stride,
-            bias: None,
-            residual: None,
+            finish: Finish::default(),
             output,
         }
     }
@@ -206,7 +234,7 @@ impl Problem {
             let axis = self.axes[index];
             axis.with_merged_phases().filter(|_| axes[index]).unwrap_or(axis)
         };
-        Self { axes: std::array::from_fn(merge), ..self.clone() }
+        Self { axes: std::array::from_fn(merge), ..*self }
     }
 
     /// The same problem with each `block` neighbours along the width as its channels, and its
@@ -216,7 +244,7 @@ impl Problem {
         let flat = [depth.source, depth.kernel, depth.output] == [1; 3] && !depth.leaves_source;
         let Some(width) = width.in_blocks(block).filter(|_| block > 1 && flat && self.groups == 1)
         else {
-            return self.clone();
+            return *self;
         };
         let channels = self.channels();
         let depth = GatherAxis::sliding(Axis { input: channels, kernel: channels, ..Axis::UNIT });
@@ -225,20 +253,20 @@ impl Problem {
             let shape = [outer, block, channels, height, width / block];
             let across = steps[WIDTH].saturating_mul(block);
             let strides = [steps[0], steps[WIDTH], steps[CHANNEL], steps[3], across];
-            Layout::new(&shape, &strides, layout.start, layout.dtype)
+            layout.with_axes(&shape, &strides)
         };
         Self {
             axes: [depth, height, width],
             width_block: block,
             source: regroup(self.source),
             weight: regroup(self.weight),
-            ..self.clone()
+            ..*self
         }
     }
 
     /// The same problem, but for a weight whose columns are the groups, and the reverse.
     pub fn with_groups_as_columns(&self) -> Self {
-        let mut swapped = self.clone();
+        let mut swapped = *self;
         std::mem::swap(&mut swapped.groups, &mut swapped.weight.shape[0]);
         std::mem::swap(&mut swapped.weight_group_stride, &mut swapped.weight.strides[0]);
         swapped
@@ -294,6 +322,20 @@ impl Problem {
         self.phase_taps() * self.channels()
     }
 
+    /// The loop iterations of a unit that walks each tap's channels `step` at a time. Each loop also
+    /// spends one on its last test.
+    pub fn iterations(&self, step: usize) -> usize {
+        let for_each_tap = self.channels().div_ceil(step).saturating_add(2);
+        self.phase_taps().saturating_mul(for_each_tap).saturating_add(2)
+    }
+
+    /// The weights of all groups, where `weight` has those of one.
+    pub fn whole_weight(&self) -> Layout {
+        let mut weight = self.weight;
+        weight.shape[BATCH] *= self.groups;
+        weight
+    }
+
     pub fn accumulator_type(&self) -> ElemType {
         accumulator_type(self.source.dtype)
     }
@@ -306,7 +348,7 @@ impl Problem {
     /// The same for the output and the residual.
     pub fn store_width(&self, widest: usize) -> usize {
         let narrowed = |widest, layout: &Layout| layout.vector_width(CHANNEL, widest);
-        let images = self.residual.iter().chain([&self.output]);
+        let images = self.finish.residual.iter().chain([&self.output]);
         images.fold(dividing_width(self.outputs(), widest), narrowed)
     }
 
@@ -314,7 +356,7 @@ impl Problem {
     pub fn row_store_width(&self, widest: usize) -> usize {
         let narrowed = |widest, layout: &Layout| layout.vector_width(WIDTH, widest);
         let widest = if self.axes[2].spacing() == 1 { widest } else { 1 };
-        self.residual.iter().chain([&self.output]).fold(widest, narrowed)
+        self.finish.residual.iter().chain([&self.output]).fold(widest, narrowed)
     }
 
     /// A bound on the offsets of all groups' weights.
@@ -329,8 +371,8 @@ impl Problem {
     pub fn tensors(&self) -> impl Iterator<Item = &Layout> {
         [&self.source, &self.weight, &self.output]
             .into_iter()
-            .chain(&self.bias)
-            .chain(&self.residual)
+            .chain(&self.finish.bias)
+            .chain(&self.finish.residual)
     }
 
     pub fn operand_bytes(&self) -> usize {

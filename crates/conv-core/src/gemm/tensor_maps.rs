@@ -2,13 +2,12 @@
 //!
 //! CubeCL checks a map only after the driver has refused it, so every limit is checked here.
 
-use cubecl::{features::Tma, prelude::*, zspace::Strides};
+use cubecl::{prelude::*, server::Handle, zspace::Strides};
 
-use super::problem::{GatherAxis, Problem};
 use crate::{
     Error, Result,
+    gemm::problem::{GatherAxis, Problem},
     internal::{BATCH, CHANNEL, Layout},
-    tensor::TensorHandle,
 };
 
 /// For one to three spatial axes: the magnitude of the least corner, and the most tap offset.
@@ -20,10 +19,6 @@ fn expect(holds: bool, limit: &'static str, found: impl TryInto<i64>) -> Result<
     } else {
         Err(Error::TensorMapLimit { limit, found: found.try_into().unwrap_or(i64::MAX) })
     }
-}
-
-pub fn has_tensor_maps(device: &DeviceProperties) -> bool {
-    device.features.tma.contains(Tma::Base)
 }
 
 /// An image or a weight as `[axis 0, *spatial, channels]`, known to be within a map's limits.
@@ -86,11 +81,12 @@ impl MappedTensor {
         .map(|()| swizzle)
     }
 
-    fn arg(&self, tensor: &TensorHandle) -> TensorArg {
+    /// `first` starts at the tensor's first element.
+    fn arg(&self, first: Handle) -> TensorArg {
         // SAFETY: `Operands` found these axes, in another order, inside the tensor's buffer.
         unsafe {
             TensorArg::from_raw_parts(
-                tensor.handle.clone(),
+                first,
                 Strides::from(&self.strides[..]),
                 self.shape[..].into(),
             )
@@ -98,7 +94,7 @@ impl MappedTensor {
     }
 
     /// A map whose loads take `rows` of axis 0 by `channels`, at one place of the other axes.
-    pub fn tiled(&self, tensor: &TensorHandle, load: Load) -> Result<TensorMapArg<Tiled>> {
+    pub fn tiled(&self, first: Handle, load: Load) -> Result<TensorMapArg<Tiled>> {
         expect((1..=256).contains(&load.rows), "1 to 256 rows a tiled load", load.rows)?;
         let swizzle = self.swizzle(load.channels, load.swizzled)?;
         let tile: Vec<_> = [load.rows]
@@ -106,12 +102,8 @@ impl MappedTensor {
             .chain(vec![1; self.shape.len() - 2])
             .chain([load.channels])
             .collect();
-        Ok(TensorMapArg::new(
-            TiledArgs { tile_size: tile[..].into() },
-            self.arg(tensor),
-            load.dtype,
-        )
-        .with_swizzle(swizzle))
+        Ok(TensorMapArg::new(TiledArgs { tile_size: tile[..].into() }, self.arg(first), load.dtype)
+            .with_swizzle(swizzle))
     }
 }
 
@@ -188,14 +180,14 @@ impl Im2colMap {
         &self.steps[1..=self.lower.len()]
     }
 
-    pub fn arg(&self, tensor: &TensorHandle) -> TensorMapArg<Im2col> {
+    pub fn arg(&self, first: Handle) -> TensorMapArg<Im2col> {
         let args = Im2colArgs {
             pixel_box_lower_corner: self.lower.clone(),
             pixel_box_upper_corner: self.upper.clone(),
             channels_per_pixel: self.load.channels as u32,
             pixels_per_column: self.load.rows as u32,
         };
-        let map = TensorMapArg::new(args, self.image.arg(tensor), self.load.dtype);
+        let map = TensorMapArg::new(args, self.image.arg(first), self.load.dtype);
         map.with_elem_stride(Strides::from(&self.steps[..])).with_swizzle(self.swizzle)
     }
 }

@@ -3,17 +3,19 @@
 use cubecl::prelude::*;
 use cubecl_std::tensor::launch::ViewArg;
 
-use super::{
-    calls::{Convolution, Inputs, Target, Weight},
-    coordinates::{
-        Coordinates, GatherLaunch, MatrixMap, MatrixMapLaunch, Role, RowGrid, ScatterLaunch,
-    },
-    problem::Problem,
-    tensor_maps::{Im2colMap, Load, MappedTensor, has_tensor_maps},
-};
 use crate::{
     Error, Operand, Result,
-    internal::{self, Dispatch, Layout, OffsetsLaunch, expect_float, saturating_product},
+    gemm::{
+        calls::convolution::Convolution,
+        coordinates::{
+            Coordinates, GatherLaunch, MatrixMap, MatrixMapLaunch, Role, RowGrid, ScatterLaunch,
+        },
+        problem::Problem,
+        tensor_maps::{Im2colMap, Load, MappedTensor},
+    },
+    internal::{
+        Device, Dispatch, Layout, OffsetsLaunch, Target, expect_float, rewound, saturating_product,
+    },
     tensor::TensorHandle,
 };
 
@@ -47,9 +49,14 @@ impl Matrices {
         bias: Option<&TensorHandle>,
     ) -> Result<Self> {
         convolution.nonlinearity.expect_identity()?;
-        let inputs = Inputs { input, weight: Weight::Tensor(weight), bias, residual: None };
-        let (job, _) = convolution.check_forward(client, inputs, Some(output))?;
-        Self::gather(convolution, client, job.problem, [input, weight, output], bias)
+        let (_, problem) = convolution.check_forward(
+            client,
+            input,
+            weight.into(),
+            [bias, None],
+            Target::Given(output),
+        )?;
+        Self::gather(convolution, client, problem, [input, weight, output], bias)
     }
 
     pub fn backward_input<const D: usize>(
@@ -57,28 +64,27 @@ impl Matrices {
         client: &Client,
         tensors @ [grad_output, weight, grad_input]: [&TensorHandle; 3],
     ) -> Result<Self> {
-        let (job, _) = convolution.check_backward_input(
+        let (_, problem) = convolution.check_backward_input(
             client,
-            grad_output,
-            weight,
+            [grad_output, weight],
             Target::Given(grad_input),
         )?;
-        Self::gather(convolution, client, job.problem, tensors, None)
+        Self::gather(convolution, client, problem, tensors, None)
     }
 
+    /// Of a plain convolution.
     pub fn backward_weight<const D: usize>(
         convolution: &Convolution<D>,
         client: &Client,
         [input, grad_output, grad_weight]: [&TensorHandle; 3],
     ) -> Result<Self> {
-        let (job, _) = convolution.check_backward_weight(
+        let (_, problem) = convolution.check_backward_weight(
             client,
-            input,
-            grad_output,
+            [input, grad_output],
             Target::Given(grad_weight),
         )?;
-        let tensors = [job.source, grad_weight, job.output];
-        let mut matrices = Self::gather(convolution, client, job.problem, tensors, None)?;
+        let tensors = [input, grad_weight, grad_output];
+        let mut matrices = Self::gather(convolution, client, problem, tensors, None)?;
         matrices.left.role = Role::SourceTransposed;
         std::mem::swap(&mut matrices.right, &mut matrices.output);
         Ok(matrices)
@@ -93,7 +99,7 @@ impl Matrices {
     ) -> Result<Self> {
         let matrix =
             |role, tensor: &TensorHandle, layout| Matrix { role, tensor: tensor.clone(), layout };
-        let bias = bias.zip(problem.bias).map(|(bias, mut layout)| {
+        let bias = bias.zip(problem.finish.bias).map(|(bias, mut layout)| {
             // An image with the same channels everywhere.
             layout.shape.swap(0, 1);
             layout.strides.swap(0, 1);
@@ -105,10 +111,10 @@ impl Matrices {
             right: matrix(Role::Weight, weight, problem.weight),
             bias,
             output: matrix(Role::Output, output, problem.output),
-            address: Dispatch::flat(client.properties(), 0, problem.tensors(), reach)?.address,
+            address: Dispatch::flat(Device::of(client), 0, problem.tensors(), reach)?.address,
             rank: D,
             loaded: convolution.policy.multiplied_type(source.dtype),
-            has_tensor_maps: has_tensor_maps(client.properties()),
+            has_tensor_maps: Device::of(client).has_tensor_maps,
             problem,
         })
     }
@@ -155,7 +161,7 @@ impl Matrices {
                 found,
             });
         }
-        Ok(Im2colMap::source(&self.problem, self.rank, load)?.arg(&self.left.tensor))
+        Ok(Im2colMap::source(&self.problem, self.rank, load)?.arg(self.left.tensor.handle.clone()))
     }
 
     /// The tiled map of the weight, or of its gradient, as the caller has it.
@@ -169,7 +175,7 @@ impl Matrices {
         let weight = if self.right.role == Role::Weight { &self.right } else { &self.output };
         let Matrix { tensor, layout, .. } = weight;
         let layout = Layout::new(tensor.shape(), tensor.strides(), layout.start, layout.dtype);
-        MappedTensor::new(&layout, self.rank)?.tiled(tensor, load)
+        MappedTensor::new(&layout, self.rank)?.tiled(tensor.handle.clone(), load)
     }
 
     fn load(&self, rows: usize, channels: usize, swizzled: bool) -> Result<Load> {
@@ -196,10 +202,7 @@ impl Matrices {
         let (batches, rows, columns) = self.shape(*role);
         let map = MatrixMapLaunch::new(
             GatherLaunch::of(problem),
-            ScatterLaunch::output(
-                problem,
-                RowGrid::new(problem.batch(), problem.row_extents(), [1; 3]),
-            ),
+            ScatterLaunch::output(problem, RowGrid::of(problem, [1; 3])),
             problem.axes.map(|axis| axis.phases).into(),
             OffsetsLaunch::of(layout),
             problem.weight_group_stride,
@@ -207,6 +210,8 @@ impl Matrices {
             *role,
         );
         let reach = if *role == Role::Weight { problem.weight_reach() } else { layout.reach() };
-        ViewArg::new_array::<MatrixMap>(internal::buffer(tensor, layout.start, reach), map)
+        // SAFETY: `Operands` found the tensor inside its buffer.
+        let buffer = unsafe { BufferArg::from_raw_parts(rewound(tensor, layout.start), reach) };
+        ViewArg::new_array::<MatrixMap>(buffer, map)
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use cubecl::prelude::ElemType;
 use half::{bf16, f16};
 
-use crate::{Error, Operand, Result, tensor::Element};
+use crate::{Error, Operand, Result, Variant, tensor::Element};
 
 pub fn expect_rank(operand: Operand, expected: usize, shape: &[usize]) -> Result<()> {
     match shape.len() {
@@ -61,6 +61,14 @@ pub fn expect_float(operand: Operand, found: ElemType) -> Result<()> {
 pub fn expect_within(resource: &'static str, needed: usize, allowed: u64) -> Result<()> {
     let needed = needed as u64;
     if needed <= allowed { Ok(()) } else { Err(Error::DeviceLimit { resource, needed, allowed }) }
+}
+
+pub fn unavailable<T>(variant: Variant, reason: &'static str) -> Result<T> {
+    Err(Error::VariantUnavailable { variant, reason })
+}
+
+pub fn not_offered<T>(variant: Variant) -> Result<T> {
+    unavailable(variant, "this operation has no such kernel")
 }
 
 /// A product for comparing with a limit, where an overflow must stay large.

@@ -1,5 +1,7 @@
 //! A tensor as planning sees it: five axes, their strides, and no device.
 
+use std::ops::Range;
+
 use cubecl::prelude::ElemType;
 
 use super::saturating_product;
@@ -8,6 +10,15 @@ pub const BATCH: usize = 0;
 pub const CHANNEL: usize = 1;
 /// The last spatial axis.
 pub const WIDTH: usize = 4;
+
+/// Which of a call's buffers a tensor lies in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Buffer {
+    /// None yet, so the tensor can be planned for and not launched on.
+    Unbound,
+    Operand(usize),
+    Workspace(usize),
+}
 
 /// A tensor with batch, channel and three spatial axes. Axes that it lacks are 1 long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,18 +29,36 @@ pub struct Layout {
     /// Elements from the start of the bound buffer to the first of the tensor.
     pub start: usize,
     pub dtype: ElemType,
+    pub buffer: Buffer,
 }
 
 impl Layout {
     /// Lifts up to five axes: the first two keep their place, and the rest go to the end.
     pub fn new(shape: &[usize], strides: &[usize], start: usize, dtype: ElemType) -> Self {
-        let mut layout = Self { shape: [1; 5], strides: [0; 5], start, dtype };
+        let mut layout =
+            Self { shape: [1; 5], strides: [0; 5], start, dtype, buffer: Buffer::Unbound };
         for (axis, (&extent, &stride)) in shape.iter().zip(strides).enumerate() {
             let lifted = if axis < 2 { axis } else { axis + 5 - shape.len() };
             layout.shape[lifted] = extent;
             layout.strides[lifted] = if extent > 1 { stride } else { 0 };
         }
         layout
+    }
+
+    /// `length` neighbouring elements.
+    pub fn row(length: usize, dtype: ElemType) -> Self {
+        Self::new(&[1, 1, length], &[0, 0, 1], 0, dtype)
+    }
+
+    /// The same memory under other axes, which must reach no further.
+    pub fn with_axes(&self, shape: &[usize], strides: &[usize]) -> Self {
+        Self { buffer: self.buffer, ..Self::new(shape, strides, self.start, self.dtype) }
+    }
+
+    pub fn narrow(mut self, axis: usize, range: &Range<usize>) -> Self {
+        self.start += range.start * self.strides[axis];
+        self.shape[axis] = range.len();
+        self
     }
 
     pub fn spatial(&self) -> [usize; 3] {

@@ -1,27 +1,23 @@
 //! What the op crates build their kernels from. This is no API: any release may change it.
 
+mod call;
 mod cells;
 mod checks;
-mod choice;
 mod device;
+mod dispatch;
+mod fill;
 mod layout;
-mod operands;
 mod runs;
+mod schedule;
+mod stencil;
 mod storage;
 mod strided;
 mod window;
 
-pub use cells::*;
-pub use checks::*;
-pub use choice::*;
-pub use device::*;
-pub use layout::*;
-pub use operands::*;
-pub use runs::*;
-pub use storage::*;
-pub use strided::*;
-pub use window::*;
-
+pub use self::{
+    call::*, cells::*, checks::*, device::*, dispatch::*, fill::*, layout::*, runs::*, schedule::*,
+    stencil::*, storage::*, strided::*, window::*,
+};
 pub use crate::{
     args::{Axis, ConvGeometry, EitherArgs, WindowGeometry},
     launch,

@@ -160,10 +160,10 @@ impl Packed {
         Layout::new(&self.shape, &self.strides, 0, self.dtype)
     }
 
-    pub fn allocate(self, client: &Client) -> TensorHandle {
+    pub fn allocate(&self, client: &Client) -> TensorHandle {
         // Not every runtime can allocate nothing.
         let handle = client.empty(self.bytes.max(self.dtype.size()));
-        self.over(handle)
+        self.clone().over(handle)
     }
 
     pub fn over(self, handle: Handle) -> TensorHandle {

@@ -5,8 +5,7 @@
 
 use cubecl::prelude::*;
 
-use super::{Cell, Layout, storage::rewound};
-use crate::tensor::TensorHandle;
+use super::{Cell, Layout};
 
 /// Where a tensor's elements lie in its buffer.
 #[derive(CubeType, CubeLaunch, Clone)]
@@ -46,23 +45,10 @@ impl Offsets {
     }
 }
 
-/// A tensor's buffer, from `start` elements before its first to `reach`.
-pub fn buffer(tensor: &TensorHandle, start: usize, reach: usize) -> BufferArg {
-    // SAFETY: callers take both from a layout that `Stored::check` found inside the buffer.
-    unsafe { BufferArg::from_raw_parts(rewound(tensor, start), reach) }
-}
-
 #[derive(CubeType, CubeLaunch)]
 pub struct Strided<E: Numeric, N: Size> {
     data: Box<[Vector<E, N>]>,
     pub offsets: Offsets,
-}
-
-impl<E: Numeric, N: Size> StridedLaunch<E, N> {
-    /// Binds a tensor under the layout that [`Operands`](super::Operands) gave for it, or a view of that.
-    pub fn bind(tensor: &TensorHandle, layout: &Layout) -> Self {
-        Self::new(buffer(tensor, layout.start, layout.reach()), OffsetsLaunch::of(layout))
-    }
 }
 
 #[cube]

@@ -2,8 +2,8 @@
 
 use conv_core::{
     Error, Operand,
-    cubecl::prelude::AddressType,
-    internal::{CHANNEL, Dispatch, Layout, Operands, WIDTH},
+    cubecl::prelude::{AddressType, DeviceProperties},
+    internal::{CHANNEL, Device, Dispatch, Layout, Operands, Target, WIDTH},
     tensor::{Element, MemoryOrder, TensorHandle},
 };
 use testkit::{Runtime, client};
@@ -75,7 +75,13 @@ fn an_output_may_share_a_buffer_but_no_bytes() {
         let mut operands = Operands::new(client());
         operands.input(INPUT, &input)?;
         operands
-            .output(Operand::Output, Some(&output), &[4], f32::TYPE, MemoryOrder::ChannelsFirst)
+            .output(
+                Operand::Output,
+                Target::<()>::Given(&output),
+                &[4],
+                f32::TYPE,
+                MemoryOrder::ChannelsFirst,
+            )
             .map(drop)
     };
     assert_eq!(check(view(&buffer, 16, &[4], &[1])), Ok(()));
@@ -106,8 +112,10 @@ fn a_vector_divides_the_extent_the_start_and_every_other_stride() {
 fn addresses_widen_past_2_to_the_31() {
     let mut device = client().properties().clone();
     device.register_address_type(AddressType::U64);
-    let address =
-        |device: &_, reach| Dispatch::new(device, 1, 1, [], reach).map(|dispatch| dispatch.address);
+    let address = |device: &DeviceProperties, reach| {
+        Dispatch::new(Device::new(device.clone().into()), 1, 1, [], reach)
+            .map(|dispatch| dispatch.address)
+    };
     assert_eq!(address(&device, (1 << 31) - 1), Ok(AddressType::U32));
     assert_eq!(address(&device, 1 << 31), Ok(AddressType::U64));
 
@@ -124,6 +132,6 @@ fn the_cubes_that_round_a_grid_up_count_towards_its_addresses() {
     device.register_address_type(AddressType::U64);
     device.hardware.max_cube_count = (65_535, 65_535, 65_535);
     // The units with work stay below 2^31, and the idle ones after them do not.
-    let dispatch = Dispatch::new(&device, (1 << 30) - 1, 2, [], 0).unwrap();
+    let dispatch = Dispatch::new(Device::new(device.into()), (1 << 30) - 1, 2, [], 0).unwrap();
     assert_eq!(dispatch.address, AddressType::U64);
 }

@@ -8,9 +8,9 @@ use conv_core::{
         prelude::{DeviceProperties, ElemType},
         profile::TimingMethod,
     },
-    gemm::{Problem, plan_gather},
+    gemm::{Job, Problem},
     half::f16,
-    internal::Packed,
+    internal::{Device, Packed},
     tensor::{Element, MemoryOrder},
 };
 
@@ -95,7 +95,7 @@ fn plan(
     };
     let problem =
         Problem::new(&geometry, layout(&input), layout(&weight), layout(&geometry.output_shape));
-    plan_gather(device, &policy, &problem)
+    Ok(Job::Gather(problem).schedule(Device::new(device.clone().into()), policy)?.plan())
 }
 
 fn variant(

@@ -5,35 +5,33 @@
 
 use conv_core::{
     Result,
-    internal::{CHANNEL, CellGrid, Cells, Dispatch, Strided, WIDTH, launch},
+    internal::{CHANNEL, CellGrid, Cells, Dispatch, Layout, Schedule, Strided, WIDTH, launch},
 };
 use cubecl::prelude::*;
 
 use crate::{
     backward::{Moments, Partials, Walk, WalkShape},
     points::{Lattice, LatticeLaunch, Points, PointsLaunch, write_point},
-    schedule::Schedule,
-    view::View,
 };
 
 pub fn forward(
     schedule: &mut Schedule,
     align_corners: bool,
-    theta: View,
-    grid: View,
+    theta: Layout,
+    grid: Layout,
 ) -> Result<()> {
-    let (layout, rank) = (grid.layout, grid.layout.shape[CHANNEL]);
-    let cells = CellGrid::new(layout.shape, WIDTH).with_runs(CHANNEL, rank);
-    let dispatch = Dispatch::flat(schedule.device(), cells.count(), [&theta.layout, &layout], 0)?;
-    schedule.push("transform each position", dispatch, move |client, dispatch| {
-        let lattice = LatticeLaunch::of(layout.spatial(), rank, align_corners);
+    let rank = grid.shape[CHANNEL];
+    let cells = CellGrid::new(grid.shape, WIDTH).with_runs(CHANNEL, rank);
+    let dispatch = Dispatch::flat(schedule.device, cells.count(), [&theta, &grid], 0)?;
+    schedule.push("transform each position", dispatch, move |on| {
+        let lattice = LatticeLaunch::of(grid.spatial(), rank, align_corners);
         // SAFETY: `Operands` found both tensors inside their buffers, and the cells are the grid's.
         unsafe {
-            launch!(affine_grid, client, dispatch;
+            launch!(affine_grid, on;
                 cells.arg(),
-                PointsLaunch::new(theta.bind(), Some(lattice).into(), rank),
-                grid.bind(),
-                layout.dtype,
+                PointsLaunch::new(on.bind(&theta), Some(lattice).into(), rank),
+                on.bind(&grid),
+                grid.dtype,
             );
         }
     });
@@ -43,22 +41,22 @@ pub fn forward(
 pub fn backward(
     schedule: &mut Schedule,
     align_corners: bool,
-    grad_grid: View,
-    grad_theta: &View,
+    grad_grid: Layout,
+    grad_theta: Layout,
 ) -> Result<()> {
-    let (layout, rank) = (grad_grid.layout, grad_grid.layout.shape[CHANNEL]);
-    let walk = WalkShape::new(&layout, 1).with_long_shares(schedule.device());
+    let rank = grad_grid.shape[CHANNEL];
+    let walk = WalkShape::new(&grad_grid, 1).with_long_shares(schedule.device, 1);
     let partials = Partials::new(schedule, &walk, rank)?;
-    let sums = partials.view.clone();
-    let dispatch = walk.dispatch(schedule.device(), 1, [&layout, &sums.layout])?;
+    let sums = partials.layout;
+    let dispatch = walk.dispatch(schedule.device, 1, [&grad_grid, &sums])?;
     // SAFETY: the walk stays within the grid's shape, and the partial sums were sized for it.
-    schedule.push("sum shares of the points", dispatch, move |client, dispatch| unsafe {
-        launch!(affine_grid_backward, client, dispatch;
+    schedule.push("sum shares of the points", dispatch, move |on| unsafe {
+        launch!(affine_grid_backward, on;
             walk.arg(),
-            LatticeLaunch::of(layout.spatial(), rank, align_corners),
-            PointsLaunch::new(grad_grid.bind(), None.into(), rank),
-            sums.bind(),
-            layout.dtype,
+            LatticeLaunch::of(grad_grid.spatial(), rank, align_corners),
+            PointsLaunch::new(on.bind(&grad_grid), None.into(), rank),
+            on.bind(&sums),
+            grad_grid.dtype,
         );
     });
     partials.sum_into(schedule, grad_theta)

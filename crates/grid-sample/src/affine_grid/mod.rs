@@ -5,18 +5,15 @@ mod kernels;
 use conv_core::{
     Operand, PerAxis, Plan, Policy, Result, Variant,
     internal::{
-        Operands, choose, expect_float, expect_image, expect_rank, expect_shape, not_offered,
-        workspace_allowance,
+        Call, Layout, NEW, Operands, Schedule,
+        Target::{self, Given},
+        expect_float, expect_image, expect_rank, expect_shape, not_offered,
     },
     tensor::{MemoryOrder, TensorHandle},
 };
 use cubecl::prelude::Client;
 
-use crate::{
-    points::spatial_rank,
-    schedule::{Call, Schedule},
-    view::View,
-};
+use crate::points::{coordinates_as_channels, spatial_rank};
 
 /// The grid of an affine map: `grid[n, p] = theta[n] · (x, y, …, 1)`, at `p`'s normalised coordinates.
 ///
@@ -72,8 +69,7 @@ impl<const D: usize> AffineGrid<D> {
     ///
     /// If `theta` has another shape, or if the grid has an empty axis or does not fit the device.
     pub fn forward(&self, client: &Client, theta: &TensorHandle) -> Result<TensorHandle> {
-        let [grid] = self.forward_call(client, theta, None)?.launch();
-        Ok(grid)
+        self.forward_call(client, theta, NEW).map(Call::result)
     }
 
     /// As [`Self::forward`], overwriting `output`, which may share no memory with `theta`.
@@ -83,8 +79,7 @@ impl<const D: usize> AffineGrid<D> {
         theta: &TensorHandle,
         output: &TensorHandle,
     ) -> Result<()> {
-        self.forward_call(client, theta, Some(output))?.launch::<0>();
-        Ok(())
+        self.forward_call(client, theta, Given(output)).map(Call::launch)
     }
 
     /// The gradient for `theta`, with the same bits on every run.
@@ -97,8 +92,7 @@ impl<const D: usize> AffineGrid<D> {
         client: &Client,
         grad_output: &TensorHandle,
     ) -> Result<TensorHandle> {
-        let [grad_theta] = self.backward_call(client, grad_output, None)?.launch();
-        Ok(grad_theta)
+        self.backward_call(client, grad_output, NEW).map(Call::result)
     }
 
     /// As [`Self::backward_theta`], overwriting `grad_theta`.
@@ -108,18 +102,17 @@ impl<const D: usize> AffineGrid<D> {
         grad_output: &TensorHandle,
         grad_theta: &TensorHandle,
     ) -> Result<()> {
-        self.backward_call(client, grad_output, Some(grad_theta))?.launch::<0>();
-        Ok(())
+        self.backward_call(client, grad_output, Given(grad_theta)).map(Call::launch)
     }
 
     /// What [`Self::forward`] would launch. It allocates and runs nothing.
     pub fn plan(&self, client: &Client, theta: &TensorHandle) -> Result<Plan> {
-        Ok(self.forward_call(client, theta, None)?.plan())
+        self.forward_call(client, theta, NEW).map(Call::plan)
     }
 
     /// What [`Self::backward_theta`] would launch.
     pub fn plan_backward_theta(&self, client: &Client, grad_output: &TensorHandle) -> Result<Plan> {
-        Ok(self.backward_call(client, grad_output, None)?.plan())
+        self.backward_call(client, grad_output, NEW).map(Call::plan)
     }
 
     fn grid_shape(&self, batch: usize) -> Result<Vec<usize>> {
@@ -130,55 +123,58 @@ impl<const D: usize> AffineGrid<D> {
     fn forward_call<'a>(
         &self,
         client: &'a Client,
-        theta: &TensorHandle,
-        output: Option<&TensorHandle>,
+        theta: &'a TensorHandle,
+        output: Target<'a>,
     ) -> Result<Call<'a>> {
         let shape = self.output_shape(theta.shape())?;
-        let (mut schedule, theta, grid) =
-            self.checked(client, (Operand::Theta, theta), (Operand::Output, output), &shape)?;
-        let grid = grid.coordinates_as_channels(D);
-        kernels::forward(&mut schedule, self.align_corners, theta, grid.clone())?;
-        Ok(Call { schedule, results: vec![grid] })
+        self.call(
+            client,
+            (Operand::Theta, theta),
+            (Operand::Output, output, &shape),
+            |schedule, theta, grid| {
+                kernels::forward(
+                    schedule,
+                    self.align_corners,
+                    theta,
+                    coordinates_as_channels(grid, D),
+                )
+            },
+        )
     }
 
     fn backward_call<'a>(
         &self,
         client: &'a Client,
-        grad_output: &TensorHandle,
-        grad_theta: Option<&TensorHandle>,
+        grad_output: &'a TensorHandle,
+        grad_theta: Target<'a>,
     ) -> Result<Call<'a>> {
         expect_rank(Operand::GradOutput, D + 2, grad_output.shape())?;
         let batch = grad_output.shape()[0];
         expect_shape(Operand::GradOutput, &self.grid_shape(batch)?, grad_output.shape())?;
-        let (read, written) =
-            ((Operand::GradOutput, grad_output), (Operand::GradTheta, grad_theta));
-        let (mut schedule, grad_grid, grad_theta) =
-            self.checked(client, read, written, &[batch, D, D + 1])?;
-        let grad_grid = grad_grid.coordinates_as_channels(D);
-        kernels::backward(&mut schedule, self.align_corners, grad_grid, &grad_theta)?;
-        Ok(Call { schedule, results: vec![grad_theta] })
+        let written = (Operand::GradTheta, grad_theta, &[batch, D, D + 1][..]);
+        self.call(client, (Operand::GradOutput, grad_output), written, |schedule, grid, theta| {
+            kernels::backward(schedule, self.align_corners, coordinates_as_channels(grid, D), theta)
+        })
     }
 
-    /// An empty schedule, the tensor that a call reads, and the one of `shape` that it writes.
-    fn checked<'a>(
+    /// Checks the tensor that a call reads and the one that it writes, and hands both to `plan`.
+    fn call<'a>(
         &self,
         client: &'a Client,
-        (operand, tensor): (Operand, &TensorHandle),
-        (result, given): (Operand, Option<&TensorHandle>),
-        shape: &[usize],
-    ) -> Result<(Schedule<'a>, View, View)> {
+        (operand, tensor): (Operand, &'a TensorHandle),
+        (result, target, shape): (Operand, Target<'a>, &[usize]),
+        plan: impl Fn(&mut Schedule, Layout, Layout) -> Result<()>,
+    ) -> Result<Call<'a>> {
         expect_float(operand, tensor.dtype)?;
         let mut operands = Operands::new(client);
-        let read = View::of(tensor, operands.input(operand, tensor)?);
+        let read = operands.input(operand, tensor)?;
         let written =
-            operands.output(result, given, shape, tensor.dtype, MemoryOrder::default())?;
-        let schedule = choose(&self.policy, &[Variant::Scalar], |variant| match variant {
-            Variant::Scalar => {
-                let allowance = workspace_allowance(&self.policy, read.layout.bytes());
-                Ok(Schedule::new(client, variant, allowance))
-            }
-            _ => not_offered(variant),
-        })?;
-        Ok((schedule, read, View::output(client, written)))
+            operands.output(result, target, shape, tensor.dtype, MemoryOrder::default())?;
+        operands.schedule(self.policy, |schedule| {
+            schedule.choose(&[Variant::Scalar], |schedule| match schedule.variant {
+                Variant::Scalar => plan(schedule, read, written),
+                variant => not_offered(variant),
+            })
+        })
     }
 }

@@ -6,38 +6,33 @@
 
 use conv_core::{
     Result,
-    internal::{CHANNEL, CellGrid, Cells, Dispatch, Strided, launch},
+    internal::{CHANNEL, CellGrid, Cells, Dispatch, Layout, Schedule, Strided, launch},
 };
 use cubecl::prelude::*;
 
 use super::{
-    sums::{SumsView, Totals},
+    sums::{SumsLayout, Totals},
     walk::{Walk, WalkShape},
 };
-use crate::{
-    footprint::{Geometry, Locator},
-    schedule::Schedule,
-    view::View,
-};
+use crate::footprint::{Geometry, Locator};
 
 /// Rounds every sum into `grad_input`.
-pub fn round_all(schedule: &mut Schedule, sums: &SumsView, grad_input: &View) -> Result<()> {
-    let (sums, grad_input, layout) = (sums.clone(), grad_input.clone(), grad_input.layout);
-    let axis = layout.lane_axis();
-    let width = layout.vector_width(axis, 4);
-    let cells = CellGrid::new(layout.shape, axis).with_runs(axis, width);
-    let tensors = [&layout, &sums.words.layout];
-    let dispatch = Dispatch::flat(schedule.device(), cells.count(), tensors, 0)?;
+pub fn round_all(schedule: &mut Schedule, sums: SumsLayout, grad_input: Layout) -> Result<()> {
+    let axis = grad_input.lane_axis();
+    let width = grad_input.vector_width(axis, 4);
+    let cells = CellGrid::new(grad_input.shape, axis).with_runs(axis, width);
+    let tensors = [&grad_input, &sums.words];
+    let dispatch = Dispatch::flat(schedule.device, cells.count(), tensors, 0)?;
     // SAFETY: the sums have the gradient's shape, and the width divides the gradient's layout.
-    schedule.push("round the sums", dispatch, move |client, dispatch| unsafe {
-        launch!(round_sums, client, dispatch;
+    schedule.push("round the sums", dispatch, move |on| unsafe {
+        launch!(round_sums, on;
             sums.format.words(),
             width,
             cells.arg(),
-            sums.plain_arg(),
-            grad_input.bind(),
+            sums.plain_arg(on),
+            on.bind(&grad_input),
             axis,
-            layout.dtype,
+            grad_input.dtype,
         );
     });
     Ok(())
@@ -46,27 +41,26 @@ pub fn round_all(schedule: &mut Schedule, sums: &SumsView, grad_input: &View) ->
 /// Rounds the sums that the points touch into `grad_input`, or without one, clears them.
 pub fn visit_touched(
     schedule: &mut Schedule,
-    geometry: &Geometry,
+    geometry: Geometry,
     walk: WalkShape,
-    sums: &SumsView,
-    grad_input: Option<&View>,
+    sums: SumsLayout,
+    grad_input: Option<Layout>,
 ) -> Result<()> {
-    let (geometry, sums, grad_input) = (geometry.clone(), sums.clone(), grad_input.cloned());
     let tensors = [&geometry.points, &sums.words].into_iter().chain(&grad_input);
-    let layouts = tensors.map(|tensor| &tensor.layout);
-    let dispatch = walk.dispatch(schedule.device(), geometry.iterations(), layouts)?;
+
+    let dispatch = walk.dispatch(schedule.device, geometry.iterations(), tensors)?;
     let job =
         if grad_input.is_some() { "round the touched sums" } else { "clear the touched sums" };
-    let dtype = grad_input.as_ref().unwrap_or(&sums.words).layout.dtype;
+    let dtype = grad_input.unwrap_or(sums.words).dtype;
     // SAFETY: the sums and the gradient have the input's shape, to which each tap is clamped.
-    schedule.push(job, dispatch, move |client, dispatch| unsafe {
-        launch!(visit_sums, client, dispatch;
+    schedule.push(job, dispatch, move |on| unsafe {
+        launch!(visit_sums, on;
             sums.format.words(),
             walk.arg(),
-            geometry.arg(),
-            sums.plain_arg(),
-            grad_input.as_ref().map(View::bind).into(),
-            [dtype, geometry.points.layout.dtype],
+            geometry.arg(on),
+            sums.plain_arg(on),
+            grad_input.map(|tensor| on.bind(&tensor)).into(),
+            [dtype, geometry.points.dtype],
         );
     });
     Ok(())

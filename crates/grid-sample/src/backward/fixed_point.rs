@@ -7,16 +7,14 @@
 
 use conv_core::{
     Result,
-    internal::{CHANNEL, Strided, launch},
+    internal::{Bindings, CHANNEL, Layout, Schedule, Strided, clear, launch},
 };
 use cubecl::prelude::*;
 
 use super::{
-    clear::clear,
     reduction::add_u64,
     walk::{Walk, WalkShape},
 };
-use crate::{schedule::Schedule, view::View};
 
 /// 64 less the sign, two flags, and two bits each for a scaled gradient and a point's weights.
 const FREE_BITS: u32 = 57;
@@ -28,9 +26,9 @@ const STEP: f32 = 4.0;
 const WORD: f32 = 4_294_967_296.0;
 
 /// The scales of a `grad_output`, measured on the device.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Exponents {
-    view: View,
+    words: Layout,
     channels: usize,
     bits: u32,
 }
@@ -39,32 +37,35 @@ impl Exponents {
     /// Measures into `words`, which has one for each channel of each image.
     pub fn measure(
         schedule: &mut Schedule,
-        words: &View,
-        grad_output: &View,
+        words: Layout,
+        grad_output: Layout,
         lanes: usize,
     ) -> Result<Self> {
-        clear(schedule, words)?;
-        let (grad_output, exponents, layout) =
-            (grad_output.clone(), words.clone(), grad_output.layout);
-        let walk = WalkShape::new(&layout, lanes).with_long_shares(schedule.device());
-        let dispatch = walk.dispatch(schedule.device(), 2, [&layout, &words.layout])?;
+        clear(schedule, "clear", &words)?;
+        let walk = WalkShape::new(&grad_output, lanes).with_long_shares(schedule.device, 2);
+        let dispatch = walk.dispatch(schedule.device, 2, [&grad_output, &words])?;
         // SAFETY: the walk stays within `grad_output`, which has a word for each of its channels.
-        schedule.push("find each channel's scale", dispatch, move |client, dispatch| unsafe {
-            launch!(largest_exponents, client, dispatch;
+        schedule.push("find each channel's scale", dispatch, move |on| unsafe {
+            launch!(largest_exponents, on;
                 walk.arg(),
-                grad_output.bind(),
-                exponents.buffer(),
-                layout.dtype,
+                on.bind(&grad_output),
+                on.buffer(&words, words.reach()),
+                grad_output.dtype,
             );
         });
-        let points: usize = layout.spatial().iter().product();
+        let points: usize = grad_output.spatial().iter().product();
         let bits = FREE_BITS.saturating_sub(usize::BITS - (points - 1).leading_zeros());
-        Ok(Self { view: words.clone(), channels: layout.shape[CHANNEL], bits })
+        Ok(Self { words, channels: grad_output.shape[CHANNEL], bits })
     }
 
-    pub fn arg(&self) -> ScalesLaunch {
+    pub fn arg(&self, on: &Bindings) -> ScalesLaunch {
         let one = (1u64 << self.bits) as f32;
-        ScalesLaunch::new(self.view.buffer(), self.channels, one, 1.0 / (STEP * one))
+        ScalesLaunch::new(
+            on.buffer(&self.words, self.words.reach()),
+            self.channels,
+            one,
+            1.0 / (STEP * one),
+        )
     }
 }
 

@@ -7,21 +7,19 @@
 
 use conv_core::{
     Result, SampleMode,
-    internal::{Strided, launch},
+    internal::{Schedule, Strided, launch},
 };
 use cubecl::prelude::*;
 
 use super::{
     Backward,
-    sums::{Sums, SumsView},
+    sums::{Sums, SumsLayout},
     theta::{CUBE_UNITS, Moments},
     walk::{Share, Walk, WalkShape},
 };
 use crate::{
     footprint::{Corner, Footprint, Locator},
     points::{Source, write_point},
-    schedule::Schedule,
-    view::View,
 };
 
 /// Schedules the pass. For a matrix, `part.grad_points` is the walk's partial sums.
@@ -29,9 +27,10 @@ pub fn scatter_and_gather(
     schedule: &mut Schedule,
     part: &Backward,
     walk: WalkShape,
-    sums: Option<SumsView>,
+    sums: Option<SumsLayout>,
 ) -> Result<()> {
-    let Backward { geometry, grad_output, input, grad_points, .. } = part.clone();
+    let Backward { geometry, grad_output, input, grad_points, .. } = *part;
+    let device = schedule.device;
     let job = match (&sums, &grad_points) {
         (Some(_), Some(_)) => "scatter to the input and gather for the points",
         (Some(_), None) => "scatter to the input",
@@ -41,25 +40,25 @@ pub fn scatter_and_gather(
     let input = input.filter(|_| has_slopes);
     let optional = [input.as_ref(), grad_points.as_ref(), sums.as_ref().map(|sums| &sums.words)];
     let tensors = optional.into_iter().flatten().chain([&geometry.points, &grad_output]);
-    let layouts = tensors.map(|tensor| &tensor.layout);
-    let dispatch = walk.dispatch(schedule.device(), geometry.iterations(), layouts)?;
+
+    let dispatch = walk.dispatch(device, geometry.iterations(), tensors)?;
 
     let (grad_field, partials) =
         if geometry.source == Source::Theta { (None, grad_points) } else { (grad_points, None) };
     // SAFETY: the walk stays within the output's shape, which the points and their gradient share,
     // and each tap is clamped to the input's shape, which the sums share.
-    schedule.push(job, dispatch, move |client, dispatch| unsafe {
-        launch!(sample_backward, client, dispatch;
+    schedule.push(job, dispatch, move |on| unsafe {
+        launch!(sample_backward, on;
             walk.arg(),
-            geometry.arg(),
+            geometry.arg(on),
             ImagesLaunch::new(
-                grad_output.bind(),
-                input.as_ref().map(View::bind).into(),
-                sums.as_ref().map(|sums| sums.atomic_arg(client.properties())).into(),
+                on.bind(&grad_output),
+                input.map(|tensor| on.bind(&tensor)).into(),
+                sums.map(|sums| sums.atomic_arg(on, device)).into(),
             ),
-            grad_field.as_ref().map(View::bind).into(),
-            partials.as_ref().map(View::bind).into(),
-            [grad_output.layout.dtype, geometry.points.layout.dtype],
+            grad_field.map(|tensor| on.bind(&tensor)).into(),
+            partials.map(|tensor| on.bind(&tensor)).into(),
+            [grad_output.dtype, geometry.points.dtype],
         );
     });
     Ok(())

@@ -4,7 +4,6 @@
 //! float atomics directly. Any other is summed in workspace and rounded once, a slab of images or
 //! of channels at a time if the workspace cannot hold them all.
 
-mod clear;
 mod finish;
 mod fixed_point;
 mod kernel;
@@ -18,26 +17,24 @@ use std::ops::Range;
 use conv_core::{
     Operand, Result, Variant,
     internal::{
-        BATCH, CHANNEL, Layout, Packed, dividing_width, expect_shared_memory_works,
-        is_old_software_driver, not_offered, saturating_product, unavailable,
+        BATCH, CHANNEL, Device, Layout, Packed, Schedule, clear, dividing_width, not_offered,
+        saturating_product, unavailable,
     },
     tensor::{Element, MemoryOrder},
 };
-use cubecl::prelude::DeviceProperties;
 
 use self::{
-    clear::clear,
     finish::{round_all, visit_touched},
     fixed_point::Exponents,
     kernel::scatter_and_gather,
-    sums::{Format, SumsView},
+    sums::{Format, SumsLayout},
     theta::CUBE_UNITS,
 };
 pub use self::{
     theta::{Moments, Partials},
     walk::{Walk, WalkShape},
 };
-use crate::{footprint::Geometry, points::Source, schedule::Schedule, view::View};
+use crate::{footprint::Geometry, points::Source};
 
 /// The bytes that memory moves at a time, which the units that share a point fill together.
 const SECTOR: usize = 32;
@@ -47,52 +44,43 @@ const SPARSE: usize = 4;
 const SLAB_SHARE: usize = 4096;
 
 /// The checked tensors of a backward pass, or of a slab of one.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Backward {
     pub geometry: Geometry,
-    pub grad_output: View,
-    pub input: Option<View>,
-    pub grad_input: Option<View>,
-    pub grad_points: Option<View>,
-    pub deterministic: bool,
+    pub grad_output: Layout,
+    pub input: Option<Layout>,
+    pub grad_input: Option<Layout>,
+    pub grad_points: Option<Layout>,
 }
 
 impl Backward {
-    pub fn operand_bytes(&self) -> usize {
-        let optional = [&self.input, &self.grad_input, &self.grad_points].into_iter().flatten();
-        let tensors = optional.chain([&self.geometry.points, &self.grad_output]);
-        tensors.map(|tensor| tensor.layout.bytes()).fold(0, usize::saturating_add)
-    }
-
-    pub fn schedule(&self, schedule: &mut Schedule, variant: Variant) -> Result<()> {
-        let mut lanes = self.lanes(schedule.device(), variant)?;
-        if self.grad_input.is_some() && is_old_software_driver(schedule.device()) {
-            // On Mesa 22 a unit that makes atomics in a loop over channels loses what it does next.
-            // So each unit scatters one channel, and does nothing else.
+    pub fn schedule(&self, schedule: &mut Schedule) -> Result<()> {
+        let mut lanes = self.lanes(schedule.device, schedule.variant)?;
+        if self.grad_input.is_some() && schedule.device.quirks.atomics_end_loops {
+            // Each unit scatters one channel, and does nothing else.
             if self.grad_points.is_some() {
-                Self { grad_points: None, ..self.clone() }.schedule(schedule, variant)?;
-                return Self { grad_input: None, ..self.clone() }.schedule(schedule, variant);
+                Self { grad_points: None, ..*self }.schedule(schedule)?;
+                return Self { grad_input: None, ..*self }.schedule(schedule);
             }
-            lanes = self.grad_output.layout.shape[CHANNEL];
+            lanes = self.grad_output.shape[CHANNEL];
         }
-        let walk = WalkShape::new(&self.grad_output.layout, lanes);
+        let walk = WalkShape::new(&self.grad_output, lanes);
         match &self.grad_points {
             _ if walk.batch() == 0 => Ok(()),
             Some(grad_theta) if self.geometry.source == Source::Theta => {
-                let walk = walk.with_long_shares(schedule.device());
+                let walk = walk.with_long_shares(schedule.device, self.geometry.iterations());
                 let partials = Partials::new(schedule, &walk, self.geometry.rank)?;
-                Self { grad_points: Some(partials.view.clone()), ..self.clone() }
-                    .passes(schedule, walk)?;
-                partials.sum_into(schedule, grad_theta)
+                Self { grad_points: Some(partials.layout), ..*self }.passes(schedule, walk)?;
+                partials.sum_into(schedule, *grad_theta)
             }
             _ => self.passes(schedule, walk),
         }
     }
 
     /// The units that share a point. They divide a cube, so that they can meet in shared memory.
-    fn lanes(&self, device: &DeviceProperties, variant: Variant) -> Result<usize> {
+    fn lanes(&self, device: &Device, variant: Variant) -> Result<usize> {
         let leading = self.grad_input.as_ref().or(self.input.as_ref());
-        let layout = leading.unwrap_or(&self.grad_output).layout;
+        let layout = leading.unwrap_or(&self.grad_output);
         let units = CUBE_UNITS.min(device.hardware.max_units_per_cube as usize);
         let (most, channels) =
             (dividing_width(units, SECTOR / layout.dtype.size()), layout.shape[CHANNEL]);
@@ -100,7 +88,7 @@ impl Backward {
         match variant {
             Variant::Scalar => Ok(1),
             Variant::VectorChannels if lanes > 1 && layout.lane_axis() == CHANNEL => {
-                expect_shared_memory_works(device, variant).map(|()| lanes)
+                device.expect_shared_memory_works(variant).map(|()| lanes)
             }
             Variant::VectorChannels => {
                 unavailable(variant, "the input is not channels-last with channels to split")
@@ -113,16 +101,16 @@ impl Backward {
         let Some(grad_input) = &self.grad_input else {
             return scatter_and_gather(schedule, self, walk, None);
         };
-        let format = Format::choose(schedule.device(), self.deterministic);
-        if format == Format::Float && grad_input.layout.dtype == f32::TYPE {
-            clear(schedule, grad_input)?;
-            let sums = SumsView { format, words: grad_input.clone(), exponents: None };
+        let format = Format::choose(schedule.device, schedule.is_deterministic());
+        if format == Format::Float && grad_input.dtype == f32::TYPE {
+            clear(schedule, "clear", grad_input)?;
+            let sums = SumsLayout { format, words: *grad_input, exponents: None };
             return scatter_and_gather(schedule, self, walk, Some(sums));
         }
 
-        let workspace = Workspace::new(schedule, format, &grad_input.layout)?;
-        let [batch, channels, ..] = grad_input.layout.shape;
-        let mut whole = self.clone();
+        let workspace = Workspace::new(schedule, format, &grad_input)?;
+        let [batch, channels, ..] = grad_input.shape;
+        let mut whole = *self;
         if workspace.channels < channels && self.grad_points.is_some() {
             // A point's gradient needs all channels at once.
             scatter_and_gather(schedule, self, walk, None)?;
@@ -131,14 +119,14 @@ impl Backward {
         for images in slabs(batch, workspace.images) {
             for channels in slabs(channels, workspace.channels) {
                 let narrow =
-                    |tensor: &View| tensor.narrow(BATCH, &images).narrow(CHANNEL, &channels);
+                    |tensor: &Layout| tensor.narrow(BATCH, &images).narrow(CHANNEL, &channels);
                 let points = self.geometry.points.narrow(BATCH, &images);
                 let slab = Self {
-                    geometry: Geometry { points, ..self.geometry.clone() },
+                    geometry: Geometry { points, ..self.geometry },
                     grad_output: narrow(&self.grad_output),
                     input: self.input.as_ref().map(narrow),
-                    grad_points: whole.grad_points.as_ref().map(|all| all.narrow(BATCH, &images)),
-                    ..whole.clone()
+                    grad_points: whole.grad_points.map(|all| all.narrow(BATCH, &images)),
+                    ..whole
                 };
                 slab.sum_in(schedule, &workspace, walk, &narrow(grad_input))?;
             }
@@ -151,25 +139,25 @@ impl Backward {
         schedule: &mut Schedule,
         workspace: &Workspace,
         walk: WalkShape,
-        grad_input: &View,
+        grad_input: &Layout,
     ) -> Result<()> {
-        let (geometry, output) = (&self.geometry, &self.grad_output.layout);
+        let (geometry, output) = (&self.geometry, &self.grad_output);
         let (walk, lanes) = (walk.over(output), walk.lanes);
-        let measure = |words| Exponents::measure(schedule, words, &self.grad_output, lanes);
-        let exponents = workspace.exponents.as_ref().map(measure).transpose()?;
-        let words = workspace.words_for(schedule.device(), &grad_input.layout)?;
-        let sums = SumsView { format: workspace.format, words, exponents };
+        let measure = |words| Exponents::measure(schedule, words, self.grad_output, lanes);
+        let exponents = workspace.exponents.map(measure).transpose()?;
+        let words = workspace.words_for(schedule.device, &grad_input)?;
+        let sums = SumsLayout { format: workspace.format, words, exponents };
 
         if geometry.reads().saturating_mul(SPARSE) <= saturating_product(geometry.input_size) {
             let each_point = WalkShape::new(output, lanes);
-            visit_touched(schedule, geometry, each_point, &sums, None)?;
-            scatter_and_gather(schedule, self, walk, Some(sums.clone()))?;
-            clear(schedule, grad_input)?;
-            visit_touched(schedule, geometry, each_point, &sums, Some(grad_input))
+            visit_touched(schedule, *geometry, each_point, sums, None)?;
+            scatter_and_gather(schedule, self, walk, Some(sums))?;
+            clear(schedule, "clear", grad_input)?;
+            visit_touched(schedule, *geometry, each_point, sums, Some(*grad_input))
         } else {
-            clear(schedule, &workspace.words)?;
-            scatter_and_gather(schedule, self, walk, Some(sums.clone()))?;
-            round_all(schedule, &sums, grad_input)
+            clear(schedule, "clear", &workspace.words)?;
+            scatter_and_gather(schedule, self, walk, Some(sums))?;
+            round_all(schedule, sums, *grad_input)
         }
     }
 }
@@ -179,8 +167,8 @@ struct Workspace {
     format: Format,
     images: usize,
     channels: usize,
-    words: View,
-    exponents: Option<View>,
+    words: Layout,
+    exponents: Option<Layout>,
 }
 
 impl Workspace {
@@ -195,14 +183,14 @@ impl Workspace {
             (even_slab(batch, fitting / channels), even_slab(channels, fitting));
 
         let count = images * channels;
-        let mut row = |words| schedule.workspace(&[1, 1, words], u32::TYPE);
+        let mut row = |words| schedule.workspace(Layout::row(words, u32::TYPE));
         let exponents = is_fixed.then(|| row(count)).transpose()?;
         let words = row(channel_words.saturating_mul(count))?;
         Ok(Self { format, images, channels, words, exponents })
     }
 
     /// The sums of a slab, packed in its memory order.
-    fn words_for(&self, device: &DeviceProperties, slab: &Layout) -> Result<View> {
+    fn words_for(&self, device: &Device, slab: &Layout) -> Result<Layout> {
         let order = match slab.lane_axis() {
             CHANNEL => MemoryOrder::ChannelsLast,
             _ => MemoryOrder::ChannelsFirst,
@@ -210,7 +198,7 @@ impl Workspace {
         let packed =
             Packed::new(device, Operand::GradInput, &slab.shape, u32::TYPE, order)?.layout();
         let strides = packed.strides.map(|stride| stride * self.format.words());
-        Ok(self.words.with_layout(Layout { strides, ..packed }))
+        Ok(Layout { strides, buffer: self.words.buffer, ..packed })
     }
 }
 

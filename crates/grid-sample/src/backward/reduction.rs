@@ -5,12 +5,6 @@
 
 use cubecl::prelude::*;
 
-/// Whether the device compiles inline PTX. Of the CUDA compilers only NVRTC does, and only it
-/// reports asynchronous copies.
-pub fn has_inline_ptx(device: &DeviceProperties) -> bool {
-    device.identity.fingerprint.starts_with("ptx_") && device.features.copy_async
-}
-
 #[cube]
 pub fn add_f32(sum: &Atomic<f32>, term: f32, #[comptime] inline_ptx: bool) {
     if inline_ptx {

@@ -1,16 +1,15 @@
 //! The sums that the input gradient is scattered into, with whichever atomics the device has.
 
 use conv_core::{
-    internal::{Layout, Strided, is_old_software_driver},
+    internal::{Bindings, Device, Layout, Strided},
     tensor::Element,
 };
 use cubecl::{features::AtomicUsage, ir::UIntKind, prelude::*};
 
 use super::{
     fixed_point::{Exponents, Scales, add_to_pair, add_to_word},
-    reduction::{add_f32, has_inline_ptx},
+    reduction::add_f32,
 };
-use crate::view::View;
 
 /// The form of one sum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,19 +41,20 @@ impl Format {
 }
 
 /// A sum for each element of an input gradient.
-#[derive(Clone)]
-pub struct SumsView {
+#[derive(Clone, Copy)]
+pub struct SumsLayout {
     pub format: Format,
     /// Its strides count 32-bit words.
-    pub words: View,
+    pub words: Layout,
     /// Present for fixed point.
     pub exponents: Option<Exponents>,
 }
 
-impl SumsView {
+impl SumsLayout {
     /// For a kernel that adds to them.
-    pub fn atomic_arg(&self, device: &DeviceProperties) -> SumsLaunch {
-        let (buffer, Layout { start, strides, .. }) = (self.words.buffer(), self.words.layout);
+    pub fn atomic_arg(&self, on: &Bindings, device: &Device) -> SumsLaunch {
+        let (buffer, Layout { start, strides, .. }) =
+            (on.buffer(&self.words, self.words.reach()), self.words);
         let words = match self.format {
             Format::Float => WordsArgs::Float(buffer),
             Format::Word => WordsArgs::Word(buffer),
@@ -65,19 +65,19 @@ impl SumsView {
             words,
             start,
             strides.into(),
-            self.scales(),
-            has_inline_ptx(device),
-            is_old_software_driver(device),
+            self.scales(on),
+            device.has_inline_ptx,
+            device.quirks.atomics_end_loops,
         )
     }
 
     /// For a kernel that clears or reads them, with `N` the words in a sum.
-    pub fn plain_arg<N: Size>(&self) -> TotalsLaunch<N> {
-        TotalsLaunch::new(self.words.bind(), self.scales())
+    pub fn plain_arg<N: Size>(&self, on: &Bindings) -> TotalsLaunch<N> {
+        TotalsLaunch::new(on.bind(&self.words), self.scales(on))
     }
 
-    fn scales(&self) -> ComptimeOptionArgs<Scales> {
-        self.exponents.as_ref().map(Exponents::arg).into()
+    fn scales(&self, on: &Bindings) -> ComptimeOptionArgs<Scales> {
+        self.exponents.map(|exponents| exponents.arg(on)).into()
     }
 }
 

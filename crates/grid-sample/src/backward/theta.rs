@@ -3,52 +3,58 @@
 //! Each unit of a walk writes the sum over its own share. A cube for each entry then adds those up.
 
 use conv_core::{
-    Result,
-    internal::{
-        Dispatch, Strided, WIDTH, expect_loops_finish, has_shared_memory, launch,
-        saturating_product,
-    },
-    tensor::Element,
+    Operand, Result,
+    internal::{Dispatch, Layout, Packed, Schedule, Strided, WIDTH, launch, saturating_product},
+    tensor::{Element, MemoryOrder},
 };
 use cubecl::prelude::*;
 
 use super::walk::{Share, WalkShape};
-use crate::{schedule::Schedule, view::View};
 
 /// The most units that [`Dispatch::flat`] gives a cube.
 pub const CUBE_UNITS: usize = 256;
 
 /// Every unit's sums, as `[N, entries, units]`.
 pub struct Partials {
-    pub view: View,
+    pub layout: Layout,
     rank: usize,
 }
 
 impl Partials {
     pub fn new(schedule: &mut Schedule, walk: &WalkShape, rank: usize) -> Result<Self> {
         let shape = [walk.batch(), rank * (rank + 1), walk.units_of_an_image()];
-        Ok(Self { view: schedule.workspace(&shape, f32::TYPE)?, rank })
+        let packed = Packed::new(
+            schedule.device,
+            Operand::Tensor,
+            &shape,
+            f32::TYPE,
+            MemoryOrder::default(),
+        )?;
+        Ok(Self { layout: schedule.workspace(packed.layout())?, rank })
     }
 
-    pub fn sum_into(self, schedule: &mut Schedule, grad_theta: &View) -> Result<()> {
-        let (device, grad_theta) = (schedule.device(), grad_theta.clone());
-        let [batch, entries, .., count] = self.view.layout.shape;
-        let most = if has_shared_memory(device) { device.hardware.max_units_per_cube } else { 1 };
+    pub fn sum_into(self, schedule: &mut Schedule, grad_theta: Layout) -> Result<()> {
+        let device = schedule.device;
+        let [batch, entries, .., count] = self.layout.shape;
+        let most = if device.quirks.shared_memory_crashes {
+            1
+        } else {
+            device.hardware.max_units_per_cube
+        };
         let units = CUBE_UNITS.min(most as usize);
-        expect_loops_finish(device, count / units + units + 2)?;
-        let (cubes, tensors) =
-            (saturating_product([batch, entries]), [&self.view.layout, &grad_theta.layout]);
+        device.expect_loops_finish(count / units + units + 2)?;
+        let (cubes, tensors) = (saturating_product([batch, entries]), [&self.layout, &grad_theta]);
         let dispatch = Dispatch::new(device, cubes, units, tensors, count + units)?;
         // SAFETY: a cube's index is clamped to the entries that both tensors have.
-        schedule.push("add up the shares", dispatch, move |client, dispatch| unsafe {
-            launch!(sum_partials, client, dispatch;
-                self.view.bind(),
-                grad_theta.bind(),
+        schedule.push("add up the shares", dispatch, move |on| unsafe {
+            launch!(sum_partials, on;
+                on.bind(&self.layout),
+                on.bind(&grad_theta),
                 cubes,
                 count,
                 self.rank,
                 units > 1,
-                grad_theta.layout.dtype,
+                grad_theta.dtype,
             );
         });
         Ok(())

@@ -5,15 +5,10 @@
 
 use conv_core::{
     Result,
-    internal::{
-        BATCH, CHANNEL, Dispatch, Layout, expect_loops_finish, has_shared_memory,
-        saturating_product, unravel,
-    },
+    internal::{BATCH, CHANNEL, Device, Dispatch, Layout, unravel},
 };
 use cubecl::{prelude::*, std::FastDivmod};
 
-/// Units that fill an H100 about half: a reduction keeps this many before it lengthens shares.
-const ENOUGH_UNITS: usize = 1 << 17;
 /// The most points in a share, which keeps a plain f32 sum of them accurate.
 const LONGEST_SHARE: usize = 256;
 
@@ -32,10 +27,12 @@ impl WalkShape {
     }
 
     /// Several points for each, so that a reduction leaves few results to combine.
-    pub fn with_long_shares(self, device: &DeviceProperties) -> Self {
-        // Without shared memory one unit adds up all shares, in a loop that must stay short.
-        let enough = if has_shared_memory(device) { ENOUGH_UNITS } else { ENOUGH_UNITS / 8 };
-        let steps = self.units().div_ceil(enough).clamp(1, LONGEST_SHARE);
+    ///
+    /// Each channel of each point takes `iterations` of a loop.
+    pub fn with_long_shares(self, device: &Device, iterations: usize) -> Self {
+        let longest = device.quirks.most_iterations / self.point_iterations(iterations);
+        let steps = self.units().div_ceil(device.busy_units()).min(longest.saturating_sub(1));
+        let steps = steps.clamp(1, LONGEST_SHARE);
         Self { steps: Some(steps), ..self }
     }
 
@@ -55,13 +52,12 @@ impl WalkShape {
     /// A launch in which each channel of each point takes `iterations` of a loop.
     pub fn dispatch<'a>(
         &self,
-        device: &DeviceProperties,
+        device: &Device,
         iterations: usize,
         tensors: impl IntoIterator<Item = &'a Layout>,
     ) -> Result<Dispatch> {
-        let channels = self.shape[CHANNEL].div_ceil(self.lanes).saturating_add(self.lanes + 1);
         let steps = self.steps.map_or(1, |steps| steps + 1);
-        expect_loops_finish(device, saturating_product([steps, channels, iterations]))?;
+        device.expect_loops_finish(self.point_iterations(iterations).saturating_mul(steps))?;
         Dispatch::flat(device, self.units(), tensors, self.points().saturating_add(LONGEST_SHARE))
     }
 
@@ -79,6 +75,11 @@ impl WalkShape {
             self.steps.is_none(),
             self.lanes > 1,
         )
+    }
+
+    fn point_iterations(&self, iterations: usize) -> usize {
+        let channels = self.shape[CHANNEL].div_ceil(self.lanes).saturating_add(self.lanes + 1);
+        channels.saturating_mul(iterations)
     }
 
     fn points(&self) -> usize {

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use conv_core::internal::{Cell, Layout, Strided, StridedLaunch, WIDTH, unravel};
-use conv_core::tensor::TensorHandle;
+use conv_core::internal::{Bindings, Cell, Layout, Strided, WIDTH, unravel};
 use cubecl::{prelude::*, std::FastDivmod};
 
 use crate::{order::Order, problem::Problem};
@@ -79,9 +78,9 @@ pub struct Columns<E: Numeric, N: Size> {
 }
 
 impl<E: Numeric, N: Size> ColumnsLaunch<E, N> {
-    pub fn bind(problem: &Problem, tensor: &TensorHandle, view: &Layout) -> Self {
+    pub fn of(on: &Bindings, problem: &Problem, view: &Layout) -> Self {
         Self::new(
-            StridedLaunch::bind(tensor, view),
+            on.bind(view),
             if problem.order == Order::Gemm { problem.positions() } else { 0 },
             problem.rows.start,
             view.shape[WIDTH],

@@ -42,10 +42,10 @@ pub fn spread_by_channel<E: Numeric, R: Size, Load: Size, Store: Size>(
     let mut destination = columns.offset(&cell, 0);
 
     #[unroll(window.unrolled)]
-    for z_tap in 0..depth.trips() {
+    for z_tap in 0..window.trips(0usize) {
         let z = depth.origin(at[0]) + z_tap * depth.dilation;
         #[unroll(window.unrolled)]
-        for y_tap in 0..height.trips() {
+        for y_tap in 0..window.trips(1usize) {
             let y = height.origin(at[1]) + y_tap * height.dilation;
             let inside = (z < depth.input) & (y < height.input);
             let row = Row::at(&cell, z, y, width.origin(at[2]), inside, width.input);
@@ -74,7 +74,7 @@ pub fn spread_by_channel<E: Numeric, R: Size, Load: Size, Store: Size>(
                 None =>
                 {
                     #[unroll(window.unrolled)]
-                    for x_tap in 0..width.trips() {
+                    for x_tap in 0..window.trips(2usize) {
                         let column = x_tap * width.dilation;
                         let offset = source + column * image.stride(WIDTH);
                         let values = image.read_or::<E, R>(

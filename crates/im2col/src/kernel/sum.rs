@@ -53,13 +53,14 @@ pub fn sum_columns<E: Numeric, A: Numeric, R: Size, Load: Size, Store: Size>(
         }
     }
 
-    let (z_phase, y_phase, x_phase) = (depth.phase(at[0]), height.phase(at[1]), width.phase(at[2]));
+    let (z_first, y_first, x_first) =
+        (depth.first_tap_on(at[0]), height.first_tap_on(at[1]), width.first_tap_on(at[2]));
     #[unroll(window.unrolled)]
-    for z_trip in 0..depth.trips() {
-        let (z, z_tap, z_exists) = depth.meeting(&z_phase, z_trip);
+    for z_trip in 0..window.trips(0usize) {
+        let (z, z_tap, z_exists) = depth.meeting(&z_first, z_trip);
         #[unroll(window.unrolled)]
-        for y_trip in 0..height.trips() {
-            let (y, y_tap, y_exists) = height.meeting(&y_phase, y_trip);
+        for y_trip in 0..window.trips(1usize) {
+            let (y, y_tap, y_exists) = height.meeting(&y_first, y_trip);
             let (first_tap, exists) =
                 ((z_tap * height.kernel + y_tap) * width.kernel, z_exists & y_exists);
             match stencil {
@@ -87,8 +88,8 @@ pub fn sum_columns<E: Numeric, A: Numeric, R: Size, Load: Size, Store: Size>(
                 None =>
                 {
                     #[unroll(window.unrolled)]
-                    for x_trip in 0..width.trips() {
-                        let (x, x_tap, x_exists) = width.meeting(&x_phase, x_trip);
+                    for x_trip in 0..window.trips(2usize) {
+                        let (x, x_tap, x_exists) = width.meeting(&x_first, x_trip);
                         let source = moved(&cell, z, y, x);
                         let held = exists & x_exists & (columns.row(&source) < columns.rows);
                         let offset = columns.offset(&source, first_tap + x_tap);

@@ -24,6 +24,15 @@ pub enum Owned {
     Block(Block),
 }
 
+impl Owned {
+    pub fn positions(&self) -> usize {
+        match self {
+            Self::Strip(walk) => walk.count,
+            Self::Block(block) => block.slots(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Walk {
     pub count: usize,

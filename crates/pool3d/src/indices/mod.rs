@@ -5,10 +5,10 @@ mod words;
 
 use conv_core::{
     Error, Operand, Result,
-    internal::{Layout, has_type},
-    tensor::{Element, TensorHandle},
+    internal::{Bindings, Device, Layout},
+    tensor::Element,
 };
-use cubecl::prelude::{DeviceProperties, ElemType, Numeric, Size};
+use cubecl::prelude::{ElemType, Numeric, Size};
 
 pub(crate) use self::{
     tensor::{Indices, IndicesLaunch},
@@ -80,9 +80,9 @@ pub(crate) struct IndexAccess {
 }
 
 impl IndexAccess {
-    pub fn new(device: &DeviceProperties, layout: Option<Layout>, positions: usize) -> Self {
+    pub fn new(device: &Device, layout: Option<Layout>, positions: usize) -> Self {
         let holds = |dtype| layout.is_some_and(|layout| layout.dtype == dtype);
-        let in_words = holds(u8::TYPE) && !has_type(device, u8::TYPE);
+        let in_words = holds(u8::TYPE) && !device.has_type(u8::TYPE);
         let wide = holds(i64::TYPE) && positions > i32::MAX as usize;
         Self { layout, in_words, held: if wide { i64::TYPE } else { i32::TYPE } }
     }
@@ -96,7 +96,7 @@ impl IndexAccess {
         self.layout.filter(|_| !self.in_words).map_or(i32::TYPE, |layout| layout.dtype)
     }
 
-    pub fn bind<I: Numeric, N: Size>(&self, tensor: Option<&TensorHandle>) -> IndicesLaunch<I, N> {
-        IndicesLaunch::bind(tensor.zip(self.layout), self.in_words)
+    pub fn bind<I: Numeric, N: Size>(&self, on: &Bindings) -> IndicesLaunch<I, N> {
+        IndicesLaunch::of(on, self.layout, self.in_words)
     }
 }

@@ -1,10 +1,7 @@
 //! A max pool's indices as the kernels see them.
 
-use conv_core::{
-    internal::{
-        CHANNEL, Layout, Row, Strided, StridedLaunch, Strip, WIDTH, read_strip, write_strip,
-    },
-    tensor::TensorHandle,
+use conv_core::internal::{
+    Bindings, CHANNEL, Layout, Row, Strided, Strip, WIDTH, read_strip, write_strip,
 };
 use cubecl::prelude::*;
 
@@ -18,11 +15,11 @@ pub struct Indices<I: Numeric, N: Size> {
 }
 
 impl<I: Numeric, N: Size> IndicesLaunch<I, N> {
-    pub fn bind(tensor: Option<(&TensorHandle, Layout)>, in_words: bool) -> Self {
+    pub fn of(on: &Bindings, tensor: Option<Layout>, in_words: bool) -> Self {
         let (plain, words) = if in_words { (None, tensor) } else { (tensor, None) };
         Self::new(
-            plain.map(|(tensor, layout)| StridedLaunch::bind(tensor, &layout)).into(),
-            words.map(|(tensor, layout)| WordsLaunch::bind(tensor, &layout)).into(),
+            plain.map(|layout| on.bind(&layout)).into(),
+            words.map(|layout| WordsLaunch::of(on, &layout)).into(),
         )
     }
 }

@@ -1,9 +1,6 @@
 //! A tensor bound as atomic 32-bit words.
 
-use conv_core::{
-    internal::{Cell, Layout, Offsets, OffsetsLaunch, buffer},
-    tensor::TensorHandle,
-};
+use conv_core::internal::{Bindings, Cell, Layout, Offsets, OffsetsLaunch};
 use cubecl::prelude::*;
 
 /// Offsets count the tensor's own elements, which are words or bytes.
@@ -14,10 +11,10 @@ pub struct Words {
 }
 
 impl WordsLaunch {
-    pub fn bind(tensor: &TensorHandle, layout: &Layout) -> Self {
+    pub fn of(on: &Bindings, layout: &Layout) -> Self {
         // A device without bytes rounds every buffer up to a whole word.
         let words = (layout.reach() * layout.dtype.size()).div_ceil(4);
-        Self::new(buffer(tensor, layout.start, words), OffsetsLaunch::of(layout))
+        Self::new(on.buffer(layout, words), OffsetsLaunch::of(layout))
     }
 }
 

@@ -1,14 +1,22 @@
 //! The pools whose windows follow from the size of the output.
 
-use conv_core::{PerAxis, Plan, Policy, Result, tensor::TensorHandle};
-use cubecl::prelude::Client;
+use conv_core::{
+    PerAxis, Plan, Policy, Result,
+    internal::{
+        Call, NEW,
+        Target::{self, Given, New},
+    },
+    tensor::TensorHandle,
+};
+use cubecl::prelude::{Client, ElemType};
 
 use super::methods::{average_methods, backward_methods, forward_methods, max_methods, ranks};
 use crate::{
     IndexType,
-    backward::{Backward, GradInput, Saved},
-    forward::{Forward, Target},
-    problem::{Divisor, Kind, Problem},
+    backward::{self, Saved},
+    forward,
+    problem::Problem,
+    reduction::{Divisor, Kind},
 };
 
 /// The largest value of each of a chosen number of windows over `D` spatial axes.

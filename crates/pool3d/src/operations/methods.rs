@@ -29,7 +29,7 @@ macro_rules! forward_methods {
         ///
         /// If an argument is out of range, no window fits, or no kernel fits the device and policy.
         pub fn forward(&self, client: &Client, input: &TensorHandle) -> Result<TensorHandle> {
-            Ok(self.forward_call(client, input, Target::New(input.dtype), None)?.launch().0)
+            self.forward_call(client, input, NEW, None).map(Call::result)
         }
 
         /// As [`Self::forward`], overwriting `output`, which may share no memory with the input.
@@ -39,13 +39,12 @@ macro_rules! forward_methods {
             input: &TensorHandle,
             output: &TensorHandle,
         ) -> Result<()> {
-            self.forward_call(client, input, Target::Given(output), None)?.launch();
-            Ok(())
+            self.forward_call(client, input, Given(output), None).map(Call::launch)
         }
 
         /// What [`Self::forward`] would launch. It allocates and runs nothing.
         pub fn plan(&self, client: &Client, input: &TensorHandle) -> Result<Plan> {
-            Ok(self.forward_call(client, input, Target::New(input.dtype), None)?.schedule.plan())
+            self.forward_call(client, input, NEW, None).map(Call::plan)
         }
 
         fn forward_call<'a>(
@@ -53,9 +52,9 @@ macro_rules! forward_methods {
             client: &'a Client,
             input: &'a TensorHandle,
             output: Target<'a>,
-            indices: Option<Target<'a>>,
-        ) -> Result<Forward<'a>> {
-            Forward::new(client, self.problem(input.shape())?, input, output, indices)
+            indices: Option<Target<'a, ElemType>>,
+        ) -> Result<Call<'a>> {
+            forward::call(client, self.problem(input.shape())?, input, output, indices)
         }
     };
 }
@@ -78,8 +77,7 @@ macro_rules! backward_methods {
             $($tensor: &TensorHandle,)?
             input_size: [usize; D],
         ) -> Result<TensorHandle> {
-            let grad_input = GradInput::Sized(&input_size);
-            Ok(self.backward_call(client, grad_output, $($tensor,)? grad_input)?.launch())
+            self.backward_call(client, grad_output, $($tensor,)? New(input_size)).map(Call::result)
         }
 
         /// As [`Self::backward_input`], overwriting every element of `grad_input`.
@@ -90,9 +88,7 @@ macro_rules! backward_methods {
             $($tensor: &TensorHandle,)?
             grad_input: &TensorHandle,
         ) -> Result<()> {
-            let grad_input = GradInput::Given(grad_input);
-            self.backward_call(client, grad_output, $($tensor,)? grad_input)?.launch();
-            Ok(())
+            self.backward_call(client, grad_output, $($tensor,)? Given(grad_input)).map(Call::launch)
         }
 
         /// What [`Self::backward_input`] would launch. It allocates and runs nothing.
@@ -103,8 +99,7 @@ macro_rules! backward_methods {
             $($tensor: &TensorHandle,)?
             input_size: [usize; D],
         ) -> Result<Plan> {
-            let grad_input = GradInput::Sized(&input_size);
-            Ok(self.backward_call(client, grad_output, $($tensor,)? grad_input)?.plan())
+            self.backward_call(client, grad_output, $($tensor,)? New(input_size)).map(Call::plan)
         }
 
         fn backward_call<'a>(
@@ -112,10 +107,10 @@ macro_rules! backward_methods {
             client: &'a Client,
             grad_output: &'a TensorHandle,
             $($tensor: &'a TensorHandle,)?
-            grad_input: GradInput<'a>,
-        ) -> Result<Backward<'a>> {
-            let shape = grad_input.shape(grad_output, D)?;
-            Backward::new(client, self.problem(&shape)?, &shape, grad_output, $saved, grad_input.given())
+            grad_input: Target<'a, [usize; D]>,
+        ) -> Result<Call<'a>> {
+            let shape = backward::input_shape(grad_output, grad_input)?;
+            backward::call(client, self.problem(&shape)?, &shape, grad_output, $saved, grad_input)
         }
     };
 }
@@ -145,9 +140,7 @@ macro_rules! max_methods {
             input: &TensorHandle,
             index_type: IndexType,
         ) -> Result<(TensorHandle, TensorHandle)> {
-            let (output, indices) = (Target::New(input.dtype), Target::New(index_type.dtype()));
-            let (output, indices) = self.forward_call(client, input, output, Some(indices))?.launch();
-            Ok((output, indices.expect("the call was given a target for its indices")))
+            self.forward_call(client, input, NEW, Some(New(index_type.dtype()))).map(Call::results)
         }
 
         /// As [`Self::forward_with_indices`], overwriting `output` and `indices`, whose type decides.
@@ -158,9 +151,7 @@ macro_rules! max_methods {
             output: &TensorHandle,
             indices: &TensorHandle,
         ) -> Result<()> {
-            let (output, indices) = (Target::Given(output), Target::Given(indices));
-            self.forward_call(client, input, output, Some(indices))?.launch();
-            Ok(())
+            self.forward_call(client, input, Given(output), Some(Given(indices))).map(Call::launch)
         }
 
         /// What [`Self::forward_with_indices`] would launch. It allocates and runs nothing.
@@ -170,8 +161,7 @@ macro_rules! max_methods {
             input: &TensorHandle,
             index_type: IndexType,
         ) -> Result<Plan> {
-            let (output, indices) = (Target::New(input.dtype), Target::New(index_type.dtype()));
-            Ok(self.forward_call(client, input, output, Some(indices))?.schedule.plan())
+            self.forward_call(client, input, NEW, Some(New(index_type.dtype()))).map(Call::plan)
         }
 
         /// The cheapest indices that serve an input of this shape, or the error that it would get.

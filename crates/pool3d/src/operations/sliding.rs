@@ -1,14 +1,22 @@
 //! The pools whose windows slide.
 
-use conv_core::{PerAxis, Plan, Policy, Result, WindowArgs, tensor::TensorHandle};
-use cubecl::prelude::Client;
+use conv_core::{
+    PerAxis, Plan, Policy, Result, WindowArgs,
+    internal::{
+        Call, NEW,
+        Target::{self, Given, New},
+    },
+    tensor::TensorHandle,
+};
+use cubecl::prelude::{Client, ElemType};
 
 use super::methods::{average_methods, backward_methods, forward_methods, max_methods, ranks};
 use crate::{
     IndexType,
-    backward::{Backward, GradInput, Saved},
-    forward::{Forward, Target},
-    problem::{Divisor, Kind, Problem},
+    backward::{self, Saved},
+    forward,
+    problem::Problem,
+    reduction::{Divisor, Kind},
 };
 
 /// Windows of this size with a stride of the same size, as in PyTorch.
@@ -152,7 +160,7 @@ impl<const D: usize> LpPool<D> {
         grad_output: &TensorHandle,
         input: &TensorHandle,
     ) -> Result<TensorHandle> {
-        Ok(self.backward_call(client, grad_output, input, None)?.launch())
+        self.backward_call(client, grad_output, input, NEW).map(Call::result)
     }
 
     /// As [`Self::backward_input`], overwriting every element of `grad_input`.
@@ -163,8 +171,7 @@ impl<const D: usize> LpPool<D> {
         input: &TensorHandle,
         grad_input: &TensorHandle,
     ) -> Result<()> {
-        self.backward_call(client, grad_output, input, Some(grad_input))?.launch();
-        Ok(())
+        self.backward_call(client, grad_output, input, Given(grad_input)).map(Call::launch)
     }
 
     /// What [`Self::backward_input`] would launch. It allocates and runs nothing.
@@ -174,7 +181,7 @@ impl<const D: usize> LpPool<D> {
         grad_output: &TensorHandle,
         input: &TensorHandle,
     ) -> Result<Plan> {
-        Ok(self.backward_call(client, grad_output, input, None)?.plan())
+        self.backward_call(client, grad_output, input, NEW).map(Call::plan)
     }
 
     fn backward_call<'a>(
@@ -182,10 +189,10 @@ impl<const D: usize> LpPool<D> {
         client: &'a Client,
         grad_output: &'a TensorHandle,
         input: &'a TensorHandle,
-        grad_input: Option<&'a TensorHandle>,
-    ) -> Result<Backward<'a>> {
+        grad_input: Target<'a>,
+    ) -> Result<Call<'a>> {
         let (shape, saved) = (input.shape(), Saved::Input(input));
-        Backward::new(client, self.problem(shape)?, shape, grad_output, saved, grad_input)
+        backward::call(client, self.problem(shape)?, shape, grad_output, saved, grad_input)
     }
 
     fn problem(&self, input: &[usize]) -> Result<Problem> {

@@ -1,12 +1,19 @@
 //! The partial inverse of a max pool.
 
-use conv_core::{Operand, PerAxis, Plan, Policy, Result, tensor::TensorHandle};
+use conv_core::{
+    Operand, PerAxis, Plan, Policy, Result,
+    internal::{
+        Call, NEW,
+        Target::{self, Given},
+    },
+    tensor::TensorHandle,
+};
 use cubecl::prelude::Client;
 
 use super::methods::ranks;
 use crate::{
     problem::resized,
-    unpool::{Direction, Shapes, Unpool},
+    unpool::{self, Direction, Shapes},
 };
 
 /// Puts each value at its index in a volume of zeros with `D` spatial axes.
@@ -62,7 +69,7 @@ impl<const D: usize> MaxUnpool<D> {
         input: &TensorHandle,
         indices: &TensorHandle,
     ) -> Result<TensorHandle> {
-        Ok(self.call(client, Direction::Forward, input, indices, None)?.launch())
+        self.call(client, Direction::Forward, input, indices, NEW).map(Call::result)
     }
 
     /// As [`Self::forward`], overwriting every element of `output`.
@@ -73,8 +80,7 @@ impl<const D: usize> MaxUnpool<D> {
         indices: &TensorHandle,
         output: &TensorHandle,
     ) -> Result<()> {
-        self.call(client, Direction::Forward, input, indices, Some(output))?.launch();
-        Ok(())
+        self.call(client, Direction::Forward, input, indices, Given(output)).map(Call::launch)
     }
 
     /// The gradient for the input, which has the shape of `indices`. A skipped index gets 0.
@@ -88,7 +94,7 @@ impl<const D: usize> MaxUnpool<D> {
         grad_output: &TensorHandle,
         indices: &TensorHandle,
     ) -> Result<TensorHandle> {
-        Ok(self.call(client, Direction::Backward, grad_output, indices, None)?.launch())
+        self.call(client, Direction::Backward, grad_output, indices, NEW).map(Call::result)
     }
 
     /// As [`Self::backward_input`], overwriting every element of `grad_input`.
@@ -99,8 +105,8 @@ impl<const D: usize> MaxUnpool<D> {
         indices: &TensorHandle,
         grad_input: &TensorHandle,
     ) -> Result<()> {
-        self.call(client, Direction::Backward, grad_output, indices, Some(grad_input))?.launch();
-        Ok(())
+        self.call(client, Direction::Backward, grad_output, indices, Given(grad_input))
+            .map(Call::launch)
     }
 
     /// What [`Self::forward`] would launch. It allocates and runs nothing.
@@ -110,7 +116,7 @@ impl<const D: usize> MaxUnpool<D> {
         input: &TensorHandle,
         indices: &TensorHandle,
     ) -> Result<Plan> {
-        Ok(self.call(client, Direction::Forward, input, indices, None)?.plan())
+        self.call(client, Direction::Forward, input, indices, NEW).map(Call::plan)
     }
 
     /// What [`Self::backward_input`] would launch. It allocates and runs nothing.
@@ -120,7 +126,7 @@ impl<const D: usize> MaxUnpool<D> {
         grad_output: &TensorHandle,
         indices: &TensorHandle,
     ) -> Result<Plan> {
-        Ok(self.call(client, Direction::Backward, grad_output, indices, None)?.plan())
+        self.call(client, Direction::Backward, grad_output, indices, NEW).map(Call::plan)
     }
 
     fn call<'a>(
@@ -129,14 +135,14 @@ impl<const D: usize> MaxUnpool<D> {
         direction: Direction,
         source: &'a TensorHandle,
         indices: &'a TensorHandle,
-        result: Option<&'a TensorHandle>,
-    ) -> Result<Unpool<'a>> {
+        result: Target<'a>,
+    ) -> Result<Call<'a>> {
         let (role, pooled) = match direction {
             Direction::Forward => (Operand::Input, source.shape()),
             Direction::Backward => (Operand::Indices, indices.shape()),
         };
         let volume = resized(role, pooled, Operand::Output, &self.output_size)?;
         let shapes = Shapes { pooled: pooled.to_vec(), volume };
-        Unpool::new(client, &self.policy, direction, &shapes, source, indices, result)
+        unpool::call(client, self.policy, direction, &shapes, [source, indices], result)
     }
 }

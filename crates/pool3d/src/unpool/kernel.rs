@@ -30,16 +30,6 @@ pub struct Positions {
     pooled_width: usize,
 }
 
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn unpool_clear<E: Numeric, N: Size>(
-    cells: &Cells,
-    tensor: &mut Strided<E, N>,
-    #[define(E)] _dtype: ElemType,
-) {
-    let offset = tensor.offset(&cells.claim());
-    tensor.write::<E, N>(offset, 0, Vector::zero());
-}
-
 /// Runs lie along `axis`.
 #[cube(launch_unchecked, address_type = "dynamic")]
 pub fn unpool_follow<E: Numeric, I: Int, R: Size, IndexLoad: Size>(

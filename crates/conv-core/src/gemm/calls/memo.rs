@@ -1,49 +1,44 @@
-//! The plans that a thread has settled on, so that a repeated call neither searches nor tunes.
+//! The schedules that a thread has settled on, so that a repeated call neither searches nor tunes.
 
-use std::{any::Any, cell::RefCell, collections::HashMap, rc::Rc};
+use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
-use cubecl::prelude::Client;
-use cubecl_common::device::ServiceId;
-
+use super::job::Job;
 use crate::{
-    Policy, Variant,
-    gemm::{parts::weights::Format, problem::Problem},
+    Policy,
+    internal::{Device, Schedule},
 };
 
 /// A network has far fewer layers. Sizes that never repeat start the memo afresh at this many.
 const CAPACITY: usize = 1024;
 
-/// With the device and the policy, all that a plan depends on.
 #[derive(PartialEq, Eq, Hash)]
-pub enum Subject {
-    Gather(Problem, Option<(Variant, Format)>),
-    Reduction(Problem),
+pub struct Key {
+    device: *const Device,
+    policy: Policy,
+    pub job: Job,
 }
 
-#[derive(PartialEq, Eq, Hash)]
-pub struct Key(ServiceId, Policy, Subject);
-
 thread_local! {
-    static PLANS: RefCell<HashMap<Key, Rc<dyn Any>>> = RefCell::default();
+    static SCHEDULES: RefCell<HashMap<Key, Arc<Schedule>>> = RefCell::default();
 }
 
 impl Key {
-    pub fn new(client: &Client, policy: Policy, subject: Subject) -> Self {
-        Self(client.service_id(), policy, subject)
+    pub fn new(device: &'static Device, policy: Policy, job: Job) -> Self {
+        Self { device, policy, job }
     }
 
-    pub fn recall<K: 'static>(&self) -> Option<Rc<K>> {
+    pub fn recall(&self) -> Option<Arc<Schedule>> {
         // A call from another thread-local's destructor may find the memo gone.
-        PLANS.try_with(|plans| plans.borrow().get(self).cloned()).ok()??.downcast().ok()
+        SCHEDULES.try_with(|schedules| schedules.borrow().get(self).cloned()).ok()?
     }
 
-    pub fn remember<K: 'static>(self, plan: Rc<K>) {
-        let _ = PLANS.try_with(|plans| {
-            let mut plans = plans.borrow_mut();
-            if plans.len() == CAPACITY {
-                plans.clear();
+    pub fn remember(self, schedule: Arc<Schedule>) {
+        let _ = SCHEDULES.try_with(|schedules| {
+            let mut schedules = schedules.borrow_mut();
+            if schedules.len() == CAPACITY {
+                schedules.clear();
             }
-            plans.insert(self, plan);
+            schedules.insert(self, schedule);
         });
     }
 }

@@ -1,8 +1,34 @@
 //! A weight as a forward pass takes it: a tensor, or one that was packed beforehand.
 
+use std::{
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
+
 use cubecl::{prelude::ElemType, server::Handle};
 
-use crate::{Variant, gemm::parts::weights::Format, internal::Layout, tensor::TensorHandle};
+use crate::{Variant, gemm::families::Format, internal::Layout, tensor::TensorHandle};
+
+/// A variant and its format, which equals only its own clones.
+#[derive(Clone, Debug)]
+pub struct Packing {
+    pub(super) variant: Variant,
+    pub(super) format: Arc<dyn Format>,
+}
+
+impl PartialEq for Packing {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.format, &other.format)
+    }
+}
+
+impl Eq for Packing {}
+
+impl Hash for Packing {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.format).cast::<()>().hash(state);
+    }
+}
 
 /// A copy of a weight in the order and type that one kernel reads, so that calls need not pack it.
 ///
@@ -12,8 +38,8 @@ use crate::{Variant, gemm::parts::weights::Format, internal::Layout, tensor::Ten
 #[derive(Clone, Debug)]
 pub struct PackedWeight {
     pub(super) handle: Handle,
-    pub(super) format: Format,
-    pub(super) variant: Variant,
+    pub(super) packed: Layout,
+    pub(super) packing: Packing,
     pub(super) transposed: bool,
     pub(super) groups: usize,
     /// Of the tensor that it was packed from.
@@ -34,12 +60,12 @@ impl PackedWeight {
 
     /// The kernel that reads it.
     pub fn variant(&self) -> Variant {
-        self.variant
+        self.packing.variant
     }
 
     /// The device memory that it holds, in bytes.
     pub fn bytes(&self) -> usize {
-        self.format.bytes()
+        self.packed.bytes()
     }
 }
 

@@ -9,19 +9,11 @@ use cubecl::{
 
 use crate::{
     Variant,
-    gemm::{plan::VARIANTS, problem::Problem},
-    internal::Layout,
+    gemm::families::VARIANTS,
+    internal::{Runner, Schedule},
 };
 
 static TUNER: LocalTuner<String, String> = LocalTuner::new("cubeconv");
-
-/// Everything about a problem that a kernel's speed can depend on.
-pub fn problem_key(job: &str, problem: &Problem) -> String {
-    let layout = |layout: &Layout| (layout.shape, layout.strides);
-    let axes = problem.axes.map(|axis| (axis.phases, axis.row_step, axis.tap_step, axis.lead));
-    let tensors: Vec<_> = problem.tensors().map(layout).collect();
-    format!("{job} {} {axes:?} {tensors:?}", problem.source.dtype)
-}
 
 /// What the tuner hands to each variant's trial.
 #[derive(Clone, Copy)]
@@ -37,49 +29,45 @@ impl TuneInputs for Trials {
     type At<'a> = Trial<'a>;
 }
 
-pub struct Candidates<'a, K> {
+pub struct Candidates<'a> {
     client: &'a Client,
     key: String,
-    kernels: Vec<(Variant, K)>,
+    schedules: Vec<Arc<Schedule>>,
 }
 
-impl<'a, K: Sync> Candidates<'a, K> {
-    /// The variants that `kernel` can plan, if there are any but the baseline.
+impl<'a> Candidates<'a> {
+    /// The variants that `plan` can schedule, if there are any but the baseline.
     pub fn new(
         client: &'a Client,
         problem: String,
-        kernel: impl Fn(Variant) -> Option<K>,
+        plan: impl Fn(Variant) -> Option<Schedule>,
     ) -> Option<Self> {
-        let tuned = VARIANTS.iter().filter(|&&variant| variant != Variant::Scalar);
-        let kernels: Vec<_> =
-            tuned.filter_map(|&variant| Some((variant, kernel(variant)?))).collect();
+        let tuned = VARIANTS.iter().copied().filter(|&variant| variant != Variant::Scalar);
+        let schedules: Vec<_> = tuned.filter_map(plan).map(Arc::new).collect();
         // The tuner panics if its cached winner cannot run, so the key lists those that can.
-        let names: Vec<_> = kernels.iter().map(|(variant, _)| variant.name()).collect();
+        let names: Vec<_> = schedules.iter().map(|schedule| schedule.variant.name()).collect();
         let key = format!("{problem} {}", names.join(" "));
-        (!kernels.is_empty()).then_some(Self { client, key, kernels })
+        (!schedules.is_empty()).then_some(Self { client, key, schedules })
     }
 
-    /// The kernel that the tuner has settled on, if it has.
-    pub fn winner(&self) -> Option<&K> {
+    /// The schedule that the tuner has settled on, if it has.
+    pub fn winner(&self) -> Option<Arc<Schedule>> {
         let device = self.device();
-        self.kernel(TUNER.fastest_identity(&device, &tunables(&device), &self.key)?)
+        self.schedule(TUNER.fastest_identity(&device, &tunables(&device), &self.key)?).cloned()
     }
 
     /// Every trial writes the same result, which no kernel reads.
-    pub fn launch_fastest(&self, launch: impl Fn(&K) + Sync) {
-        let trial = Trial {
-            key: &self.key,
-            launch: &|variant| self.kernel(variant).map(&launch).is_some(),
-        };
+    pub fn launch_fastest(&self, run: Runner) {
+        let launch = &|variant| self.schedule(variant).map(|schedule| run(schedule)).is_some();
         let device = self.device();
-        TUNER.execute(&device, self.client, tunables(&device), trial);
+        TUNER.execute(&device, self.client, tunables(&device), Trial { key: &self.key, launch });
     }
 
-    fn kernel(&self, variant: Variant) -> Option<&K> {
-        self.kernels.iter().find(|(candidate, _)| *candidate == variant).map(|(_, kernel)| kernel)
+    fn schedule(&self, variant: Variant) -> Option<&Arc<Schedule>> {
+        self.schedules.iter().find(|schedule| schedule.variant == variant)
     }
 
-    /// It names a file of the cache.
+    /// The device's name as a file of the cache can have it.
     fn device(&self) -> String {
         let name = format!("{} {}", self.client.name(), self.client.properties().identity.name);
         name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-")

@@ -1,9 +1,12 @@
-//! Numbering a GEMM's rows: spatial tile by spatial tile, and in row-major order within a spatial tile.
+//! Numbering a GEMM's rows: one spatial tile after another, and in row-major order within each.
 
 use cubecl::prelude::*;
 use cubecl_std::FastDivmod;
 
-use crate::internal::{saturating_product, unravel};
+use crate::{
+    gemm::problem::Problem,
+    internal::{saturating_product, unravel},
+};
 
 /// A batch entry and a position.
 #[derive(CubeType)]
@@ -17,10 +20,14 @@ pub struct Row {
 pub struct RowGrid {
     batch: usize,
     spatial_tiles: [usize; 3],
-    spatial_tile: [usize; 3],
+    pub spatial_tile: [usize; 3],
 }
 
 impl RowGrid {
+    pub fn of(problem: &Problem, spatial_tile: [usize; 3]) -> Self {
+        Self::new(problem.batch(), problem.row_extents(), spatial_tile)
+    }
+
     pub fn new(batch: usize, extents: [usize; 3], spatial_tile: [usize; 3]) -> Self {
         let spatial_tiles = std::array::from_fn(|axis| extents[axis].div_ceil(spatial_tile[axis]));
         Self { batch, spatial_tiles, spatial_tile }

@@ -1,7 +1,77 @@
-//! The kernel families.
+//! The kernel families. Each folder holds one algorithm's plan, weight format, launches and kernels.
 
-pub mod depthwise;
+mod depthwise;
 pub mod hopper;
-pub mod registers;
-pub mod scalar;
+mod registers;
+mod scalar;
 pub mod tiled;
+
+use std::{fmt::Debug, panic::RefUnwindSafe, sync::Arc};
+
+use crate::{
+    Result, Variant,
+    gemm::{problem::Problem, routes::Routes},
+    internal::{Layout, Schedule},
+};
+
+/// The kernels that both convolutions have.
+pub const VARIANTS: &[Variant] = &[
+    Variant::Scalar,
+    Variant::Registers,
+    Variant::Depthwise,
+    Variant::FmaSmall,
+    Variant::FmaNarrow,
+    Variant::FmaLarge,
+    Variant::FmaHalo,
+    Variant::CmmaSmall,
+    Variant::CmmaNarrow,
+    Variant::CmmaLarge,
+    Variant::CmmaHalo,
+    Variant::MmaSmall,
+    Variant::MmaNarrow,
+    Variant::MmaLarge,
+    Variant::MmaHalo,
+    Variant::Wgmma,
+];
+
+/// The tiled family has many variants, and refuses those that are not its own.
+pub fn family_of(variant: Variant) -> &'static dyn Family {
+    match variant {
+        Variant::Scalar => &scalar::Scalar,
+        Variant::Registers => &registers::Registers,
+        Variant::Depthwise => &depthwise::Depthwise,
+        Variant::Wgmma => &hopper::Hopper,
+        _ => &tiled::TiledGemm,
+    }
+}
+
+/// An algorithm. Each method plans the schedule's variant, or says why that cannot run.
+pub trait Family {
+    /// The form of the weight that suits a gather.
+    fn format(
+        &self,
+        schedule: &Schedule,
+        problem: &Problem,
+        routes: Routes,
+    ) -> Result<Arc<dyn Format>>;
+
+    /// Schedules an fprop or a dgrad, whose weight is as the caller has it.
+    fn gather(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
+        let format = self.format(schedule, problem, Routes::ALL)?;
+        let is_empty = problem.batch() == 0;
+        let packed = if is_empty { problem.weight } else { format.pack(schedule, problem)? };
+        format.gather(schedule, problem, packed)
+    }
+
+    /// Schedules a wgrad: `problem` is a plain convolution, whose weight is to be written.
+    fn reduction(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()>;
+}
+
+/// A packed form of a weight. It fixes only what the weight's bytes depend on, and leaves the rest
+/// of a plan to each input.
+pub trait Format: Debug + Send + Sync + RefUnwindSafe {
+    /// Schedules the packing of the problem's weight into workspace.
+    fn pack(&self, schedule: &mut Schedule, problem: &Problem) -> Result<Layout>;
+
+    fn gather(&self, schedule: &mut Schedule, problem: &Problem, packed: Layout) -> Result<()>;
+}

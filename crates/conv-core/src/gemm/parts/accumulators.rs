@@ -4,9 +4,8 @@ use cubecl::prelude::*;
 
 use super::{
     epilogue::{Epilogue, OutputColumns},
-    tile::Tile,
+    tile::{Extent, Tile},
 };
-use crate::gemm::families::tiled::blueprint::Extent;
 
 /// `left · right + sum`, fused where the type is a float.
 #[cube]

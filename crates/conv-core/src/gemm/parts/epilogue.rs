@@ -5,29 +5,60 @@ use cubecl::prelude::*;
 use super::tile::Tile;
 use crate::{
     gemm::{
-        activation::{Activator, Nonlinearity},
-        coordinates::{Phase, Row, Scatter},
-        problem::accumulator_type,
+        activation::Activator,
+        coordinates::{Phase, Row, RowGrid, Scatter, ScatterLaunch},
+        problem::{Finish, Problem, accumulator_type},
     },
-    internal::{BATCH, CHANNEL, Layout, Strided, StridedLaunch, accesses},
-    tensor::TensorHandle,
+    internal::{BATCH, Bindings, CHANNEL, Device, Strided, WIDTH, accesses},
 };
 
-/// What is done to whole sums before they are stored. The default is nothing.
-#[derive(Clone, Copy, Default)]
-pub struct Finish<'a> {
-    pub bias: Option<(&'a TensorHandle, Layout)>,
-    pub residual: Option<(&'a TensorHandle, Layout)>,
-    pub nonlinearity: Nonlinearity,
+/// Which way the result lies in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Store {
+    /// Neighbouring columns are neighbours, and an access may take several.
+    Columns,
+    /// Neighbouring rows are near, and an access takes one element.
+    Rows,
+    /// Neighbouring rows are neighbours, and an access takes several.
+    RowRuns,
 }
 
-impl Finish<'_> {
-    pub fn arg<E: Numeric, N: Size>(&self, dtype: ElemType) -> FinisherLaunch<E, N> {
-        FinisherLaunch::new(
-            self.bias.map(|(tensor, layout)| StridedLaunch::bind(tensor, &layout)).into(),
-            self.residual.map(|(tensor, layout)| StridedLaunch::bind(tensor, &layout)).into(),
-            self.nonlinearity.arg(accumulator_type(dtype)),
+impl Store {
+    /// For a kernel whose units can hold `row_run` neighbouring rows.
+    pub fn of(problem: &Problem, row_run: usize) -> Self {
+        match problem.output.lane_axis() {
+            WIDTH if problem.row_store_width(row_run) > 1 => Self::RowRuns,
+            WIDTH => Self::Rows,
+            _ => Self::Columns,
+        }
+    }
+
+    /// The elements of each access to the output, where a unit holds runs of `run`.
+    pub fn width(self, device: &Device, problem: &Problem, run: usize) -> usize {
+        let widest = run.min(device.widest_vector(problem.output.dtype));
+        if self == Self::RowRuns {
+            problem.row_store_width(widest)
+        } else {
+            problem.store_width(widest)
+        }
+    }
+}
+
+impl<E: Numeric, N: Size> FinisherLaunch<E, N> {
+    pub fn of(on: &Bindings, finish: &Finish, dtype: ElemType) -> Self {
+        Self::new(
+            finish.bias.map(|bias| on.bind(&bias)).into(),
+            finish.residual.map(|residual| on.bind(&residual)).into(),
+            finish.nonlinearity.arg(accumulator_type(dtype)),
         )
+    }
+}
+
+impl<E: Numeric, N: Size> EpilogueLaunch<E, N> {
+    /// Writes a gather's output, whose rows are numbered as `rows`.
+    pub fn of(on: &Bindings, problem: &Problem, rows: RowGrid) -> Self {
+        let finisher = FinisherLaunch::of(on, &problem.finish, problem.output.dtype);
+        Self::new(ScatterLaunch::output(problem, rows), on.bind(&problem.output), finisher)
     }
 }
 

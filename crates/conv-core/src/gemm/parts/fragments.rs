@@ -1,25 +1,24 @@
-//! From the sums of `mma.sync` and `wgmma` to stores of 16 bytes.
+//! From the accumulators of `mma.sync` and `wgmma` to stores of 16 bytes.
 //!
 //! Of each fragment of 16 rows by 8 columns, a unit holds columns 2t and 2t + 1 in rows g and g + 8,
 //! where g and t are its lane's quotient and remainder by 4. Packing shuffles the weight's columns so
-//! that those of a few fragments make a whole run. Runs of rows cross units, and pass through a sheet
-//! of shared memory that each warp has to itself.
+//! that those of a few fragments make a whole run. Runs of rows cross units, and pass through a
+//! staging buffer in shared memory that each warp has to itself.
 
 use cubecl::prelude::*;
 
 use super::{
-    epilogue::{Epilogue, OutputColumns, OutputLine},
-    tile::Tile,
-};
-use crate::gemm::families::{
-    hopper::kernel::PANEL,
-    tiled::blueprint::{Blueprint, Extent, Store, WARP},
+    epilogue::{Epilogue, OutputColumns, OutputLine, Store},
+    tile::{Extent, Tile},
 };
 
-/// A sheet holds 16 rows for each column. At this pitch a warp's writes meet in no bank.
+/// The units in a plane of an NVIDIA device.
+pub const WARP: usize = 32;
+
+/// A staging buffer holds 16 rows for each column. At this pitch a warp's writes meet in no bank.
 const STAGING_PITCH: usize = 20;
 
-/// The sums in one warp's sheet.
+/// The accumulators in one warp's staging buffer.
 pub fn staging_size(run: usize) -> usize {
     4 * run * STAGING_PITCH
 }
@@ -43,35 +42,28 @@ pub struct Corner {
     pub row_step: usize,
 }
 
-/// Stores a unit's pairs of sums, which go by fragment row, fragment column and then half.
+/// Stores a gather's pairs of accumulators, which go by fragment row, fragment column and then half.
 #[cube]
 pub fn store_fragments<A: Numeric, R: Size, E: Numeric, N: Size>(
     pairs: &Sequence<Vector<A, Const<2>>>,
     corner: &Corner,
     tile: &Tile,
     epilogue: &mut Epilogue<E, N>,
-    #[comptime] blueprint: Blueprint,
+    #[comptime] store: Store,
+    #[comptime] warps: usize,
 ) {
-    if comptime![blueprint.store == Store::RowRuns] {
-        store_row_runs::<A, R, E, N>(
-            pairs,
-            corner,
-            tile,
-            epilogue,
-            comptime![blueprint.multiply.summing_warps()],
-        );
-    } else if comptime![blueprint.shuffles_columns()] {
-        store_column_runs::<A, R, E, N>(pairs, corner, tile, epilogue, 1usize);
+    if comptime![store == Store::RowRuns] {
+        store_row_runs::<A, R, E, N>(pairs, corner, tile, epilogue, warps);
     } else {
-        // Each of `wgmma`'s panels is of one tap.
-        let together = comptime![if blueprint.multiply.is_wgmma() { PANEL / 8 } else { 1 }];
-        store_column_runs::<A, Const<2>, E, N>(pairs, corner, tile, epilogue, together);
+        store_column_runs::<A, R, E, N>(pairs, corner, tile, epilogue, 1usize);
     }
 }
 
+/// Stores runs of columns. A reduction's are not shuffled, so its runs are the pairs themselves.
+///
 /// A chunk is a run from each of four units, and `together` chunks differ in their channels alone.
 #[cube]
-fn store_column_runs<A: Numeric, R: Size, E: Numeric, N: Size>(
+pub fn store_column_runs<A: Numeric, R: Size, E: Numeric, N: Size>(
     pairs: &Sequence<Vector<A, Const<2>>>,
     corner: &Corner,
     tile: &Tile,
@@ -158,4 +150,15 @@ fn store_row_runs<A: Numeric, R: Size, E: Numeric, N: Size>(
             sync_plane();
         }
     }
+}
+
+/// The address by which NVIDIA's instructions name a place in shared memory.
+#[cube]
+pub fn shared_address<S: Numeric, R: Size>(stages: &Shared<[Vector<S, R>]>) -> u32 {
+    let address: u64;
+    gpu_asm!(
+        "cvta.to.shared.u64 {address}, {pointer};",
+        address = out(_) address, pointer = mem_in(_) stages.as_slice().as_ptr(), options(explicit_mem),
+    );
+    address as u32
 }

@@ -6,4 +6,5 @@ pub mod fragments;
 pub mod operands;
 pub mod split_k;
 pub mod tile;
+pub mod tiling;
 pub mod weights;

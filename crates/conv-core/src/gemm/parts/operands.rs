@@ -2,18 +2,16 @@
 
 use cubecl::prelude::*;
 
-use super::{tile::Tile, weights::PackedWeights};
+use super::{
+    tile::Tile,
+    weights::{PackedWeights, PackedWeightsLaunch},
+};
 use crate::{
     gemm::{
-        coordinates::{Gather, Patch, PatchColumn, Phase, Row, Rows},
-        families::tiled::{
-            blueprint::Blueprint,
-            prefetch::{Prefetch, Share},
-            ptx,
-            stage::Stages,
-        },
+        coordinates::{Gather, GatherLaunch, Patch, PatchColumn, Phase, Row, RowGrid, Rows},
+        problem::Problem,
     },
-    internal::{CHANNEL, Strided, accesses},
+    internal::{Bindings, CHANNEL, Strided, accesses},
 };
 
 #[derive(CubeType, CubeLaunch)]
@@ -22,8 +20,26 @@ pub struct GatherOperands<E: Numeric, Load: Size, S: Numeric, R: Size> {
     pub rows: Rows,
     pub source: Strided<E, Load>,
     pub weights: PackedWeights<S, R>,
-    /// Of the channels, or of the taps and channels where they are folded.
+    /// The channels that each split sums, or the taps and channels where those are folded.
     pub split_length: usize,
+}
+
+impl<E: Numeric, Load: Size, S: Numeric, R: Size> GatherOperandsLaunch<E, Load, S, R> {
+    pub fn of(
+        on: &Bindings,
+        problem: &Problem,
+        rows: RowGrid,
+        weights: PackedWeightsLaunch<S, R>,
+        split_length: usize,
+    ) -> Self {
+        Self::new(
+            GatherLaunch::of(problem),
+            rows.arg(),
+            on.bind(&problem.source),
+            weights,
+            split_length,
+        )
+    }
 }
 
 #[cube]
@@ -43,35 +59,6 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> GatherOperands<E, Load, S, R> 
     pub fn folded_split(&self, tile: &Tile) -> (usize, usize) {
         split_range(tile, self.split_length, tile.phase.tap_count() * self.weights.channels)
     }
-
-    /// Loads a step's block of packed weights, which starts at `row`.
-    pub fn fetch_weights(
-        &self,
-        prefetch: &mut Prefetch<S, R>,
-        stages: &mut Stages<S, R>,
-        tile: &Tile,
-        step: usize,
-        row: usize,
-    ) {
-        let corner = self.weights.row(tile.group, row) + tile.first_column / R::value();
-        #[unroll]
-        for turn in 0..prefetch.turns() {
-            let (line, run) = prefetch.place(turn);
-            let from = corner + line * self.weights.column_runs + run;
-            if comptime![prefetch.direct] {
-                let to = stages.destination(step, line, run);
-                ptx::cp_async::<S, R>(&self.weights.runs, from, stages.address_of(to), true);
-            } else {
-                prefetch.runs[turn] = self.weights.runs[from];
-            }
-        }
-    }
-}
-
-#[cube]
-pub fn weight_prefetch<S: Numeric, R: Size>(#[comptime] blueprint: Blueprint) -> Prefetch<S, R> {
-    let share = comptime![Share::keeping_runs(blueprint.right(), blueprint.units(), true)];
-    Prefetch::<S, R>::new(share, blueprint.copies_async)
 }
 
 /// A tile's part of `0..total`, where each has `length` or what is left.
@@ -91,6 +78,20 @@ pub struct ReductionOperands<E: Numeric, Load: Size, OutputLoad: Size> {
     /// The output channels of one group.
     pub outputs: usize,
     pub split_rows: usize,
+}
+
+impl<E: Numeric, Load: Size, OutputLoad: Size> ReductionOperandsLaunch<E, Load, OutputLoad> {
+    pub fn of(on: &Bindings, problem: &Problem, rows: RowGrid, split_rows: usize) -> Self {
+        let (source, output) = (on.bind(&problem.source), on.bind(&problem.output));
+        Self::new(
+            GatherLaunch::of(problem),
+            rows.arg(),
+            source,
+            output,
+            problem.outputs(),
+            split_rows,
+        )
+    }
 }
 
 #[cube]
@@ -156,19 +157,4 @@ pub fn read_run<E: Numeric, N: Size, S: Numeric, R: Size>(
         }
     }
     run
-}
-
-/// Starts to copy that run to a place in shared memory, where it is one access of one tap.
-#[cube]
-pub fn copy_run<E: Numeric, N: Size, S: Numeric, R: Size>(
-    gather: &Gather,
-    source: &Strided<E, N>,
-    patch: &Patch,
-    row_exists: bool,
-    column: &PatchColumn,
-    stages: &mut Stages<S, R>,
-    index: usize,
-) {
-    let inside = row_exists & gather.holds(patch, column);
-    stages.copy_async::<E, N>(index, source, patch.offset + column.tap.source_offset, inside);
 }

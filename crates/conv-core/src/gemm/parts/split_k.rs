@@ -1,19 +1,17 @@
-//! Splitting a long sum into splits, and adding their partial sums in a fixed order.
+//! Split-K: cutting a long sum into splits, and adding their partial sums in a fixed order.
 //!
 //! Partial sums are copies of the target, one after another along its axis 0. The kernel that adds
 //! them has a unit for each element that it writes, and is bound by memory.
 
 use cubecl::prelude::*;
 
-use super::epilogue::{Finish, Finisher};
+use super::epilogue::{Finisher, FinisherLaunch};
 use crate::{
-    Result, Variant,
-    gemm::problem::accumulator_type,
+    Result,
+    gemm::problem::{Finish, accumulator_type},
     internal::{
-        BATCH, CellGrid, Cells, Dispatch, Layout, Strided, StridedLaunch, expect_loops_finish,
-        expect_within, expect_workspace, is_software, launch, multiprocessors, saturating_product,
+        BATCH, CellGrid, Cells, Dispatch, Layout, Schedule, Strided, launch, saturating_product,
     },
-    tensor::TensorHandle,
 };
 
 /// Splits that one unit adds where there are too few elements to fill a device.
@@ -27,7 +25,6 @@ pub const FILTERS_FASTEST: [usize; 5] = [0, 1, 4, 3, 2];
 
 /// How many splits a kernel would like, and how it would like their partial sums to lie.
 pub struct SplitRequest {
-    pub variant: Variant,
     /// As many as fill the device.
     pub splits: usize,
     /// The loop iterations of a unit that had the whole sum to itself.
@@ -38,116 +35,73 @@ pub struct SplitRequest {
     pub order: [usize; 5],
 }
 
-/// A sum's way from its splits to its target.
-#[derive(Clone, Debug)]
+/// The partial sums of one result, and the levels in which they are added up.
 pub struct SplitK {
     /// 0 for a sum of nothing, and 1 where the kernel writes the target itself.
     pub count: usize,
-    /// Each buffer of partial sums, and the launch that adds it into the next.
-    levels: Vec<(Layout, Dispatch)>,
-    target: Layout,
+    /// Each buffer of partial sums, and last the target.
+    levels: Vec<Layout>,
 }
 
 impl SplitK {
-    pub fn new(
-        device: &DeviceProperties,
-        request: &SplitRequest,
-        target: Layout,
-        allowance: usize,
-    ) -> Result<Self> {
+    /// Takes the workspace for as many of the requested splits as the schedule has room for.
+    pub fn new(schedule: &mut Schedule, request: &SplitRequest, target: Layout) -> Result<Self> {
+        let (device, iterations) = (schedule.device, request.iterations);
         let elements = saturating_product(target.shape);
         let split_bytes = elements.saturating_mul(accumulator_type(target.dtype).size());
         // Later levels add less than a thirty-second to the first.
-        let room = allowance.min(device.memory.max_page_size as usize) / 33 * 32 / split_bytes;
-        let mut count =
-            request.splits.min(request.iterations / request.least_iterations).min(room).max(1);
-        while expect_loops_finish(device, request.iterations.div_ceil(count).saturating_add(2))
-            .is_err()
-        {
+        let room = schedule.room() / 33 * 32 / split_bytes;
+        let mut count = request.splits.min(iterations / request.least_iterations).min(room).max(1);
+        while device.expect_loops_finish(iterations.div_ceil(count).saturating_add(2)).is_err() {
             count *= 2;
         }
-        let count = count.min(request.iterations);
+        let count = count.min(iterations);
 
-        let mut counts = vec![count];
-        while let Some(&last @ (0 | 2..)) = counts.last() {
-            let wide = last <= FAN_IN || elements >= busy_units(device) / 8;
-            counts.push(if wide { 1 } else { last.div_ceil(FAN_IN) });
+        let (mut levels, mut left) = (Vec::new(), count);
+        while left != 1 {
+            levels.push(schedule.workspace(partial(target, left, request.order))?);
+            let wide = left <= FAN_IN || elements >= device.busy_units() / 8;
+            left = if wide { 1 } else { left.div_ceil(FAN_IN) };
         }
-        let layout =
-            |count| if count == 1 { target } else { partial(target, count, request.order) };
-        let level = |pair: &[usize]| {
-            let (from, to) = (layout(pair[0]), layout(pair[1]));
-            expect_within("bytes in one buffer", from.bytes(), device.memory.max_page_size)?;
-            Ok((from, Dispatch::flat(device, saturating_product(to.shape), [&from, &to], 0)?))
-        };
-        let levels = counts.windows(2).map(level).collect::<Result<_>>()?;
-        let splits = Self { count, levels, target };
-        expect_workspace(request.variant, splits.workspace(), allowance).map(|()| splits)
+        levels.push(target);
+        Ok(Self { count, levels })
+    }
+
+    pub fn unsplit(target: Layout) -> Self {
+        Self { count: 1, levels: vec![target] }
     }
 
     /// What the splits are written to.
     pub fn first(&self) -> Layout {
-        self.levels.first().map_or(self.target, |&(layout, _)| layout)
+        self.levels[0]
     }
 
-    pub fn workspace(&self) -> usize {
-        self.levels.iter().map(|(layout, _)| layout.bytes()).sum()
-    }
-
-    pub fn jobs(&self) -> impl Iterator<Item = (String, &Dispatch)> {
-        self.levels.iter().map(|(layout, dispatch)| {
-            (
-                format!("add {} partial sums", layout.shape[BATCH] / self.target.shape[BATCH]),
-                dispatch,
-            )
-        })
-    }
-
-    /// Lets `write_splits` fill a tensor laid out as [`Self::first`], and adds that into `target`.
-    ///
-    /// Whichever of the two writes the target is to `finish` it.
-    pub fn launch(
-        &self,
-        client: &Client,
-        target: &TensorHandle,
-        finish: Finish,
-        write_splits: impl FnOnce(&TensorHandle, Finish),
-    ) {
-        // With no split to read, any buffer that is not the target will do.
-        let allocate = |layout: &Layout| {
-            let handle = client.empty(layout.bytes().max(layout.dtype.size()));
-            TensorHandle::new(handle, layout.shape, layout.strides, layout.dtype)
-        };
-        let partials = self.levels.iter().map(|(layout, _)| (allocate(layout), *layout));
-        let tensors: Vec<_> = partials.chain([(target.clone(), self.target)]).collect();
-        let finish_at = |level| if level == self.levels.len() { finish } else { Finish::default() };
-        if self.count > 0 {
-            write_splits(&tensors[0].0, finish_at(0));
-        }
-        for (level, (_, dispatch)) in self.levels.iter().enumerate() {
-            let ((from, from_layout), (to, to_layout)) = (&tensors[level], &tensors[level + 1]);
-            let lane_axis =
-                if from_layout.strides[BATCH] == 1 { BATCH } else { from_layout.lane_axis() };
+    /// Adds the partial sums in order, then applies `finish`.
+    pub fn add_up(&self, schedule: &mut Schedule, finish: Finish) -> Result<()> {
+        let target = self.levels[self.levels.len() - 1];
+        for &[from, to] in self.levels.array_windows() {
+            let finish = if to == target { finish } else { Finish::default() };
+            let lane_axis = if from.strides[BATCH] == 1 { BATCH } else { from.lane_axis() };
+            let cells = CellGrid::new(to.shape, lane_axis);
+            let tensors = [&from, &to].into_iter().chain(&finish.bias).chain(&finish.residual);
+            let dispatch = Dispatch::flat(schedule.device, cells.count(), tensors, 0)?;
+            let job = format!("add {} partial sums", from.shape[BATCH] / target.shape[BATCH]);
             // SAFETY: each partial was allocated for its layout, `Operands` checked the target, and
             // the kernel stops at the last split.
-            unsafe {
-                launch!(add_partial_sums, client, dispatch;
-                    CellGrid::new(to_layout.shape, lane_axis).arg(),
-                    StridedLaunch::bind(from, from_layout),
-                    StridedLaunch::bind(to, to_layout),
-                    finish_at(level + 1).arg(to.dtype),
-                    from_layout.shape[BATCH],
-                    to_layout.shape[BATCH],
+            schedule.push(job, dispatch, move |on| unsafe {
+                launch!(add_partial_sums, on;
+                    cells.arg(),
+                    on.bind(&from),
+                    on.bind(&to),
+                    FinisherLaunch::of(on, &finish, to.dtype),
+                    from.shape[BATCH],
+                    to.shape[BATCH],
                     [from.dtype, to.dtype],
                 );
-            }
+            });
         }
+        Ok(())
     }
-}
-
-/// Enough units to keep a device busy with short sums.
-pub fn busy_units(device: &DeviceProperties) -> usize {
-    if is_software(device) { 8192 } else { multiprocessors(device) * 1024 }
 }
 
 fn partial(target: Layout, splits: usize, order: [usize; 5]) -> Layout {

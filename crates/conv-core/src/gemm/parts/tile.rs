@@ -6,16 +6,40 @@ use cubecl_std::FastDivmod;
 use crate::{
     gemm::{
         coordinates::{Gather, Phase},
-        families::tiled::blueprint::Extent,
         problem::Problem,
     },
-    internal::{saturating_product, unravel},
+    internal::{CellGrid, saturating_product, unravel},
 };
+
+/// Rows and columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Extent {
+    pub rows: usize,
+    pub columns: usize,
+}
+
+impl Extent {
+    pub const fn new(rows: usize, columns: usize) -> Self {
+        Self { rows, columns }
+    }
+
+    pub const fn area(self) -> usize {
+        self.rows * self.columns
+    }
+
+    pub const fn transposed(self) -> Self {
+        Self::new(self.columns, self.rows)
+    }
+
+    pub const fn times(self, other: Self) -> Self {
+        Self::new(self.rows * other.rows, self.columns * other.columns)
+    }
+}
 
 /// The outputs of one cube.
 #[derive(CubeType)]
 pub struct Tile {
-    /// Which part of a reduction it sums. A gather has one.
+    /// Which part of K it sums, under split-K.
     pub split: usize,
     pub group: usize,
     pub phase: Phase,
@@ -78,4 +102,14 @@ impl Tiles {
             first_column: digits[6] * tile.columns,
         }
     }
+}
+
+/// A cell for each spatial tile of each phase, with a spatial tile's phases side by side.
+pub fn phased_cells(problem: &Problem, channels: usize, spatial_tile: [usize; 3]) -> CellGrid {
+    let mut shape = [problem.batch(), channels, 0, 0, 0];
+    for (index, axis) in problem.axes.iter().enumerate() {
+        shape[index + 2] =
+            saturating_product([axis.rows().div_ceil(spatial_tile[index]), axis.phases]);
+    }
+    CellGrid::new(shape, problem.output.lane_axis())
 }

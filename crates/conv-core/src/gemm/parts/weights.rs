@@ -4,21 +4,20 @@
 //! the multiply takes, so the main loop loads whole vectors with no checks. The packing kernel has
 //! a unit for each run of columns, and is bound by memory.
 
-use cubecl::{prelude::*, server::Handle};
+use cubecl::prelude::*;
 use cubecl_std::FastDivmod;
 
 use super::fragments::unshuffled;
 use crate::{
-    Result,
+    Error, Result,
     gemm::{
         coordinates::{Interleaved, InterleavedLaunch},
         problem::Problem,
     },
     internal::{
-        BATCH, CHANNEL, CellGrid, Cells, Dispatch, Strided, StridedLaunch, expect_within,
-        is_software, launch, saturating_product,
+        BATCH, Bindings, CHANNEL, CellGrid, Cells, Dispatch, Layout, Schedule, Strided, launch,
+        saturating_product,
     },
-    tensor::TensorHandle,
 };
 
 /// A weight where the caller keeps it, seen as one group's `[columns, channels, *kernel]`.
@@ -29,119 +28,86 @@ pub struct WeightInPlace<E: Numeric> {
 }
 
 impl<E: Numeric> WeightInPlaceLaunch<E> {
-    pub fn bind(weight: &TensorHandle, problem: &Problem) -> Self {
-        Self::new(StridedLaunch::bind(weight, &problem.weight), problem.weight_group_stride)
+    pub fn of(on: &Bindings, problem: &Problem) -> Self {
+        Self::new(on.bind(&problem.weight), problem.weight_group_stride)
     }
 }
 
-/// All that decides a packed weight's bytes, apart from the weight itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Format {
+/// All that decides a packed matrix's bytes, apart from the weight itself.
+#[derive(Clone, Copy, Debug)]
+pub struct WeightMatrix {
     pub dtype: ElemType,
     pub merged: [usize; 3],
     pub width_block: usize,
     /// Whether columns lie in the order that makes runs of NVIDIA's fragments.
     pub shuffled: bool,
-    groups: usize,
+    pub groups: usize,
     /// Rows for each tap, and in each group.
     pub channels: usize,
-    rows: usize,
-    column_runs: usize,
-    run: usize,
+    pub rows: usize,
+    pub columns: usize,
+    pub run: usize,
 }
 
-impl Format {
+impl WeightMatrix {
     /// Pads each tap's channels, all rows, and the columns, to multiples of `to`.
     pub fn new(problem: &Problem, to: [usize; 3], run: usize, dtype: ElemType) -> Self {
         let pad = |count: usize, to: usize| count.div_ceil(to).saturating_mul(to);
         let channels = pad(problem.channels(), to[0]);
         let rows = pad(saturating_product(problem.kernel()).saturating_mul(channels), to[1]);
-        let column_runs = pad(problem.columns(), to[2]) / run;
-        Self {
-            dtype,
-            merged: problem.merged(),
-            width_block: problem.width_block,
-            shuffled: false,
-            groups: problem.groups,
-            channels,
-            rows,
-            column_runs,
-            run,
-        }
+        let (groups, columns) = (problem.groups, pad(problem.columns(), to[2]));
+        let (merged, width_block) = (problem.merged(), problem.width_block);
+        Self { dtype, merged, width_block, shuffled: false, groups, channels, rows, columns, run }
     }
 
-    pub fn elements(&self) -> usize {
-        saturating_product([self.groups, self.rows, self.column_runs, self.run])
+    /// The problem by the routes that the matrix was made for.
+    pub fn restate(&self, problem: &Problem) -> Result<Problem> {
+        let problem = problem.with_merged_phases(self.merged.map(|phases| phases > 1));
+        let problem = problem.with_width_blocks(self.width_block);
+        let takes_them = (problem.merged(), problem.width_block) == (self.merged, self.width_block);
+        if takes_them { Ok(problem) } else { Err(Error::PackedForAnother) }
     }
 
-    pub fn bytes(&self) -> usize {
-        self.elements().saturating_mul(self.dtype.size())
-    }
-
-    /// The rows and columns of all groups' matrices, one under another.
-    pub fn shape(&self) -> [usize; 2] {
-        [self.groups * self.rows, self.column_runs * self.run]
-    }
-
-    pub fn group_rows(&self) -> usize {
-        self.rows
-    }
-
-    pub fn bind<S: Numeric, R: Size>(&self, packed: Handle) -> PackedWeightsLaunch<S, R> {
-        // SAFETY: a `Packing` of this format allocated this many elements.
-        let runs = unsafe { BufferArg::from_raw_parts(packed, self.elements()) };
-        PackedWeightsLaunch::new(runs, self.rows, self.channels, self.column_runs)
-    }
-}
-
-/// The plan for packing the weight of one problem.
-#[derive(Clone, Debug)]
-pub struct Packing {
-    pub format: Format,
-    pub dispatch: Dispatch,
-    problem: Problem,
-    cells: CellGrid,
-}
-
-impl Packing {
-    pub fn new(device: &DeviceProperties, problem: Problem, format: Format) -> Result<Self> {
-        expect_within("bytes in one buffer", format.bytes(), device.memory.max_page_size)?;
+    /// Packs the weight of a problem that has been restated, into workspace.
+    pub fn pack(self, schedule: &mut Schedule, problem: Problem) -> Result<Layout> {
+        let elements = saturating_product([self.groups, self.rows, self.columns]);
+        let packed = schedule.workspace(Layout::row(elements, self.dtype))?;
         // Units lie along the weight's own fastest axis, since reads move one element each.
         // A processor's caches make up for scattered reads better than for scattered writes.
-        let along_columns = problem.weight.strides[BATCH] == 1 || is_software(device);
-        let lane_axis = if along_columns { BATCH } else { CHANNEL };
-        let shape = [format.groups * format.column_runs, format.rows, 1, 1, 1];
-        let cells = CellGrid::new(shape, lane_axis);
-        let reach = format.elements().max(problem.reach());
-        let dispatch = Dispatch::flat(device, cells.count(), [], reach)?;
-        Ok(Self { format, dispatch, problem, cells })
-    }
-
-    pub fn launch(&self, client: &Client, weight: &TensorHandle) -> Handle {
-        let Self { format, dispatch, problem, cells } = self;
-        let packed = client.empty(format.bytes());
-        let shape = WeightShapeLaunch::new(
-            InterleavedLaunch::always(problem.kernel(), format.channels),
-            InterleavedLaunch::of(format.merged, problem.outputs()),
-            format.merged.into(),
-            problem.weight.spatial().into(),
-            problem.channels(),
-            format.column_runs,
-            format.shuffled,
-        );
+        let along_columns = problem.weight.strides[BATCH] == 1 || !schedule.device.is_gpu();
+        let shape = [self.groups * self.columns / self.run, self.rows, 1, 1, 1];
+        let cells = CellGrid::new(shape, if along_columns { BATCH } else { CHANNEL });
+        let dispatch = Dispatch::flat(schedule.device, cells.count(), [&packed], problem.reach())?;
         // SAFETY: `Operands` found the weight inside its buffer, the kernel reads only columns and
         // channels that exist, and `packed` has a run for every cell.
-        unsafe {
-            launch!(pack_weights, client, dispatch;
-                format.run,
+        schedule.push(format!("pack the weight as {}", self.dtype), dispatch, move |on| unsafe {
+            launch!(pack_weights, on;
+                self.run,
                 cells.arg(),
-                WeightInPlaceLaunch::bind(weight, problem),
-                shape,
-                format.bind(packed.clone()),
-                [weight.dtype, format.dtype],
+                WeightInPlaceLaunch::of(on, &problem),
+                WeightShapeLaunch::new(
+                    InterleavedLaunch::always(problem.kernel(), self.channels),
+                    InterleavedLaunch::of(self.merged, problem.outputs()),
+                    self.merged.into(),
+                    problem.weight.spatial().into(),
+                    problem.channels(),
+                    self.columns / self.run,
+                    self.shuffled,
+                ),
+                self.bind(on, &packed),
+                [problem.weight.dtype, self.dtype],
             );
-        }
-        packed
+        });
+        Ok(packed)
+    }
+
+    pub fn bind<S: Numeric, R: Size>(
+        &self,
+        on: &Bindings,
+        packed: &Layout,
+    ) -> PackedWeightsLaunch<S, R> {
+        let runs = on.buffer(packed, packed.reach());
+        PackedWeightsLaunch::new(runs, self.rows, self.channels, self.columns / self.run)
     }
 }
 

@@ -3,8 +3,11 @@
 use cubecl::prelude::*;
 
 use crate::{
-    gemm::coordinates::{Gather, Patch, Tap},
-    internal::{CHANNEL, Strided},
+    gemm::{
+        coordinates::{Gather, Patch, Tap},
+        problem::Problem,
+    },
+    internal::{CHANNEL, Device, Strided},
 };
 
 /// A unit's rows and taps along one axis.
@@ -26,6 +29,31 @@ pub struct Strip {
 }
 
 impl Strip {
+    /// The strip along spatial axis `index`.
+    pub fn new(device: &Device, problem: &Problem, index: usize) -> Self {
+        let axis = problem.axes[index];
+        let taps = axis.taps().div_ceil(axis.taps().div_ceil(8));
+        // With 16 rows, 6 in 10 of mednext-depthwise's instructions are multiply-adds; with 8, half.
+        let long =
+            axis.rows() >= 48 && taps > 3 && problem.source.dtype.size() < 8 && device.is_gpu();
+        Self {
+            axis: index,
+            rows: match axis.rows() {
+                _ if !long => 8,
+                // As for the 56 rows of convnext-depthwise.
+                rows if rows.div_ceil(14) == rows.div_ceil(16) => 14,
+                _ => 16,
+            },
+            single: axis.taps() == taps && problem.channels() == 1,
+            taps,
+            ragged: axis.phases > 1 || !axis.taps().is_multiple_of(taps),
+            merged: axis.merged,
+            merged_taps: if axis.merged > 1 { problem.weight.spatial()[index] } else { taps },
+            row_step: axis.row_step,
+            tap_step: axis.tap_step,
+        }
+    }
+
     pub fn spatial_tile(&self) -> [usize; 3] {
         std::array::from_fn(|axis| if axis == self.axis { self.rows } else { 1 })
     }

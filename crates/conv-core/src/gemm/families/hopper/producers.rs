@@ -1,21 +1,21 @@
 //! The TMA loads that fill one stage, for a gather and for a reduction.
 
-use cubecl::{
-    prelude::{barrier::Barrier, *},
-    server::Handle,
-};
+use cubecl::prelude::{barrier::Barrier, *};
 use cubecl_std::FastDivmod;
 
-use super::kernel::PANEL;
+use super::pipeline::PANEL;
 use crate::{
     gemm::{
-        coordinates::{Gather, Row, Rows},
-        families::tiled::blueprint::Extent,
-        parts::{operands::split_range, tile::Tile, weights::Format},
+        coordinates::{Gather, GatherLaunch, Row, Rows},
+        parts::{
+            operands::split_range,
+            tile::{Extent, Tile},
+            tiling::Reduction,
+            weights::WeightMatrix,
+        },
         tensor_maps::Im2colMap,
     },
-    internal::unravel,
-    tensor::TensorHandle,
+    internal::{Bindings, Layout, unravel},
 };
 
 #[cube]
@@ -45,12 +45,13 @@ pub struct ImageLoader<E: Numeric> {
 }
 
 impl<E: Numeric> ImageLoaderLaunch<E> {
-    pub fn of(map: &Im2colMap, image: &TensorHandle) -> Self {
+    pub fn of(on: &Bindings, map: &Im2colMap, image: &Layout) -> Self {
         let ([lower, _], steps) = (map.corners(), map.steps());
         let lifted = |axis: usize| (axis + lower.len()).checked_sub(3);
         let corner = (0..3).map(|axis| lifted(axis).map_or(0, |axis| lower[axis]));
         let steps = (0..3).map(|axis| lifted(axis).map_or(1, |axis| steps[axis]));
-        Self::new(map.arg(image), corner.collect(), steps.collect(), lower.len())
+        let first = on.handle(image).offset_start((image.start * image.dtype.size()) as u64);
+        Self::new(map.arg(first), corner.collect(), steps.collect(), lower.len())
     }
 }
 
@@ -94,18 +95,13 @@ pub struct PanelWeights<E: Numeric> {
 }
 
 impl<E: Numeric> PanelWeightsLaunch<E> {
-    pub fn of(format: Format, packed: Handle) -> Self {
-        let shape @ [_, columns] = format.shape();
-        // SAFETY: a `Packing` of this format allocated this matrix.
-        let matrix =
-            unsafe { TensorArg::from_raw_parts(packed, [columns, 1].into(), shape.into()) };
-        let map =
-            TensorMapArg::new(TiledArgs { tile_size: [PANEL; 2].into() }, matrix, format.dtype);
-        Self::new(
-            map.with_swizzle(TensorMapSwizzle::B128),
-            format.group_rows(),
-            format.channels / PANEL,
-        )
+    pub fn of(on: &Bindings, matrix: &WeightMatrix, packed: &Layout) -> Self {
+        let WeightMatrix { groups, rows, columns, channels, dtype, .. } = *matrix;
+        let (strides, shape) = ([columns, 1].into(), [groups * rows, columns].into());
+        // SAFETY: packing allocated this matrix.
+        let tensor = unsafe { TensorArg::from_raw_parts(on.handle(packed), strides, shape) };
+        let map = TensorMapArg::new(TiledArgs { tile_size: [PANEL; 2].into() }, tensor, dtype);
+        Self::new(map.with_swizzle(TensorMapSwizzle::B128), rows, channels / PANEL)
     }
 }
 
@@ -173,6 +169,24 @@ pub struct TmaReduction<E: Numeric> {
     /// The panels of all taps, and the kernel's height, its width and the panels of one tap.
     panels: usize,
     panel_digits: Sequence<FastDivmod<usize>>,
+}
+
+impl<E: Numeric> TmaReductionLaunch<E> {
+    pub fn of(on: &Bindings, reduction: &Reduction, [source, output]: &[Im2colMap; 2]) -> Self {
+        let problem = &reduction.problem;
+        let ([_, height, width], tap_panels) =
+            (problem.kernel(), problem.channels().div_ceil(PANEL));
+        Self::new(
+            GatherLaunch::of(problem),
+            reduction.rows.arg(),
+            ImageLoaderLaunch::of(on, source, &problem.source),
+            ImageLoaderLaunch::of(on, output, &problem.output),
+            problem.outputs(),
+            reduction.split_rows,
+            problem.phase_taps() * tap_panels,
+            [height, width, tap_panels].into(),
+        )
+    }
 }
 
 #[cube]

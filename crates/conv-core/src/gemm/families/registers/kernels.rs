@@ -1,4 +1,4 @@
-//! The GEMM tiled in registers alone, with no shared memory and no barrier.
+//! The kernels that use no shared memory and no barrier.
 //!
 //! The units of a cube stand in a line, so all of them read one operand at the same place, and each
 //! gathers its own part of the left matrix. They are bound by loads: rows + columns of them for
@@ -12,12 +12,11 @@ use cubecl::prelude::*;
 use crate::{
     gemm::{
         coordinates::{Patch, TapCounter},
-        families::tiled::blueprint::{Blueprint, Walk},
         parts::{
             accumulators::{Accumulators, lanes},
             epilogue::Epilogue,
             operands::{GatherOperands, ReductionOperands, read_run, run_columns},
-            tile::Tiles,
+            tile::{Extent, Tiles},
         },
     },
     internal::CHANNEL,
@@ -29,14 +28,14 @@ pub fn register_gather<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size>
     tiles: &Tiles,
     operands: &GatherOperands<E, Load, A, R>,
     epilogue: &mut Epilogue<E, Store>,
-    #[comptime] blueprint: Blueprint,
+    #[comptime] units: Extent,
+    #[comptime] extent: Extent,
     #[define(E, A)] _types: [ElemType; 2],
 ) {
     let (gather, source, weights) = (&operands.gather, &operands.source, &operands.weights);
-    let units = comptime![blueprint.multiply.units_and_sums().0];
-    let extent = comptime![blueprint.multiply.units_and_sums().1];
-    let runs = comptime![extent.columns / blueprint.run];
-    let tile = tiles.claim(gather, comptime![blueprint.tile()]);
+    let run = R::value();
+    let runs = comptime![extent.columns / run];
+    let tile = tiles.claim(gather, comptime![units.times(extent)]);
 
     let mut patches = Sequence::<Patch>::new();
     #[unroll]
@@ -92,15 +91,14 @@ pub fn register_reduction<
     tiles: &Tiles,
     operands: &ReductionOperands<E, Load, OutputLoad>,
     epilogue: &mut Epilogue<T, Store>,
-    #[comptime] blueprint: Blueprint,
+    #[comptime] units: Extent,
+    #[comptime] extent: Extent,
+    #[comptime] span: usize,
     #[define(E, A, T)] _types: [ElemType; 3],
 ) {
     let (gather, source) = (&operands.gather, &operands.source);
-    let units = comptime![blueprint.multiply.units_and_sums().0];
-    let extent = comptime![blueprint.multiply.units_and_sums().1];
-    let span = comptime![if let Walk::Rows { span, .. } = blueprint.walk { span } else { 1 }];
     let width = OutputLoad::value();
-    let tile = tiles.claim(gather, comptime![blueprint.tile()]);
+    let tile = tiles.claim(gather, comptime![units.times(extent)]);
     let first_column = tile.first_column + UNIT_POS as usize * R::value();
     let columns = run_columns::<E, Load, R>(gather, source, &tile.phase, first_column, span);
 

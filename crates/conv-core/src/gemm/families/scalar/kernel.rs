@@ -1,4 +1,4 @@
-//! The baseline: one output a unit, with the weight read in place.
+//! A gather with one output a unit.
 //!
 //! It skips padding and visits only its phase's taps, as the tiled kernels do, and neighbouring
 //! units write neighbouring outputs. It is bound by its two loads for every multiply-add.

@@ -1,3 +1,55 @@
-//! The scalar baseline.
+//! The baseline: one sum a unit, with the weight read in place.
 
-pub mod kernel;
+mod kernel;
+
+use std::sync::Arc;
+
+use self::kernel::scalar_convolution;
+use super::{Family, Format, registers};
+use crate::{
+    Result, Variant,
+    gemm::{
+        coordinates::{GatherLaunch, RowGrid},
+        parts::{
+            epilogue::EpilogueLaunch,
+            tile::{Extent, phased_cells},
+            weights::WeightInPlaceLaunch,
+        },
+        problem::Problem,
+        routes::Routes,
+    },
+    internal::{CHANNEL, Dispatch, Schedule, launch, unavailable},
+};
+
+pub struct Scalar;
+
+impl Family for Scalar {
+    fn format(&self, _: &Schedule, _: &Problem, _: Routes) -> Result<Arc<dyn Format>> {
+        unavailable(Variant::Scalar, "it reads no packed weight")
+    }
+
+    fn gather(&self, schedule: &mut Schedule, &problem: &Problem) -> Result<()> {
+        let device = schedule.device;
+        device.expect_loops_finish(problem.iterations(1))?;
+        let cells = phased_cells(&problem, problem.output.shape[CHANNEL], [1; 3]);
+        let dispatch = Dispatch::flat(device, cells.count(), problem.tensors(), problem.reach())?;
+        // SAFETY: `Operands` found every tensor inside its buffer, the geometry matches their
+        // shapes, and the kernel skips taps outside the source.
+        schedule.push("sum one output a unit", dispatch, move |on| unsafe {
+            launch!(scalar_convolution, on;
+                cells.arg(),
+                GatherLaunch::of(&problem),
+                problem.outputs(),
+                on.bind(&problem.source),
+                WeightInPlaceLaunch::of(on, &problem),
+                EpilogueLaunch::of(on, &problem, RowGrid::of(&problem, [1; 3])),
+                [problem.source.dtype, problem.accumulator_type()],
+            );
+        });
+        Ok(())
+    }
+
+    fn reduction(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
+        registers::reduce(schedule, *problem, Extent::new(1, 1))
+    }
+}

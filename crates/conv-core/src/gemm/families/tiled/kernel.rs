@@ -1,4 +1,4 @@
-//! The GEMM through shared memory: one main loop for every loader and every tile multiply.
+//! One main loop for every loader and every tile multiply.
 //!
 //! A cube owns a tile of the result, and sums a block at a time with one barrier a step. It is
 //! bound by the multiply where the layer is wide, and by its loader where it is narrow.
@@ -8,10 +8,16 @@
 use cubecl::prelude::*;
 
 use super::{
-    blueprint::{Blueprint, Multiply, Walk},
-    loader::{Blocks, Loader, halo::HaloLoader, patches::PatchLoader, rows::RowLoader},
+    blueprint::Blueprint,
+    loader::{
+        Blocks, Loader,
+        halo::HaloLoader,
+        patches::{PatchLoader, Walk},
+        rows::RowLoader,
+    },
     multiply::{TileMultiply, cmma::CmmaMultiply, fma::FmaMultiply, mma::MmaMultiply},
     ptx,
+    shapes::Instruction,
     stage::Stages,
 };
 use crate::gemm::parts::{
@@ -34,13 +40,31 @@ pub fn staged_gather<
     operands: &GatherOperands<E, Load, S, R>,
     epilogue: &mut Epilogue<T, Store>,
     #[comptime] blueprint: Blueprint,
+    #[comptime] walk: Walk,
     #[define(E, S, A, T)] _types: [ElemType; 4],
 ) {
     let tile = tiles.claim(&operands.gather, comptime![blueprint.tile()]);
-    if comptime![matches!(blueprint.walk, Walk::Halo(_))] {
-        sum_tile::<_, HaloLoader<S, R>, S, A, R, T, Store>(&tile, operands, epilogue, blueprint);
-    } else {
-        sum_tile::<_, PatchLoader<S, R>, S, A, R, T, Store>(&tile, operands, epilogue, blueprint);
+    match comptime![blueprint.left().halo] {
+        Some(halo) => {
+            let mut loader = HaloLoader::<S, R>::new(blueprint, halo);
+            sum_tile::<_, HaloLoader<S, R>, S, A, R, T, Store>(
+                &mut loader,
+                &tile,
+                operands,
+                epilogue,
+                blueprint,
+            );
+        }
+        None => {
+            let mut loader = PatchLoader::<S, R>::new::<E, Load>(operands, &tile, blueprint, walk);
+            sum_tile::<_, PatchLoader<S, R>, S, A, R, T, Store>(
+                &mut loader,
+                &tile,
+                operands,
+                epilogue,
+                blueprint,
+            );
+        }
     }
 }
 
@@ -59,10 +83,25 @@ pub fn staged_reduction<
     operands: &ReductionOperands<E, Load, OutputLoad>,
     epilogue: &mut Epilogue<T, Store>,
     #[comptime] blueprint: Blueprint,
+    #[comptime] span: usize,
+    #[comptime] output_along_channels: bool,
     #[define(E, S, A, T)] _types: [ElemType; 4],
 ) {
     let tile = tiles.claim(&operands.gather, comptime![blueprint.tile()]);
-    sum_tile::<_, RowLoader<S, R>, S, A, R, T, Store>(&tile, operands, epilogue, blueprint);
+    let mut loader = RowLoader::<S, R>::new::<E, Load, OutputLoad>(
+        operands,
+        &tile,
+        blueprint,
+        span,
+        output_along_channels,
+    );
+    sum_tile::<_, RowLoader<S, R>, S, A, R, T, Store>(
+        &mut loader,
+        &tile,
+        operands,
+        epilogue,
+        blueprint,
+    );
 }
 
 #[cube]
@@ -75,17 +114,20 @@ fn sum_tile<
     T: Numeric,
     N: Size,
 >(
+    loader: &mut F,
     tile: &Tile,
     operands: &O,
     epilogue: &mut Epilogue<T, N>,
     #[comptime] blueprint: Blueprint,
 ) {
-    if comptime![matches!(blueprint.multiply, Multiply::Cmma { .. })] {
-        main_loop::<O, F, CmmaMultiply<A>, S, R, T, N>(tile, operands, epilogue, blueprint);
-    } else if comptime![matches!(blueprint.multiply, Multiply::Mma { .. })] {
-        main_loop::<O, F, MmaMultiply<A>, S, R, T, N>(tile, operands, epilogue, blueprint);
+    if comptime![blueprint.multiply.instruction == Instruction::Cmma] {
+        main_loop::<O, F, CmmaMultiply<A>, S, R, T, N>(loader, tile, operands, epilogue, blueprint);
+    } else if comptime![blueprint.multiply.is_mma()] {
+        main_loop::<O, F, MmaMultiply<A>, S, R, T, N>(loader, tile, operands, epilogue, blueprint);
     } else {
-        main_loop::<O, F, FmaMultiply<A, R>, S, R, T, N>(tile, operands, epilogue, blueprint);
+        main_loop::<O, F, FmaMultiply<A, R>, S, R, T, N>(
+            loader, tile, operands, epilogue, blueprint,
+        );
     }
 }
 
@@ -99,6 +141,7 @@ fn main_loop<
     T: Numeric,
     N: Size,
 >(
+    loader: &mut F,
     tile: &Tile,
     operands: &O,
     epilogue: &mut Epilogue<T, N>,
@@ -109,15 +152,15 @@ fn main_loop<
         left,
         right: Stages::<S, R>::new(comptime![blueprint.right()], blueprint.copies_async),
     };
-    let mut loader = F::start(operands, tile, blueprint);
+
     let mut multiply = M::start(blueprint);
 
     // The multiply runs this many steps behind the loads.
     let lag = comptime![blueprint.stages - 1];
-    let steps = F::steps(operands, tile, blueprint);
+    let steps = F::steps(&*loader, operands, tile);
     for step in 0..steps + lag {
         if step < steps {
-            F::fetch(&mut loader, operands, tile, &mut blocks, step);
+            F::fetch(loader, operands, tile, &mut blocks, step);
         }
         if step >= lag {
             blocks.left.turn_to(step - lag);
@@ -125,7 +168,7 @@ fn main_loop<
             M::accumulate::<S>(&mut multiply, &blocks.left, &blocks.right);
         }
         if step < steps {
-            F::stage(&mut loader, operands, tile, &mut blocks, step);
+            F::stage(loader, operands, tile, &mut blocks, step);
         }
         if comptime![blueprint.copies_async] {
             ptx::cp_async_wait(comptime![lag - 1]);

@@ -3,10 +3,10 @@
 use cubecl::prelude::*;
 
 use super::{
-    blueprint::{Block, Blueprint, Extent},
+    blueprint::{Block, Blueprint},
     stage::Stages,
 };
-use crate::internal::Strided;
+use crate::{gemm::parts::tile::Extent, internal::Strided};
 
 /// Which row and run of a block each unit moves in each of its turns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -2,8 +2,8 @@
 
 use cubecl::prelude::*;
 
-use super::{blueprint::Block, loader::halo::halo_position, ptx};
-use crate::internal::Strided;
+use super::{blueprint::Block, halo::halo_position, ptx};
+use crate::{gemm::parts::fragments::shared_address, internal::Strided};
 
 #[derive(CubeType)]
 pub struct Stages<S: Numeric, R: Size> {
@@ -24,8 +24,7 @@ impl<S: Numeric, R: Size> Stages<S, R> {
         // Matrix loads need 32-byte alignment, and a swizzle a whole row of banks.
         let alignment = comptime![if block.swizzled { 128usize } else { 32 }];
         let runs = Shared::new_aligned_slice(comptime![block.total()], alignment);
-        let address =
-            if copies_async { ptx::shared_address::<S, R>(&runs) } else { 0u32.runtime() };
+        let address = if copies_async { shared_address::<S, R>(&runs) } else { 0u32.runtime() };
         Stages::<S, R> { runs, origin, address, block }
     }
 

@@ -1,82 +1,24 @@
 //! A gather's loader for narrow layers, which would otherwise re-read the source once a tap.
 //!
-//! The tile's rows are a spatial tile of positions. For each block of channels the cube loads all that
-//! the spatial tile's windows cover, and a tap is then only a shift of the address in shared memory.
+//! The tile's rows are a box of positions. For each block of channels the cube loads all that their
+//! windows cover, and a tap is then only a shift of the address in shared memory.
 
 use cubecl::prelude::*;
 
-use super::{Blocks, Loader};
+use super::{Blocks, Loader, fetch_weights, weight_prefetch};
 use crate::{
     gemm::{
         coordinates::{TapCounter, place_in},
         families::tiled::{
-            blueprint::{Blueprint, Walk},
+            blueprint::Blueprint,
+            halo::Halo,
             prefetch::{Prefetch, Share, copies_directly, share_place},
             stage::Stages,
         },
-        parts::{
-            operands::{GatherOperands, weight_prefetch},
-            tile::Tile,
-        },
-        problem::Problem,
+        parts::{operands::GatherOperands, tile::Tile},
     },
-    internal::{CHANNEL, saturating_product},
+    internal::CHANNEL,
 };
-
-/// A spatial tile of rows, and the box of the source that their taps read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Halo {
-    pub spatial_tile: [usize; 3],
-    size: [usize; 3],
-    /// From the box's corner to the first tap of the first row. Phases step backwards.
-    lead: [usize; 3],
-    pub row_steps: [usize; 3],
-    /// Runs from one position to the next.
-    pub pitch: usize,
-}
-
-impl Halo {
-    pub fn new(problem: &Problem, spatial_tile: [usize; 3], pitch: usize) -> Self {
-        let spans = problem.axes.map(|axis| (axis.taps() - 1) * axis.tap_step.unsigned_abs());
-        let row_steps = problem.axes.map(|axis| axis.row_step);
-        let size = std::array::from_fn(|axis| {
-            (spatial_tile[axis] - 1).saturating_mul(row_steps[axis]).saturating_add(spans[axis] + 1)
-        });
-        let lead =
-            std::array::from_fn(
-                |axis| if problem.axes[axis].tap_step < 0 { spans[axis] } else { 0 },
-            );
-        Self { spatial_tile, size, lead, row_steps, pitch }
-    }
-
-    pub fn positions(&self) -> usize {
-        saturating_product(self.size)
-    }
-
-    /// Positions from one place to the next on each axis.
-    fn strides(&self) -> [usize; 3] {
-        [self.size[1] * self.size[2], self.size[2], 1]
-    }
-}
-
-fn halo_of(blueprint: Blueprint) -> Halo {
-    match blueprint.walk {
-        Walk::Halo(halo) => halo,
-        other => unreachable!("{other:?} is another loader's walk"),
-    }
-}
-
-/// How many positions a row of the spatial tile lies after its first.
-#[cube]
-pub fn halo_position(row: usize, #[comptime] halo: Halo) -> usize {
-    let place = place_in(row, halo.spatial_tile);
-    let mut position = 0;
-    #[unroll]
-    for axis in 0..3usize {
-        position += place[axis] * comptime![halo.row_steps[axis] * halo.strides()[axis]];
-    }
-    position
-}
 
 #[derive(CubeType)]
 pub struct HaloLoader<S: Numeric, R: Size> {
@@ -85,10 +27,19 @@ pub struct HaloLoader<S: Numeric, R: Size> {
     channel: Array<usize>,
     #[cube(comptime)]
     blueprint: Blueprint,
+    #[cube(comptime)]
+    halo: Halo,
 }
 
 #[cube]
 impl<S: Numeric, R: Size> HaloLoader<S, R> {
+    pub fn new(#[comptime] blueprint: Blueprint, #[comptime] halo: Halo) -> Self {
+        let right = weight_prefetch::<S, R>(blueprint);
+        let mut channel = Array::new(1usize);
+        channel[0] = 0;
+        HaloLoader::<S, R> { right, taps: TapCounter::start(), channel, blueprint, halo }
+    }
+
     /// Loads the halo's next block of channels, with zeros for padding and for channels past the last.
     fn fill<E: Numeric, Load: Size>(
         &self,
@@ -97,7 +48,7 @@ impl<S: Numeric, R: Size> HaloLoader<S, R> {
         left: &mut Stages<S, R>,
     ) {
         let (gather, source) = (&operands.gather, &operands.source);
-        let halo = comptime![halo_of(self.blueprint)];
+        let halo = comptime![self.halo];
         let block = comptime![self.blueprint.left()];
         let share = comptime![Share::keeping_runs(
             block,
@@ -133,23 +84,8 @@ impl<S: Numeric, R: Size> HaloLoader<S, R> {
 impl<E: Numeric, Load: Size, S: Numeric, R: Size> Loader<GatherOperands<E, Load, S, R>, S, R>
     for HaloLoader<S, R>
 {
-    fn start(
-        _operands: &GatherOperands<E, Load, S, R>,
-        _tile: &Tile,
-        #[comptime] blueprint: Blueprint,
-    ) -> Self {
-        let right = weight_prefetch::<S, R>(blueprint);
-        let mut channel = Array::new(1usize);
-        channel[0] = 0;
-        HaloLoader::<S, R> { right, taps: TapCounter::start(), channel, blueprint }
-    }
-
-    fn steps(
-        operands: &GatherOperands<E, Load, S, R>,
-        tile: &Tile,
-        #[comptime] blueprint: Blueprint,
-    ) -> usize {
-        tile.phase.tap_count() * (operands.weights.channels / blueprint.tile_k)
+    fn steps(this: &Self, operands: &GatherOperands<E, Load, S, R>, tile: &Tile) -> usize {
+        tile.phase.tap_count() * (operands.weights.channels / comptime![this.blueprint.tile_k])
     }
 
     fn fetch(
@@ -161,7 +97,14 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> Loader<GatherOperands<E, Load,
     ) {
         let tap = operands.gather.tap(&operands.source.offsets, &tile.phase, &this.taps.counts());
         let row = tap.index * operands.weights.channels + this.channel[0];
-        operands.fetch_weights(&mut this.right, &mut blocks.right, tile, step, row);
+        fetch_weights::<S, R>(
+            &operands.weights,
+            &mut this.right,
+            &mut blocks.right,
+            tile,
+            step,
+            row,
+        );
     }
 
     fn stage(
@@ -171,7 +114,7 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> Loader<GatherOperands<E, Load,
         blocks: &mut Blocks<S, R>,
         step: usize,
     ) {
-        let halo = comptime![halo_of(this.blueprint)];
+        let halo = comptime![this.halo];
         let counts = this.taps.counts();
         if counts[0] + counts[1] + counts[2] == 0 {
             // The halo has one copy, which other units may still be multiplying.

@@ -2,21 +2,31 @@
 
 use cubecl::prelude::*;
 
-use super::{Blocks, Loader};
+use super::{Blocks, Loader, copy_run, fetch_weights, weight_prefetch};
 use crate::{
     gemm::{
         coordinates::{Bounds, Patch, PatchColumn, TapCounter},
         families::tiled::{
-            blueprint::{Blueprint, Walk},
+            blueprint::Blueprint,
             prefetch::{Prefetch, Share, copies_directly},
         },
         parts::{
-            operands::{GatherOperands, copy_run, read_run, run_columns, weight_prefetch},
+            operands::{GatherOperands, read_run, run_columns},
             tile::Tile,
         },
     },
     internal::CHANNEL,
 };
+
+/// How a cube walks K.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Walk {
+    /// A tap at a time, and within it a block of channels at a time. A `ragged` last block
+    /// overhangs the channels, and a `pointwise` phase has no second tap to count to.
+    Taps { ragged: bool, pointwise: bool },
+    /// Taps and channels as one axis, in which `span` neighbours share a tap.
+    Folded { span: usize },
+}
 
 #[derive(CubeType)]
 pub struct PatchLoader<S: Numeric, R: Size> {
@@ -28,10 +38,45 @@ pub struct PatchLoader<S: Numeric, R: Size> {
     channel: Array<usize>,
     #[cube(comptime)]
     blueprint: Blueprint,
+    #[cube(comptime)]
+    walk: Walk,
 }
 
 #[cube]
 impl<S: Numeric, R: Size> PatchLoader<S, R> {
+    pub fn new<E: Numeric, Load: Size>(
+        operands: &GatherOperands<E, Load, S, R>,
+        tile: &Tile,
+        #[comptime] blueprint: Blueprint,
+        #[comptime] walk: Walk,
+    ) -> Self {
+        let share = comptime![Share::keeping_runs(
+            blueprint.left(),
+            blueprint.units(),
+            blueprint.load_along_channels
+        )];
+        let left = Prefetch::<S, R>::new(share, copies_directly::<E, Load, S>(blueprint));
+        let mut patches = Sequence::new();
+        #[unroll]
+        for turn in 0..left.turns() {
+            let (row, _) = left.place(turn);
+            patches.push(operands.patch(tile, row));
+        }
+        let (first, _) = operands.split(tile);
+        let mut channel = Array::new(1usize);
+        channel[0] = first;
+        let right = weight_prefetch::<S, R>(blueprint);
+        PatchLoader::<S, R> {
+            left,
+            right,
+            patches,
+            taps: TapCounter::start(),
+            channel,
+            blueprint,
+            walk,
+        }
+    }
+
     fn fetch_channels<E: Numeric, Load: Size>(
         &mut self,
         operands: &GatherOperands<E, Load, S, R>,
@@ -69,7 +114,14 @@ impl<S: Numeric, R: Size> PatchLoader<S, R> {
             }
         }
         let row = tap.index * operands.weights.channels + self.channel[0];
-        operands.fetch_weights(&mut self.right, &mut blocks.right, tile, step, row);
+        fetch_weights::<S, R>(
+            &operands.weights,
+            &mut self.right,
+            &mut blocks.right,
+            tile,
+            step,
+            row,
+        );
 
         let (first, end) = operands.split(tile);
         self.channel[0] += comptime![self.blueprint.tile_k];
@@ -89,9 +141,8 @@ impl<S: Numeric, R: Size> PatchLoader<S, R> {
         #[comptime] span: usize,
     ) -> Sequence<PatchColumn> {
         let (gather, source, run) = (&operands.gather, &operands.source, R::value());
-        let warps_share = comptime![
-            self.blueprint.multiply.summing_warps() > 0 && !self.blueprint.load_along_channels
-        ];
+        let warps_share =
+            comptime![self.blueprint.multiply.is_mma() && !self.blueprint.load_along_channels];
         let mut columns = Sequence::new();
         if comptime![warps_share && span == 1 && gather.bounds == Bounds::Masked] {
             let own = gather.column(&source.offsets, &tile.phase, first + UNIT_POS as usize % run);
@@ -140,7 +191,14 @@ impl<S: Numeric, R: Size> PatchLoader<S, R> {
                     read_run::<E, Load, S, R>(gather, source, patch, true, &columns);
             }
         }
-        operands.fetch_weights(&mut self.right, &mut blocks.right, tile, step, first);
+        fetch_weights::<S, R>(
+            &operands.weights,
+            &mut self.right,
+            &mut blocks.right,
+            tile,
+            step,
+            first,
+        );
     }
 }
 
@@ -148,41 +206,13 @@ impl<S: Numeric, R: Size> PatchLoader<S, R> {
 impl<E: Numeric, Load: Size, S: Numeric, R: Size> Loader<GatherOperands<E, Load, S, R>, S, R>
     for PatchLoader<S, R>
 {
-    fn start(
-        operands: &GatherOperands<E, Load, S, R>,
-        tile: &Tile,
-        #[comptime] blueprint: Blueprint,
-    ) -> Self {
-        let share = comptime![Share::keeping_runs(
-            blueprint.left(),
-            blueprint.units(),
-            blueprint.load_along_channels
-        )];
-        let left = Prefetch::<S, R>::new(share, copies_directly::<E, Load, S>(blueprint));
-        let mut patches = Sequence::new();
-        #[unroll]
-        for turn in 0..left.turns() {
-            let (row, _) = left.place(turn);
-            patches.push(operands.patch(tile, row));
-        }
-        let (first, _) = operands.split(tile);
-        let mut channel = Array::new(1usize);
-        channel[0] = first;
-        let right = weight_prefetch::<S, R>(blueprint);
-        PatchLoader::<S, R> { left, right, patches, taps: TapCounter::start(), channel, blueprint }
-    }
-
-    fn steps(
-        operands: &GatherOperands<E, Load, S, R>,
-        tile: &Tile,
-        #[comptime] blueprint: Blueprint,
-    ) -> usize {
-        if comptime![matches!(blueprint.walk, Walk::Folded { .. })] {
+    fn steps(this: &Self, operands: &GatherOperands<E, Load, S, R>, tile: &Tile) -> usize {
+        if comptime![matches!(this.walk, Walk::Folded { .. })] {
             let (first, end) = operands.folded_split(tile);
-            (end - first).div_ceil(blueprint.tile_k)
+            (end - first).div_ceil(comptime![this.blueprint.tile_k])
         } else {
             let (first, end) = operands.split(tile);
-            tile.phase.tap_count() * ((end - first) / blueprint.tile_k)
+            tile.phase.tap_count() * ((end - first) / comptime![this.blueprint.tile_k])
         }
     }
 
@@ -193,14 +223,13 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> Loader<GatherOperands<E, Load,
         blocks: &mut Blocks<S, R>,
         step: usize,
     ) {
-        match comptime![this.blueprint.walk] {
+        match comptime![this.walk] {
             Walk::Taps { ragged, pointwise } => {
                 this.fetch_channels::<E, Load>(operands, tile, blocks, step, ragged, pointwise)
             }
             Walk::Folded { span } => {
                 this.fetch_folded::<E, Load>(operands, tile, blocks, step, span)
             }
-            _ => unreachable!("another loader walks this blueprint"),
         }
     }
 

@@ -4,15 +4,15 @@
 
 use cubecl::prelude::*;
 
-use super::{Blocks, Loader};
+use super::{Blocks, Loader, copy_run};
 use crate::gemm::{
     coordinates::PatchColumn,
     families::tiled::{
-        blueprint::{Blueprint, Walk},
+        blueprint::Blueprint,
         prefetch::{Prefetch, Share, copies_directly},
     },
     parts::{
-        operands::{ReductionOperands, copy_run, read_run, run_columns},
+        operands::{ReductionOperands, read_run, run_columns},
         tile::Tile,
     },
 };
@@ -27,25 +27,17 @@ pub struct RowLoader<S: Numeric, R: Size> {
     tile_k: usize,
 }
 
-fn span_and_lanes(blueprint: Blueprint) -> (usize, bool) {
-    match blueprint.walk {
-        Walk::Rows { span, output_along_channels } => (span, output_along_channels),
-        other => unreachable!("{other:?} is another loader's walk"),
-    }
-}
-
 #[cube]
-impl<E: Numeric, Load: Size, OutputLoad: Size, S: Numeric, R: Size>
-    Loader<ReductionOperands<E, Load, OutputLoad>, S, R> for RowLoader<S, R>
-{
-    fn start(
+impl<S: Numeric, R: Size> RowLoader<S, R> {
+    /// `span` neighbouring columns share a tap. `along_channels` says how the output lies in memory.
+    pub fn new<E: Numeric, Load: Size, OutputLoad: Size>(
         operands: &ReductionOperands<E, Load, OutputLoad>,
         tile: &Tile,
         #[comptime] blueprint: Blueprint,
+        #[comptime] span: usize,
+        #[comptime] along_channels: bool,
     ) -> Self {
         let units = comptime![blueprint.units()];
-        let span = comptime![span_and_lanes(blueprint).0];
-        let along_channels = comptime![span_and_lanes(blueprint).1];
         let share = comptime![Share::keeping_rows(blueprint.left(), units, along_channels)];
         let outputs = Prefetch::<S, R>::new(share, copies_directly::<E, OutputLoad, S>(blueprint));
         let share =
@@ -61,14 +53,15 @@ impl<E: Numeric, Load: Size, OutputLoad: Size, S: Numeric, R: Size>
         }
         RowLoader::<S, R> { outputs, patches, columns, tile_k: blueprint.tile_k }
     }
+}
 
-    fn steps(
-        operands: &ReductionOperands<E, Load, OutputLoad>,
-        tile: &Tile,
-        #[comptime] blueprint: Blueprint,
-    ) -> usize {
+#[cube]
+impl<E: Numeric, Load: Size, OutputLoad: Size, S: Numeric, R: Size>
+    Loader<ReductionOperands<E, Load, OutputLoad>, S, R> for RowLoader<S, R>
+{
+    fn steps(this: &Self, operands: &ReductionOperands<E, Load, OutputLoad>, tile: &Tile) -> usize {
         let (first, end) = operands.split(tile);
-        (end - first).div_ceil(blueprint.tile_k)
+        (end - first).div_ceil(comptime![this.tile_k])
     }
 
     fn fetch(

@@ -1,7 +1,7 @@
 //! The tile multiply on cooperative matrix instructions.
 //!
-//! The planes' fragments interleave, so one fragment of every plane makes a solid sheet of the
-//! tile. A fragment's layout is opaque, so each sheet passes through shared memory to the epilogue.
+//! The planes' fragments interleave, so one fragment of every plane makes a solid part of the tile.
+//! A fragment's layout is opaque, so each such part reaches the epilogue through a staging buffer.
 
 use cubecl::{
     cmma::{self, Matrix, MatrixIdent, MatrixLayout},
@@ -11,11 +11,15 @@ use cubecl::{
 use super::TileMultiply;
 use crate::gemm::{
     families::tiled::{
-        blueprint::{Block, Blueprint, Extent, Multiply, Store},
+        blueprint::{Block, Blueprint},
         prefetch::{Share, share_place},
+        shapes::Multiply,
         stage::Stages,
     },
-    parts::{epilogue::Epilogue, tile::Tile},
+    parts::{
+        epilogue::{Epilogue, Store},
+        tile::{Extent, Tile},
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,18 +34,16 @@ struct Shape {
 
 impl Shape {
     fn of(blueprint: Blueprint) -> Self {
-        let Multiply::Cmma { planes, fragments, side, depth, .. } = blueprint.multiply else {
-            unreachable!("{blueprint:?} is another multiply's blueprint");
-        };
-        let staged = planes.times(Extent::new(side, side));
-        Self { planes, fragments, m: side, n: side, k: depth, staged }
+        let Multiply { teams: planes, share, side, k, .. } = blueprint.multiply;
+        let fragments = Extent::new(share.rows / side, share.columns / side);
+        Self { planes, fragments, m: side, n: side, k, staged: blueprint.cmma_staging() }
     }
 }
 
 #[derive(CubeType)]
 pub struct CmmaMultiply<A: Numeric> {
     accumulators: Sequence<Matrix<A>>,
-    /// The plane's corner in a sheet.
+    /// The plane's corner in the staging buffer.
     row: usize,
     column: usize,
     /// A driver may choose planes smaller than its largest, and the extra ones then only load.

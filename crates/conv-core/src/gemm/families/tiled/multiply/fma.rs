@@ -5,14 +5,14 @@ use cubecl::prelude::*;
 use super::TileMultiply;
 use crate::gemm::{
     families::tiled::{
-        blueprint::{Block, Blueprint, Extent, Store},
+        blueprint::{Block, Blueprint},
         prefetch::{Share, share_place},
         stage::Stages,
     },
     parts::{
         accumulators::{Accumulators, lanes},
-        epilogue::Epilogue,
-        tile::Tile,
+        epilogue::{Epilogue, Store},
+        tile::{Extent, Tile},
     },
 };
 
@@ -47,12 +47,11 @@ impl<A: Numeric, R: Size> FmaMultiply<A, R> {
 #[cube]
 impl<A: Numeric, R: Size> TileMultiply<R> for FmaMultiply<A, R> {
     fn start(#[comptime] blueprint: Blueprint) -> Self {
-        let units = comptime![blueprint.multiply.units_and_sums().0];
+        let units = comptime![blueprint.multiply.teams];
         let along_runs = comptime![blueprint.store == Store::Columns];
         let grid = comptime![Share::keeping_runs(Block::new(units, 1), units.area(), along_runs)];
         let (unit_row, unit_column) = share_place(grid, 0);
-        let accumulators =
-            Accumulators::<A, R>::zeros(comptime![blueprint.multiply.units_and_sums().1]);
+        let accumulators = Accumulators::<A, R>::zeros(comptime![blueprint.multiply.share]);
         let left_transposed = comptime![blueprint.left_transposed()];
         FmaMultiply::<A, R> { accumulators, unit_row, unit_column, units, left_transposed }
     }

@@ -10,23 +10,13 @@ use cubecl::{
 
 use super::TileMultiply;
 use crate::gemm::{
-    families::tiled::{
-        blueprint::{Blueprint, Extent, Multiply, WARP},
-        stage::Stages,
-    },
+    families::tiled::{blueprint::Blueprint, stage::Stages},
     parts::{
         epilogue::Epilogue,
-        fragments::{Corner, store_fragments},
+        fragments::{Corner, WARP, store_column_runs, store_fragments},
         tile::Tile,
     },
 };
-
-fn planes_and_sums(blueprint: Blueprint) -> (Extent, Extent) {
-    match blueprint.multiply {
-        Multiply::Mma { planes, sums } => (planes, sums),
-        other => unreachable!("{other:?} is another multiply's blueprint"),
-    }
-}
 
 #[derive(CubeType)]
 pub struct MmaMultiply<A: Numeric> {
@@ -40,8 +30,8 @@ pub struct MmaMultiply<A: Numeric> {
 #[cube]
 impl<A: Numeric, R: Size> TileMultiply<R> for MmaMultiply<A> {
     fn start(#[comptime] blueprint: Blueprint) -> Self {
-        let planes = comptime![planes_and_sums(blueprint).0];
-        let extent = comptime![planes_and_sums(blueprint).1];
+        let planes = comptime![blueprint.multiply.teams];
+        let extent = comptime![blueprint.multiply.share];
         let mut accumulators = Sequence::new();
         #[unroll]
         for _ in 0..comptime![extent.area() / 128] {
@@ -115,7 +105,13 @@ impl<A: Numeric, R: Size> TileMultiply<R> for MmaMultiply<A> {
             pairs.push(this.accumulators[fragment][0]);
             pairs.push(this.accumulators[fragment][1]);
         }
-        store_fragments::<A, R, E, N>(&pairs, &this.corner, tile, epilogue, this.blueprint);
+        let (blueprint, corner) = (comptime![this.blueprint], &this.corner);
+        if comptime![blueprint.left_transposed()] {
+            store_column_runs::<A, Const<2>, E, N>(&pairs, corner, tile, epilogue, 1usize);
+        } else {
+            let warps = comptime![blueprint.multiply.teams.area()];
+            store_fragments::<A, R, E, N>(&pairs, corner, tile, epilogue, blueprint.store, warps);
+        }
     }
 }
 

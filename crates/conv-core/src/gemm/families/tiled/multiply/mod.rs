@@ -9,7 +9,7 @@ use cubecl::prelude::*;
 use super::{blueprint::Blueprint, stage::Stages};
 use crate::gemm::parts::{epilogue::Epilogue, tile::Tile};
 
-/// A cube's running sums, and how it adds to them. Every unit calls every function.
+/// A cube's accumulators, and how it adds to them. Every unit calls every function.
 #[cube]
 pub trait TileMultiply<R: Size>: CubeType + Sized {
     fn start(#[comptime] blueprint: Blueprint) -> Self;

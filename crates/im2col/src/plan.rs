@@ -1,16 +1,19 @@
 //! Choosing a kernel, and how its units share the work.
 
 use conv_core::{
-    Plan, Result, Variant,
+    Result, Variant,
     internal::{
-        CHANNEL, Dispatch, Layout, Runs, Stencil, WIDTH, choose, describe, dividing_width,
-        expect_loops_finish, nested_iterations, repays_unrolling, unavailable, widest_vector,
+        CHANNEL, Device, Dispatch, Layout, Runs, Schedule, Stencil, WIDTH, dividing_width, launch,
+        nested_iterations, repays_unrolling, unavailable,
     },
 };
-use cubecl::prelude::DeviceProperties;
+use cubecl::prelude::ElemType;
 
 use crate::{
-    kernel::{PlaceGrid, ROWS_A_UNIT, phase_lengths, pieces, search_length},
+    kernel::{
+        ColumnsLaunch, PlaceGrid, ROWS_A_UNIT, WindowLaunch, phase_lengths, pieces, search_length,
+        spread_by_channel, spread_by_column, sum_columns,
+    },
     order::Order,
     problem::Problem,
 };
@@ -34,67 +37,59 @@ pub enum Direction {
     Add,
 }
 
-pub struct Schedule {
-    pub variant: Variant,
-    /// The columns as the kernel indexes them.
-    pub view: Layout,
-    pub widths: Widths,
-    pub stencil: Option<Stencil>,
-    pub trips: [usize; 3],
-    pub places: PlaceGrid,
-    pub dispatch: Dispatch,
-    direction: Direction,
-}
-
 /// The channels or columns of a unit, and the elements of each access to each tensor.
 #[derive(Clone, Copy)]
-pub struct Widths {
-    pub run: usize,
-    pub image: usize,
-    pub columns: usize,
+struct Widths {
+    run: usize,
+    image: usize,
+    columns: usize,
 }
 
-/// What the choice depends on.
-pub struct Planner<'a> {
-    pub device: &'a DeviceProperties,
-    pub problem: &'a Problem,
+/// The checked tensors of a call.
+#[derive(Clone)]
+pub struct Planner {
+    pub device: &'static Device,
+    pub problem: Problem,
     pub direction: Direction,
-    pub image: &'a Layout,
-    pub columns: &'a Layout,
+    pub image: Layout,
+    pub columns: Layout,
+    /// The type in which overlapping taps are added.
+    pub summed: ElemType,
 }
 
-impl Planner<'_> {
-    pub fn schedule(&self) -> Result<Schedule> {
+impl Planner {
+    pub fn schedule(&self, schedule: &mut Schedule) -> Result<()> {
         let wanted = |variant: &Variant| match variant {
             // Storing by channel would leave gaps between the pieces of each store.
             Variant::VectorTaps => {
                 self.columns_lane() == CHANNEL
                     && self.by_channel().vector_width(CHANNEL, self.widest()) < self.widest()
             }
-            Variant::VectorWidth => self.columns_lane() == WIDTH && repays_unrolling(self.columns),
+            Variant::VectorWidth => self.columns_lane() == WIDTH && repays_unrolling(&self.columns),
             _ => true,
         };
         let order =
             [Variant::VectorTaps, Variant::VectorWidth, Variant::VectorChannels, Variant::Scalar];
         let preferred: Vec<_> = order.into_iter().filter(wanted).collect();
-        choose(&self.problem.policy, &preferred, |variant| match variant {
-            Variant::VectorTaps => self.along_columns(),
-            Variant::VectorWidth => self.along_width(),
-            _ => self.along_channels(variant),
+        schedule.choose(&preferred, |schedule| match schedule.variant {
+            Variant::VectorTaps => self.along_columns(schedule),
+            Variant::VectorWidth => self.along_width(schedule),
+            _ => self.along_channels(schedule),
         })
     }
 
     /// Where a run's channels are not contiguous, it still shares its coordinates between them.
-    fn along_channels(&self, variant: Variant) -> Result<Schedule> {
+    fn along_channels(&self, schedule: &mut Schedule) -> Result<()> {
+        let variant = schedule.variant;
         let runs = Runs::new(variant, self.widest())?;
         let widest = if variant == Variant::Scalar { 1 } else { self.widest() };
         let run = runs.expect_vectors(dividing_width(self.image.shape[CHANNEL], widest))?;
         let [image, columns] =
-            [self.image, &self.by_channel()].map(|layout| runs.access_width(layout, run));
-        self.walking_taps(variant, Widths { run, image, columns }, None)
+            [&self.image, &self.by_channel()].map(|layout| runs.access_width(layout, run));
+        self.walking_taps(schedule, Widths { run, image, columns }, None)
     }
 
-    fn along_width(&self) -> Result<Schedule> {
+    fn along_width(&self, schedule: &mut Schedule) -> Result<()> {
         let (variant, axis) = (Variant::VectorWidth, &self.problem.axes[2]);
         if self.problem.order == Order::Gemm {
             return unavailable(
@@ -117,46 +112,95 @@ impl Planner<'_> {
         };
         let image = dividing_width(windows * axis.stride, image);
         Runs::new(variant, self.widest())?.expect_vectors(image.max(columns))?;
-        self.walking_taps(variant, Widths { run: 1, image, columns }, Some(stencil))
+        self.walking_taps(schedule, Widths { run: 1, image, columns }, Some(stencil))
     }
 
-    fn along_columns(&self) -> Result<Schedule> {
+    fn along_columns(&self, schedule: &mut Schedule) -> Result<()> {
         if self.direction != Direction::Spread {
             return unavailable(Variant::VectorTaps, "it only writes columns");
         }
-        let view = self.problem.by_column(self.columns);
+        let view = self.problem.by_column(&self.columns);
         let run = view.vector_width(CHANNEL, self.widest());
         let runs = (view.shape[CHANNEL] / run).div_ceil(pieces(run));
         let places = PlaceGrid { block: 1, ..self.places(runs, 1) };
         let units = places.range.len().div_ceil(ROWS_A_UNIT).saturating_mul(places.runs);
-        Ok(Schedule {
-            variant: Variant::VectorTaps,
-            view,
-            widths: Widths { run, image: 1, columns: run },
-            stencil: None,
-            trips: [1; 3],
-            dispatch: self.dispatch(units)?,
-            places,
-            direction: self.direction,
-        })
+        let (Self { problem, image, .. }, dispatch) = (self.clone(), self.dispatch(units)?);
+        let [depth, height, width] = problem.axes.map(|axis| axis.kernel);
+        let digits = match problem.order {
+            Order::Gemm => [height, width, problem.image[1]],
+            Order::Unfold => [depth, height, width],
+        };
+        let job = format!("copy {} columns of {ROWS_A_UNIT} rows a unit", run * pieces(run));
+        // SAFETY: `Operands` found both tensors inside their buffers, the run divides the columns'
+        // layout, and the kernel masks taps outside the image and columns past the last.
+        schedule.push(job, dispatch, move |on| unsafe {
+            launch!(spread_by_column, on;
+                run,
+                places.arg(),
+                WindowLaunch::of(&problem.axes, [1; 3], false),
+                digits.into(),
+                on.bind(&image),
+                ColumnsLaunch::of(on, &problem, &view),
+                view.shape[CHANNEL],
+                problem.order == Order::Gemm,
+                image.dtype,
+            );
+        });
+        Ok(())
     }
 
     fn walking_taps(
         &self,
-        variant: Variant,
+        schedule: &mut Schedule,
         widths: Widths,
         stencil: Option<Stencil>,
-    ) -> Result<Schedule> {
+    ) -> Result<()> {
         let (axes, direction) = (&self.problem.axes, self.direction);
         let (trips, search) = match direction {
             Direction::Spread => (axes.map(|axis| axis.kernel), 0),
             _ => (phase_lengths(axes), search_length(axes)),
         };
-        expect_loops_finish(self.device, nested_iterations(trips).saturating_add(search))?;
+        self.device.expect_loops_finish(nested_iterations(trips).saturating_add(search))?;
         let owned = stencil.map_or(1, |stencil| stencil.owned);
         let places = self.places(self.image.shape[CHANNEL] / widths.run, owned);
         let (view, dispatch) = (self.by_channel(), self.dispatch(places.units())?);
-        Ok(Schedule { variant, view, widths, stencil, trips, places, dispatch, direction })
+        let (Self { problem, image, summed, .. }, count) = (self.clone(), widths.run * owned);
+        let job = match direction {
+            Direction::Spread => format!("copy {count} elements of each tap a unit"),
+            _ => format!("sum {count} elements a unit"),
+        };
+        // SAFETY: `Operands` found both tensors inside their buffers, the access widths divide the
+        // layouts, and the kernels mask taps outside the image and windows outside the columns.
+        schedule.push(job, dispatch, move |on| unsafe {
+            let window = WindowLaunch::of(&problem.axes, trips, direction != Direction::Spread);
+            if direction == Direction::Spread {
+                launch!(spread_by_channel, on;
+                    widths.run,
+                    widths.image,
+                    widths.columns,
+                    places.arg(),
+                    window,
+                    on.bind(&image),
+                    ColumnsLaunch::of(on, &problem, &view),
+                    stencil,
+                    image.dtype,
+                );
+            } else {
+                launch!(sum_columns, on;
+                    widths.run,
+                    widths.columns,
+                    widths.image,
+                    places.arg(),
+                    window,
+                    ColumnsLaunch::of(on, &problem, &view),
+                    on.bind(&image),
+                    stencil,
+                    direction == Direction::Add,
+                    [image.dtype, summed],
+                );
+            }
+        });
+        Ok(())
     }
 
     /// For units that each own `owned` windows or positions along the width.
@@ -185,32 +229,18 @@ impl Planner<'_> {
     fn dispatch(&self, units: usize) -> Result<Dispatch> {
         // The last cube's idle units find places past the end.
         let reach = self.problem.reach().saturating_add(256 * ROWS_A_UNIT);
-        Dispatch::flat(self.device, units, [self.image, self.columns], reach)
+        Dispatch::flat(self.device, units, [&self.image, &self.columns], reach)
     }
 
     fn columns_lane(&self) -> usize {
-        self.problem.by_column(self.columns).lane_axis()
+        self.problem.by_column(&self.columns).lane_axis()
     }
 
     fn by_channel(&self) -> Layout {
-        self.problem.by_channel(self.columns)
+        self.problem.by_channel(&self.columns)
     }
 
     fn widest(&self) -> usize {
-        widest_vector(self.device, self.image.dtype)
-    }
-}
-
-impl Schedule {
-    pub fn plan(&self) -> Plan {
-        let count = self.widths.run * self.stencil.map_or(1, |stencil| stencil.owned);
-        let job = match (self.direction, self.variant) {
-            (_, Variant::VectorTaps) => {
-                format!("copy {} columns of {ROWS_A_UNIT} rows a unit", count * pieces(count))
-            }
-            (Direction::Spread, _) => format!("copy {count} elements of each tap a unit"),
-            _ => format!("sum {count} elements a unit"),
-        };
-        describe(self.variant, 0, [(job, &self.dispatch)])
+        self.device.widest_vector(self.image.dtype)
     }
 }

@@ -3,11 +3,10 @@
 use conv_core::{
     Result, Variant,
     internal::{
-        CHANNEL, CellGrid, Dispatch, Layout, Stencil, WIDTH, choose, expect_loops_finish,
-        nested_iterations, repays_unrolling, saturating_product, widest_vector,
+        CHANNEL, CellGrid, Device, Layout, Stencil, WIDTH, nested_iterations, repays_unrolling,
+        saturating_product,
     },
 };
-use cubecl::prelude::DeviceProperties;
 use num_integer::Integer;
 
 use super::kernel::{Owned, Walk};
@@ -19,52 +18,31 @@ use crate::{
 /// Up to this many windows over a strip are visited without loops: 2×2×2 for an adaptive pool.
 const MOST_TRIPS: usize = 8;
 
-pub struct Schedule {
-    pub variant: Variant,
-    pub share: Share,
-    pub owned: Owned,
-    pub cells: CellGrid,
-    pub dispatch: Dispatch,
+pub fn preferred(problem: &Problem, grad_input: &Layout) -> &'static [Variant] {
+    let order =
+        &[Variant::Unrolled, Variant::VectorWidth, Variant::VectorChannels, Variant::Scalar];
+    let unrolls = repays_unrolling(grad_input) && !block_stores_apart(problem, grad_input);
+    &order[usize::from(!unrolls)..]
 }
 
-impl Schedule {
-    pub fn new(
-        device: &DeviceProperties,
-        problem: &Problem,
-        grad_input: &Layout,
-        others: &[Layout],
-    ) -> Result<Self> {
-        let order =
-            [Variant::Unrolled, Variant::VectorWidth, Variant::VectorChannels, Variant::Scalar];
-        let widest = widest_vector(device, grad_input.dtype);
-        let unrolls = repays_unrolling(grad_input) && !block_stores_apart(problem, grad_input);
-        let preferred = &order[usize::from(!unrolls)..];
-        choose(&problem.policy, preferred, |variant| {
-            let single = CellGrid::new(grad_input.shape, grad_input.lane_axis());
-            let (share, owned, cells) = if variant == Variant::Unrolled {
-                let (block, share) = Block::plan(problem, grad_input, widest, Stencil::backward)?;
-                (share, Owned::Block(block), block.cut(single))
-            } else {
-                let share = walking_share(variant, problem, grad_input, widest)?;
-                let (count, trips) = (share.written, windows_over(problem, &share));
-                expect_loops_finish(device, nested_iterations(trips))?;
-                let trips = (saturating_product(trips) <= MOST_TRIPS).then_some(trips);
-                (share, Owned::Strip(Walk { count, trips }), single.with_runs(WIDTH, count))
-            };
-            let cells = cells.with_runs(CHANNEL, share.run);
-            let tensors = others.iter().chain([grad_input]);
-            let dispatch = Dispatch::flat(device, cells.count(), tensors, problem.reach())?;
-            Ok(Self { variant, share, owned, cells, dispatch })
-        })
+/// What a unit of this variant owns, and the cells of one channel.
+pub fn share(
+    device: &Device,
+    variant: Variant,
+    problem: &Problem,
+    grad_input: &Layout,
+) -> Result<(Share, Owned, CellGrid)> {
+    let widest = device.widest_vector(grad_input.dtype);
+    let single = CellGrid::new(grad_input.shape, grad_input.lane_axis());
+    if variant == Variant::Unrolled {
+        let (block, share) = Block::plan(problem, grad_input, widest, Stencil::backward)?;
+        return Ok((share, Owned::Block(block), block.cut(single)));
     }
-
-    pub fn job(&self) -> String {
-        let positions = match self.owned {
-            Owned::Strip(walk) => walk.count,
-            Owned::Block(block) => block.slots(),
-        };
-        format!("gather {} gradients a unit", positions * self.share.run)
-    }
+    let share = walking_share(variant, problem, grad_input, widest)?;
+    let (count, trips) = (share.written, windows_over(problem, &share));
+    device.expect_loops_finish(nested_iterations(trips))?;
+    let trips = (saturating_product(trips) <= MOST_TRIPS).then_some(trips);
+    Ok((share, Owned::Strip(Walk { count, trips }), single.with_runs(WIDTH, count)))
 }
 
 /// Whether blocks would store single elements far apart, where runs of channels can do better.

@@ -1,0 +1,57 @@
+//! How a gather is restated to suit its kind of layer.
+
+use num_integer::Integer;
+
+use crate::{
+    gemm::problem::Problem,
+    internal::{Device, WIDTH},
+};
+
+/// The routes that a plan may take. A packed weight rules out those that some later input could not.
+#[derive(Clone, Copy, Debug)]
+pub struct Routes {
+    /// Whether every input has these phases, so that they may be merged or their taps folded.
+    pub fixed_phases: bool,
+    pub width_blocks: bool,
+}
+
+impl Routes {
+    pub const ALL: Self = Self { fixed_phases: true, width_blocks: true };
+
+    /// For a kernel that reads whole sectors as it is.
+    pub fn without_blocks(self) -> Self {
+        Self { width_blocks: false, ..self }
+    }
+
+    /// The problem by those of these routes that pay.
+    pub fn restate(self, device: &Device, problem: &Problem) -> Problem {
+        let merged = axes_to_merge(device, problem).map(|merges| merges && self.fixed_phases);
+        let block = if self.width_blocks { width_block(problem) } else { 1 };
+        problem.with_merged_phases(merged).with_width_blocks(block)
+    }
+}
+
+/// At a long stride along the width, neighbouring rows share no sector, and neighbouring taps do.
+fn width_block(problem: &Problem) -> usize {
+    let axis = problem.axes[2];
+    let block = axis.kernel.gcd(&axis.row_step).gcd(&axis.lead.unsigned_abs());
+    if block >= 4 && problem.source.strides[WIDTH] == 1 { block } else { 1 }
+}
+
+/// The axes whose phases are better merged into columns, where they can be.
+///
+/// Merged phases share their loads of the source, at the price of one more row where padding crops.
+/// Phases of unequal length are evened out with zero taps only to give a GPU a tile for few channels.
+fn axes_to_merge(device: &Device, problem: &Problem) -> [bool; 3] {
+    let merged = problem.with_merged_phases([true; 3]);
+    let mut columns = problem.outputs();
+    let mut axes = [false; 3];
+    for index in (0..3).rev() {
+        let (before, after) = (problem.axes[index], merged.axes[index]);
+        let pays = columns < 32 || (after.rows() - before.rows()) * 16 <= before.rows();
+        let even = before.kernel.is_multiple_of(before.phases);
+        axes[index] = pays && (even || problem.outputs() <= 4 && device.is_gpu());
+        columns *= if axes[index] { after.merged } else { 1 };
+    }
+    axes
+}

@@ -1,0 +1,72 @@
+//! Fitting a launch to a device: address size, cube counts and limits.
+
+use cubecl::prelude::{AddressType, CubeCount, CubeDim};
+
+use super::{Device, Layout, expect_within};
+use crate::Result;
+
+/// The shape of one launch, known to fit its device.
+#[derive(Clone, Debug)]
+pub struct Dispatch {
+    pub cubes: usize,
+    pub units: usize,
+    pub address: AddressType,
+    grid: [u32; 3],
+}
+
+impl Dispatch {
+    /// A launch of `cubes` cubes over `tensors`, whose other coordinates stay within `reach`.
+    ///
+    /// The grid may round the count up, so every kernel guards its tail.
+    pub fn new<'a>(
+        device: &Device,
+        cubes: usize,
+        units: usize,
+        tensors: impl IntoIterator<Item = &'a Layout>,
+        reach: usize,
+    ) -> Result<Self> {
+        let hardware = &device.hardware;
+        let most_units = hardware.max_units_per_cube.min(hardware.max_cube_dim.0);
+        expect_within("units in a cube", units, most_units.into())?;
+
+        let (most_x, most_y, _) = hardware.max_cube_count;
+        let most_cubes = (u64::from(most_x) * u64::from(most_y)).min(i32::MAX as u64);
+        expect_within("cubes", cubes, most_cubes)?;
+        let y = cubes.div_ceil(most_x as usize).max(1);
+        let x = cubes.div_ceil(y);
+
+        // Signed limits, because a 32-bit `FastDivmod` is wrong above 2^31, and because a
+        // coordinate that wraps below zero must land above every valid one.
+        let spans = tensors.into_iter().map(Layout::reach);
+        let largest = spans.fold(reach.max((x * y).saturating_mul(units)), usize::max);
+        let wide = device.supports_address(AddressType::U64);
+        expect_within("addresses", largest, if wide { i64::MAX as u64 } else { i32::MAX as u64 })?;
+        let address = AddressType::from_len_signed(largest);
+
+        Ok(Self { cubes, units, address, grid: [x as u32, y as u32, 1] })
+    }
+
+    /// A launch with a unit for each of `work` independent items.
+    pub fn flat<'a>(
+        device: &Device,
+        work: usize,
+        tensors: impl IntoIterator<Item = &'a Layout>,
+        reach: usize,
+    ) -> Result<Self> {
+        let units = device.hardware.max_units_per_cube.min(256) as usize;
+        Self::new(device, work.div_ceil(units), units, tensors, reach)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.cubes == 0
+    }
+
+    pub fn count(&self) -> CubeCount {
+        let [x, y, z] = self.grid;
+        CubeCount::Static(x, y, z)
+    }
+
+    pub fn dim(&self) -> CubeDim {
+        CubeDim::new_1d(self.units as u32)
+    }
+}

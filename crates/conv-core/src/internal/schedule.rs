@@ -1,0 +1,167 @@
+//! The launches and the workspace of one call. A plan lists them, and the call runs the same list.
+//!
+//! A schedule holds layouts and no memory, so making one is a pure function that needs no device.
+
+use cubecl::{prelude::*, server::Handle};
+
+use super::{Buffer, Device, Dispatch, Layout, OffsetsLaunch, StridedLaunch, expect_within};
+use crate::{Error, Launch, Plan, Policy, Result, Strategy, Variant};
+
+type Launcher = Box<dyn Fn(&Bindings) + Send + Sync>;
+
+pub struct Schedule {
+    pub device: &'static Device,
+    pub policy: Policy,
+    /// The kernel that is being planned, or that was chosen.
+    pub variant: Variant,
+    launches: Vec<(String, Dispatch, Launcher)>,
+    workspace: Vec<Layout>,
+    allowance: usize,
+}
+
+impl Schedule {
+    /// No launches yet, and the workspace that a call on operands of this size may take.
+    pub fn new(device: &'static Device, policy: Policy, operand_bytes: usize) -> Self {
+        let limit = policy.workspace_limit.unwrap_or(usize::MAX);
+        let allowance = operand_bytes.saturating_add(64 << 20).min(limit);
+        let (launches, workspace) = Default::default();
+        Self { device, policy, variant: Variant::Scalar, launches, workspace, allowance }
+    }
+
+    /// Schedules the policy's forced variant, or else the first of `preferred` that can run.
+    pub fn choose<T>(
+        &mut self,
+        preferred: &[Variant],
+        plan: impl Fn(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        match self.policy.strategy {
+            Strategy::Force(variant) => self.first_of(&[variant], plan),
+            Strategy::Heuristic | Strategy::Autotune => self.first_of(preferred, plan),
+        }
+    }
+
+    /// When none can run, the error is the last one's, so a list ends with the most general kernel.
+    pub fn first_of<T>(
+        &mut self,
+        variants: &[Variant],
+        plan: impl Fn(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let (launches, buffers) = (self.launches.len(), self.workspace.len());
+        let mut attempt = |variant| {
+            self.launches.truncate(launches);
+            self.workspace.truncate(buffers);
+            self.variant = variant;
+            plan(self)
+        };
+        let (&last, others) = variants.split_last().unwrap_or((&Variant::Scalar, &[]));
+        others.iter().find_map(|&variant| attempt(variant).ok()).map_or_else(|| attempt(last), Ok)
+    }
+
+    pub fn is_deterministic(&self) -> bool {
+        self.policy.deterministic
+    }
+
+    /// Adds a launch, unless it has no work. `job` says what it does, in words meant for people.
+    pub fn push(
+        &mut self,
+        job: impl Into<String>,
+        dispatch: Dispatch,
+        launch: impl Fn(&Bindings) + Send + Sync + 'static,
+    ) {
+        if !dispatch.is_empty() {
+            self.launches.push((job.into(), dispatch, Box::new(launch)));
+        }
+    }
+
+    /// The bytes of workspace that can still be had, in one buffer.
+    pub fn room(&self) -> usize {
+        let buffer = usize::try_from(self.device.memory.max_page_size).unwrap_or(usize::MAX);
+        buffer.min(self.allowance - self.workspace_bytes())
+    }
+
+    pub fn expect_room(&self, bytes: usize) -> Result<()> {
+        let (needed, allowed) = (self.workspace_bytes().saturating_add(bytes), self.allowance);
+        let variant = self.variant;
+        if needed <= allowed {
+            Ok(())
+        } else {
+            Err(Error::WorkspaceLimit { variant, needed, allowed })
+        }
+    }
+
+    /// Gives a layout without gaps a temporary buffer.
+    pub fn workspace(&mut self, layout: Layout) -> Result<Layout> {
+        expect_within("bytes in one buffer", layout.bytes(), self.device.memory.max_page_size)?;
+        self.expect_room(layout.bytes())?;
+        self.workspace.push(layout);
+        Ok(Layout { buffer: Buffer::Workspace(self.workspace.len() - 1), ..layout })
+    }
+
+    pub fn plan(&self) -> Plan {
+        let launches = self.launches.iter().map(|(job, dispatch, _)| Launch {
+            job: job.clone(),
+            cubes: dispatch.cubes,
+            units: dispatch.units,
+        });
+        Plan {
+            variant: self.variant,
+            launches: launches.collect(),
+            workspace: self.workspace_bytes(),
+        }
+    }
+
+    /// Allocates the workspace, queues every launch, and returns the workspace.
+    pub(super) fn run(&self, client: &Client, operands: &[Handle]) -> Vec<Handle> {
+        // Not every runtime can allocate nothing.
+        let allocate = |layout: &Layout| client.empty(layout.bytes().max(layout.dtype.size()));
+        let workspace: Vec<_> = self.workspace.iter().map(allocate).collect();
+        for (_, dispatch, launch) in &self.launches {
+            launch(&Bindings { client, dispatch, operands, workspace: &workspace });
+        }
+        workspace
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        self.workspace.iter().map(Layout::bytes).sum()
+    }
+}
+
+/// What a launch runs on: its client, its shape, and the memory behind the call's layouts.
+pub struct Bindings<'a> {
+    pub client: &'a Client,
+    pub dispatch: &'a Dispatch,
+    operands: &'a [Handle],
+    workspace: &'a [Handle],
+}
+
+impl Bindings<'_> {
+    /// The buffer in which a tensor starts at `layout.start`.
+    pub fn handle(&self, layout: &Layout) -> Handle {
+        match layout.buffer {
+            Buffer::Operand(index) => self.operands[index].clone(),
+            Buffer::Workspace(index) => self.workspace[index].clone(),
+            Buffer::Unbound => panic!("{layout:?} was scheduled without a buffer"),
+        }
+    }
+
+    /// The first `length` elements of that buffer.
+    pub fn buffer(&self, layout: &Layout, length: usize) -> BufferArg {
+        // SAFETY: `Operands` found each operand inside its buffer, and `run` allocated the workspace.
+        unsafe { BufferArg::from_raw_parts(self.handle(layout), length) }
+    }
+
+    pub fn bind<E: Numeric, N: Size>(&self, layout: &Layout) -> StridedLaunch<E, N> {
+        StridedLaunch::new(self.buffer(layout, layout.reach()), OffsetsLaunch::of(layout))
+    }
+}
+
+/// Launches a kernel on some [`Bindings`], with no bounds checks.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! launch {
+    ($kernel:ident, $on:expr; $($argument:expr),+ $(,)?) => {
+        $kernel::launch_unchecked(
+            $on.client, $on.dispatch.count(), $on.dispatch.dim(), $on.dispatch.address, $($argument),+
+        )
+    };
+}

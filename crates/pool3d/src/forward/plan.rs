@@ -1,0 +1,273 @@
+//! Choosing a forward kernel, and how its units share the work.
+
+use conv_core::{
+    Result, Variant,
+    internal::{
+        Bindings, CHANNEL, CellGrid, Dispatch, Layout, Schedule, Stencil, WIDTH, dividing_width,
+        launch, nested_iterations, repays_unrolling, unavailable,
+    },
+    tensor::Element,
+};
+use cubecl::prelude::*;
+
+use super::{
+    Forward,
+    team::{Seating, TeamShape},
+    unrolled::pool_unrolled,
+    walk::{LOADS_IN_FLIGHT, PartialsLaunch, pool_merge, pool_walk},
+};
+use crate::block::{Block, Share};
+
+/// Fewer accesses than this do not repay a member's coordinates and its part in the merge.
+const FEWEST_ACCESSES: usize = 8;
+/// More than this in one running sum would cost it precision.
+const MOST_ACCESSES: usize = 4096;
+
+impl Forward {
+    pub fn preferred(&self) -> Vec<Variant> {
+        let wanted = |variant: &Variant| match variant {
+            Variant::Cooperative => self.shared().is_ok_and(|share| self.members(&share) >= 4),
+            Variant::Unrolled => repays_unrolling(&self.input),
+            _ => true,
+        };
+        let order = [
+            Variant::Cooperative,
+            Variant::Unrolled,
+            Variant::VectorWidth,
+            Variant::VectorChannels,
+            Variant::Scalar,
+        ];
+        order.into_iter().filter(wanted).collect()
+    }
+
+    pub fn schedule(&self, schedule: &mut Schedule) -> Result<()> {
+        match schedule.variant {
+            Variant::Unrolled => self.unrolled(schedule),
+            Variant::Cooperative => {
+                let share = self.shared()?;
+                self.walk(schedule, share, self.members(&share).max(2))
+            }
+            Variant::VectorWidth => self.walk(schedule, self.along_width()?, 1),
+            variant => {
+                let share = Share::of_channels(variant, self.widest(), self.input.shape[CHANNEL])?;
+                share.runs.expect_vectors(share.run)?;
+                self.walk(schedule, share, 1)
+            }
+        }
+    }
+
+    fn unrolled(&self, schedule: &mut Schedule) -> Result<()> {
+        let (block, share) =
+            Block::plan(&self.problem, &self.input, self.widest(), Stencil::forward)?;
+        let (pass, cells, [store, index_store]) =
+            (self.clone(), block.cut(self.cells(&share)), self.store_widths(&share));
+        let dispatch =
+            Dispatch::flat(self.device, cells.count(), self.tensors(), self.problem.reach())?;
+        let job = format!("pool {} windows a unit", block.slots() * share.run);
+        // SAFETY: `Operands` found every tensor inside its buffer, the access widths divide the
+        // layouts, and the kernel masks what lies outside the input and the output.
+        schedule.push(job, dispatch, move |on| unsafe {
+            launch!(pool_unrolled, on;
+                share.run,
+                share.load_width(&pass.input),
+                store,
+                index_store,
+                cells.arg(),
+                pass.rule(),
+                pass.windows(),
+                on.bind(&pass.input),
+                pass.results(on),
+                block,
+                pass.types(),
+            );
+        });
+        Ok(())
+    }
+
+    fn walk(&self, schedule: &mut Schedule, share: Share, members: usize) -> Result<()> {
+        let (pass, cells, [store, index_store]) =
+            (self.clone(), self.cells(&share), self.store_widths(&share));
+        let seating = self.seating(&share, members);
+        let index_bytes = self.indices.layout.map_or(0, |_| self.indices.held.size());
+        let room = schedule.room() / (share.run * (size_of::<f32>() + index_bytes));
+        let parts = (members / seating.size).min(1 << (room / cells.count().max(1)).max(1).ilog2());
+        // A second launch is not worth a mere doubling of the cubes.
+        let parts = if parts > 2 { parts } else { 1 };
+        let [depth, height, width] = self.problem.axes.map(|axis| axis.kernel);
+        let accesses = width.min(self.input.shape[WIDTH]).div_ceil(share.read);
+        // Units side by side read a row together. Others each take a batch of loads from one.
+        let (members, lines) = (seating.size * parts, depth.saturating_mul(height));
+        let columns =
+            if seating.side_by_side { accesses } else { accesses.div_ceil(LOADS_IN_FLIGHT) };
+        let columns = columns.max(members / lines).min(members).next_power_of_two();
+        let team = TeamShape { seating, parts, columns };
+        let rows = depth.min(self.input.shape[2]).saturating_mul(height).div_ceil(team.rows());
+        self.device.expect_loops_finish(nested_iterations([
+            0,
+            rows,
+            accesses.div_ceil(columns),
+        ]))?;
+
+        let dispatch = self.dispatch(&cells, &team)?;
+        let (length, address) = (cells.count() * parts * share.run, dispatch.address);
+        let partials = (parts > 1).then(|| Workspace::new(schedule, self, length)).transpose()?;
+        let job = match members {
+            1 => format!("pool {} windows a unit", share.run),
+            _ => format!("pool {} windows with each {members} units", share.run),
+        };
+        // SAFETY: as for the unrolled kernel, and this one visits only taps inside the input. The
+        // workspace has a place for each part of each cell.
+        schedule.push(job, dispatch, move |on| unsafe {
+            launch!(pool_walk, on;
+                share.run,
+                share.load_width(&pass.input),
+                store,
+                index_store,
+                team.arg(&cells),
+                pass.rule(),
+                pass.windows(),
+                height,
+                on.bind(&pass.input),
+                pass.results(on),
+                partials.map(|partials| partials.bind(on)).into(),
+                pass.types(),
+            );
+        });
+        partials.map_or(Ok(()), |partials| self.merge(schedule, share, team, partials, address))
+    }
+
+    /// The second launch, where several cubes share a window.
+    fn merge(
+        &self,
+        schedule: &mut Schedule,
+        share: Share,
+        of: TeamShape,
+        partials: Workspace,
+        address: AddressType,
+    ) -> Result<()> {
+        let (pass, cells, [store, index_store]) =
+            (self.clone(), self.cells(&share), self.store_widths(&share));
+        let size = self.team_size(of.parts, of.seating.units);
+        self.device.expect_loops_finish(of.parts / size + 1)?;
+        let seating = Seating { size, side_by_side: true, ..of.seating };
+        let (team, [_, types @ ..]) =
+            (TeamShape { seating, parts: 1, columns: size }, self.types());
+        let mut dispatch = self.dispatch(&cells, &team)?;
+        // It has fewer units than the walk, and must reach all that the walk wrote.
+        dispatch.address = address;
+        // SAFETY: as for the walk.
+        schedule.push("merge the partial results", dispatch, move |on| unsafe {
+            launch!(pool_merge, on;
+                share.run,
+                store,
+                index_store,
+                team.arg(&cells),
+                pass.rule(),
+                pass.windows(),
+                partials.bind(on),
+                of.parts,
+                pass.results(on),
+                types,
+            );
+        });
+        Ok(())
+    }
+
+    /// Of the output and of the indices.
+    fn store_widths(&self, share: &Share) -> [usize; 2] {
+        [Some(self.output), self.indices.layout]
+            .map(|layout| layout.map_or(1, |layout| share.store_width(&layout)))
+    }
+
+    /// Vectors inside each window, where every window starts and ends between two.
+    fn along_width(&self) -> Result<Share> {
+        let width = self.problem.axes[2];
+        let stride = if width.output == 1 { 0 } else { width.stride };
+        let vector = self.input.vector_width(WIDTH, self.widest());
+        let vector = dividing_width(width.kernel | stride | width.before, vector);
+        let uneven = self.problem.adaptive && !width.input.is_multiple_of(width.output);
+        if vector == 1 || width.dilation > 1 || uneven {
+            return unavailable(Variant::VectorWidth, "the windows are not whole aligned vectors");
+        }
+        Share::of_width(self.widest(), 1, vector)
+    }
+
+    /// What each member of a team takes.
+    fn shared(&self) -> Result<Share> {
+        let channels = self.input.shape[CHANNEL];
+        self.along_width()
+            .or_else(|_| Share::of_channels(Variant::VectorChannels, self.widest(), channels))
+    }
+
+    /// How many units should share a window: a power of two.
+    fn members(&self, share: &Share) -> usize {
+        let inside = self.problem.axes.iter().map(|axis| axis.kernel.min(axis.input));
+        let accesses = inside.product::<usize>() / share.read;
+        // Loads hide a GPU's latency, while elsewhere each member adds barriers.
+        let (busy, is_gpu) = (self.device.busy_units(), self.device.is_gpu());
+        let to_fill = if is_gpu { 2 * busy } else { busy / 4 } / self.cells(share).count().max(1);
+        // Units along the width read neighbours only if their windows start close together.
+        let width = self.problem.axes[2];
+        let apart = if width.output == 1 { width.kernel } else { width.stride } / share.read;
+        let coalesces = self.input.lane_axis() == WIDTH && is_gpu;
+        let to_coalesce = if coalesces { apart.min(32) } else { 1 };
+        let members = to_fill.max(to_coalesce).max(accesses / MOST_ACCESSES);
+        1 << members.min(accesses / FEWEST_ACCESSES).max(1).ilog2()
+    }
+
+    fn seating(&self, share: &Share, members: usize) -> Seating {
+        let hardware = &self.device.hardware;
+        let units = 1 << hardware.max_units_per_cube.min(hardware.max_cube_dim.0).min(256).ilog2();
+        let side_by_side = self.input.lane_axis() == WIDTH;
+        // Channels-last, neighbouring units take up to four runs of one tap: two whole sectors.
+        let runs = if side_by_side { 1 } else { self.input.shape[CHANNEL] / share.run };
+        let size = self.team_size(members, units / runs.min(4).next_power_of_two().min(units));
+        Seating { units, size, side_by_side: side_by_side || size == 1 }
+    }
+
+    /// Without shared memory each member is a team of its own.
+    fn team_size(&self, members: usize, room: usize) -> usize {
+        if self.device.quirks.shared_memory_crashes { 1 } else { members.min(room) }
+    }
+
+    fn dispatch(&self, cells: &CellGrid, team: &TeamShape) -> Result<Dispatch> {
+        let batch = LOADS_IN_FLIGHT * self.widest() * team.seating.size * team.parts;
+        let reach = self.problem.reach().saturating_add(batch);
+        Dispatch::new(self.device, team.cubes(cells), team.seating.units, self.tensors(), reach)
+    }
+
+    fn cells(&self, share: &Share) -> CellGrid {
+        CellGrid::new(self.output.shape, self.input.lane_axis()).with_runs(CHANNEL, share.run)
+    }
+
+    fn widest(&self) -> usize {
+        self.device.widest_vector(self.input.dtype)
+    }
+
+    fn tensors(&self) -> impl Iterator<Item = &Layout> {
+        [&self.input, &self.output].into_iter().chain(&self.indices.layout)
+    }
+}
+
+/// The partial results of windows that several cubes share.
+#[derive(Clone, Copy)]
+struct Workspace {
+    totals: Layout,
+    indices: Option<Layout>,
+}
+
+impl Workspace {
+    fn new(schedule: &mut Schedule, pass: &Forward, length: usize) -> Result<Self> {
+        let mut row = |dtype| schedule.workspace(Layout::row(length, dtype));
+        let totals = row(f32::TYPE)?;
+        Ok(Self {
+            totals,
+            indices: pass.indices.layout.map(|_| row(pass.indices.held)).transpose()?,
+        })
+    }
+
+    fn bind<A: Float, P: Int, R: Size>(&self, on: &Bindings) -> PartialsLaunch<A, P, R> {
+        let buffer = |layout: Layout| on.buffer(&layout, layout.reach());
+        PartialsLaunch::new(buffer(self.totals), self.indices.map(buffer).into())
+    }
+}
