@@ -74,6 +74,8 @@ variants! {
     Depthwise = "depthwise",
     /// Partial sums that are then added in a fixed order: the one kernel of a bias gradient.
     Sum = "sum",
+    /// A GEMM for the processor, whose threads keep their tiles in vector registers.
+    Processor = "processor",
 }
 
 impl Variant {

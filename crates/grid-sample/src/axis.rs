@@ -128,8 +128,9 @@ impl InputAxis {
         pixel = clamp(pixel, -margin, last + margin);
         let whole =
             if comptime![rule.mode == SampleMode::Nearest] { pixel.round() } else { pixel.floor() };
-        let first =
-            isize::cast_from(whole) - comptime![isize::from(rule.mode == SampleMode::Cubic)];
+        // CubeCL gives an `isize` literal 32 bits whatever the address type, so none is written.
+        let before = isize::cast_from(comptime![usize::from(rule.mode == SampleMode::Cubic)]);
+        let first = isize::cast_from(whole) - before;
         Place {
             first,
             fraction: pixel - whole,
@@ -164,7 +165,7 @@ impl Place {
                 padded = select(padded > last, last + gap - (padded - last), padded);
                 padded = max(padded, -gap - padded);
             }
-            (usize::cast_from(clamp(padded, 0, last)), true.runtime())
+            (usize::cast_from(clamp(padded, isize::cast_from(0usize), last)), true.runtime())
         }
     }
 

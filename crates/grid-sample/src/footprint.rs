@@ -29,13 +29,21 @@ impl Geometry {
 
     /// The pixels that one image's points read, with repeats.
     pub fn reads(&self) -> usize {
-        saturating_product(self.output_size)
-            .saturating_mul(self.rule().taps().pow(self.rank as u32))
+        saturating_product(self.output_size).saturating_mul(self.corners())
+    }
+
+    /// The pixels that one point reads.
+    pub fn corners(&self) -> usize {
+        self.rule().taps().pow(self.rank as u32)
+    }
+
+    pub fn is_unrolled(&self) -> bool {
+        is_unrolled(self.rule(), self.rank)
     }
 
     /// The loop iterations that one channel of one point takes.
     pub fn iterations(&self) -> usize {
-        if is_unrolled(self.rule(), self.rank) { 1 } else { self.rule().taps() + 2 }
+        if self.is_unrolled() { 1 } else { self.rule().taps() + 2 }
     }
 
     pub fn arg<G: Numeric>(&self, on: &Bindings) -> LocatorLaunch<G> {
@@ -89,14 +97,31 @@ pub struct Corner {
 
 #[cube]
 impl<G: Numeric> Locator<G> {
-    pub fn footprint(&self, batch: usize, position: &Sequence<usize>) -> Footprint {
-        let (rank, taps) = comptime![(self.points.rank, self.rule.taps())];
+    /// A point's first and last tap on the slowest axis.
+    pub fn slowest_pixels(&self, batch: usize, position: &Sequence<usize>) -> (Tap, Tap) {
+        let (axis, taps) = comptime![(self.points.rank - 1, self.rule.taps())];
         let point = self.points.at(batch, position);
+        let place = self.axes.index(axis).place(point[axis], along(position, axis));
+        (place.tap(0usize), place.tap(comptime![taps - 1]))
+    }
+
+    pub fn footprint(&self, batch: usize, position: &Sequence<usize>) -> Footprint {
+        let mut indices = Sequence::new();
+        #[unroll]
+        for axis in 0..comptime![self.points.rank] {
+            indices.push(along(position, axis));
+        }
+        self.around(&self.points.at(batch, position), &indices)
+    }
+
+    /// The footprint of a point, given its coordinates and its own indices in the output, x first.
+    pub fn around(&self, point: &Sequence<f32>, indices: &Sequence<f32>) -> Footprint {
+        let (rank, taps) = comptime![(self.points.rank, self.rule.taps())];
         let mut places = Sequence::<Place>::new();
         let mut samples = true;
         #[unroll]
         for axis in 0..rank {
-            let place = self.axes.index(axis).place(point[axis], along(position, axis));
+            let place = self.axes.index(axis).place(point[axis], indices[axis]);
             samples &= place.samples;
             places.push(place);
         }

@@ -8,7 +8,8 @@
 use conv_core::{
     Result,
     internal::{
-        CHANNEL, CellGrid, Cells, Dispatch, Layout, Runs, Schedule, Strided, launch, not_offered,
+        CHANNEL, CellGrid, Cells, DeviceKind, Dispatch, Layout, Runs, Schedule, Strided, launch,
+        not_offered,
     },
 };
 use cubecl::prelude::*;
@@ -16,6 +17,7 @@ use cubecl::prelude::*;
 use crate::{
     VARIANTS,
     footprint::{Footprint, Geometry, Locator},
+    lines::schedule_lines,
 };
 
 /// The channels in a unit's block, where that is not one vector.
@@ -31,11 +33,18 @@ pub fn schedule(
     if !VARIANTS.contains(&variant) {
         return not_offered(variant);
     }
-    let runs = Runs::new(variant, device.widest_vector(input.dtype))?;
+    let runs = Runs::new(variant, device, input.dtype)?;
     let (load, store) = (runs.widest_access(&input), runs.widest_access(&output));
     let run = runs.expect_vectors(load.max(store))?;
+    if device.kind == DeviceKind::Processor && run == 1 && geometry.is_unrolled() {
+        return schedule_lines(schedule, geometry, input, output);
+    }
     // A processor gains nothing from units that share a point, and pays for each one's weights.
-    let block = if run == 1 || !device.is_gpu() { BLOCK } else { run };
+    let block = match device.kind {
+        DeviceKind::Gpu if run > 1 => run,
+        DeviceKind::Processor if run > 1 => BLOCK * run,
+        _ => BLOCK,
+    };
     let cells = CellGrid::new(output.shape, output.lane_axis()).with_runs(CHANNEL, block);
     let dispatch = Dispatch::flat(device, cells.count(), [&input, &output, &geometry.points], 0)?;
 

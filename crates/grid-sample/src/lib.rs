@@ -5,6 +5,7 @@ mod axis;
 mod backward;
 mod footprint;
 mod forward;
+mod lines;
 mod methods;
 mod points;
 mod samplers;

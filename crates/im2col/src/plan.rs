@@ -59,11 +59,12 @@ pub struct Planner {
 
 impl Planner {
     pub fn schedule(&self, schedule: &mut Schedule) -> Result<()> {
+        let vector = self.device.widest_vector(self.image.dtype);
         let wanted = |variant: &Variant| match variant {
             // Storing by channel would leave gaps between the pieces of each store.
             Variant::VectorTaps => {
                 self.columns_lane() == CHANNEL
-                    && self.by_channel().vector_width(CHANNEL, self.widest()) < self.widest()
+                    && self.by_channel().vector_width(CHANNEL, vector) < vector
             }
             Variant::VectorWidth => self.columns_lane() == WIDTH && repays_unrolling(&self.columns),
             _ => true,
@@ -81,9 +82,9 @@ impl Planner {
     /// Where a run's channels are not contiguous, it still shares its coordinates between them.
     fn along_channels(&self, schedule: &mut Schedule) -> Result<()> {
         let variant = schedule.variant;
-        let runs = Runs::new(variant, self.widest())?;
-        let widest = if variant == Variant::Scalar { 1 } else { self.widest() };
-        let run = runs.expect_vectors(dividing_width(self.image.shape[CHANNEL], widest))?;
+        let runs = Runs::new(variant, self.device, self.image.dtype)?;
+
+        let run = runs.expect_vectors(runs.of_channels(self.image.shape[CHANNEL]))?;
         let [image, columns] =
             [&self.image, &self.by_channel()].map(|layout| runs.access_width(layout, run));
         self.walking_taps(schedule, Widths { run, image, columns }, None)
@@ -111,7 +112,7 @@ impl Planner {
             (Stencil::backward(axis, windows), windows)
         };
         let image = dividing_width(windows * axis.stride, image);
-        Runs::new(variant, self.widest())?.expect_vectors(image.max(columns))?;
+        Runs::new(variant, self.device, self.image.dtype)?.expect_vectors(image.max(columns))?;
         self.walking_taps(schedule, Widths { run: 1, image, columns }, Some(stencil))
     }
 
@@ -241,6 +242,6 @@ impl Planner {
     }
 
     fn widest(&self) -> usize {
-        self.device.widest_vector(self.image.dtype)
+        self.device.widest_run(self.image.dtype)
     }
 }

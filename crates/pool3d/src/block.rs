@@ -3,7 +3,7 @@
 use conv_core::{
     Result, Variant,
     internal::{
-        Axis, CHANNEL, Cell, CellGrid, Layout, Row, Runs, Stencil, WIDTH, dividing_width,
+        Axis, CHANNEL, Cell, CellGrid, Device, Layout, Row, Runs, Stencil, WIDTH, dividing_width,
         first_read, unavailable,
     },
 };
@@ -31,15 +31,19 @@ pub struct Share {
 impl Share {
     /// A run of channels at one place. Where they are not contiguous, it still shares the place's
     /// coordinates between them.
-    pub fn of_channels(variant: Variant, widest: usize, channels: usize) -> Result<Self> {
-        let runs = Runs::new(variant, widest)?;
-        let run = if variant == Variant::Scalar { 1 } else { dividing_width(channels, widest) };
-        Ok(Self { runs, run, written: 1, read: 1 })
+    pub fn of_channels(variant: Variant, device: &Device, image: &Layout) -> Result<Self> {
+        let runs = Runs::new(variant, device, image.dtype)?;
+        Ok(Self { runs, run: runs.of_channels(image.shape[CHANNEL]), written: 1, read: 1 })
     }
 
     /// One channel, in vectors along the width.
-    pub fn of_width(widest: usize, written: usize, read: usize) -> Result<Self> {
-        Ok(Self { runs: Runs::new(Variant::VectorWidth, widest)?, run: 1, written, read })
+    pub fn of_width(device: &Device, image: &Layout, written: usize, read: usize) -> Result<Self> {
+        Ok(Self {
+            runs: Runs::new(Variant::VectorWidth, device, image.dtype)?,
+            run: 1,
+            written,
+            read,
+        })
     }
 
     /// The elements of each load from a tensor that the unit reads.
@@ -79,12 +83,32 @@ impl Block {
     pub fn plan(
         problem: &Problem,
         image: &Layout,
-        widest: usize,
+        device: &Device,
         stencil: fn(&Axis, usize) -> Stencil,
     ) -> Result<(Self, Share)> {
         if problem.adaptive || !problem.axes.iter().all(Stencil::fits) {
             return unavailable(Variant::Unrolled, "the windows vary in size, or are too long");
         }
+        // A processor's runs along the width are shortened until the block fits.
+        let (widest, least) = (device.widest_run(image.dtype), device.widest_vector(image.dtype));
+        let mut widths =
+            std::iter::successors(Some(widest), |&width| (width > least).then_some(width / 2));
+        let planned = widths.find_map(|widest| {
+            Self::in_vectors(problem, image, device, stencil, widest).transpose()
+        });
+        planned.unwrap_or_else(|| {
+            unavailable(Variant::Unrolled, "the window is too large for a unit's registers")
+        })
+    }
+
+    /// The block that fits a unit, if one does, where runs along the width are at most `widest` long.
+    fn in_vectors(
+        problem: &Problem,
+        image: &Layout,
+        device: &Device,
+        stencil: fn(&Axis, usize) -> Stencil,
+        widest: usize,
+    ) -> Result<Option<(Self, Share)>> {
         let [depth, height, width] = &problem.axes;
         let vector = image.vector_width(WIDTH, widest);
         let windows = Stencil::aligning_windows(width, vector);
@@ -92,16 +116,18 @@ impl Block {
         let share = if vector > 1 {
             // One of the two sides moves by windows and the other by their strides.
             let written = width_stencil.owned;
-            Share::of_width(widest, written, windows * windows * width.stride / written)?
+            Share::of_width(device, image, written, windows * windows * width.stride / written)?
         } else {
-            Share::of_channels(Variant::VectorChannels, widest, image.shape[CHANNEL])?
+            Share::of_channels(Variant::VectorChannels, device, image)?
         };
 
         // A cube covers few rows, so it fetches overlapping rows once for each window unless its
         // units own two: `i3d-mixed3b` moves half as much through L2 with them.
         let doubled = |axis: &Axis| if axis.stride == 1 && axis.kernel > 1 { 2 } else { 1 };
         let tall = if vector > 1 { 1 } else { doubled(height) };
-        [(doubled(depth), tall), (1, 1)]
+        // A processor's longer runs lie in vector registers, and take no more code.
+        let registers = share.run.min(device.widest_vector(image.dtype));
+        let block = [(doubled(depth), tall), (1, 1)]
             .into_iter()
             .map(|(deep, tall)| Self {
                 depth: stencil(depth, deep),
@@ -109,12 +135,9 @@ impl Block {
                 width: width_stencil,
             })
             .find(|block| {
-                block.slots() * share.run <= MOST_RESULTS && block.terms() * share.run <= MOST_TERMS
-            })
-            .map_or_else(
-                || unavailable(Variant::Unrolled, "the window is too large for a unit's registers"),
-                |block| Ok((block, share)),
-            )
+                block.slots() * registers <= MOST_RESULTS && block.terms() * registers <= MOST_TERMS
+            });
+        Ok(block.map(|block| (block, share)))
     }
 
     /// Cuts a grid of single results into blocks.

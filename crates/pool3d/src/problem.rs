@@ -2,7 +2,7 @@
 
 use conv_core::{
     Error, Operand, Policy, Result, WindowArgs,
-    internal::{Axis, Layout, WIDTH, element_count, expect_image, lowest_terms, window_reach},
+    internal::{Axis, Layout, element_count, expect_image, lowest_terms, window_reach},
 };
 
 use crate::reduction::{Divisor, Kind};
@@ -104,7 +104,7 @@ impl Problem {
         let whole = |axis: &Axis| {
             (axis.output, axis.kernel, axis.dilation, axis.before) == (1, axis.input, 1, 0)
         };
-        let rows: Option<Vec<_>> = images.iter().map(|image| as_one_row(image)).collect();
+        let rows: Option<Vec<_>> = images.iter().map(|image| image.as_one_row()).collect();
         let Some(rows) = rows.filter(|_| self.axes.iter().all(whole)) else { return };
         let length = self.positions();
         self.axes = [Axis::UNIT, Axis::UNIT, Axis { input: length, kernel: length, ..Axis::UNIT }];
@@ -119,21 +119,4 @@ pub fn resized(from: Operand, image: &[usize], to: Operand, size: &[usize]) -> R
     let shape = [&image[..2], size].concat();
     expect_image(to, &shape, size.len())?;
     element_count(to, &shape).map(|_| shape)
-}
-
-fn as_one_row(image: &Layout) -> Option<Layout> {
-    let (mut length, mut step) = (1, 0);
-    for axis in (2..=WIDTH).rev().filter(|&axis| image.shape[axis] > 1) {
-        if length == 1 {
-            step = image.strides[axis];
-        }
-        if step.checked_mul(length) != Some(image.strides[axis]) {
-            return None;
-        }
-        length *= image.shape[axis];
-    }
-    let ([batch, channels, ..], [batch_step, channel_step, ..]) = (image.shape, image.strides);
-    let (shape, strides) =
-        ([batch, channels, 1, 1, length], [batch_step, channel_step, 0, 0, step]);
-    Some(Layout { shape, strides, ..*image })
 }

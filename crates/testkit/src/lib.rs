@@ -24,7 +24,7 @@ pub use placement::{Order, Placement};
 pub use poisoned::Poisoned;
 pub use refusal::{blank, refusal};
 pub use runner::{check_all, check_random};
-pub use runtime::{RUNTIME_VARIABLE, Runtime, client, describe_device, is_hardware};
+pub use runtime::{RUNTIME_VARIABLE, Runtime, client, describe_device, is_hardware, is_processor};
 pub use values::{Values, eighths, uniform};
 pub use window::{Window, per_axis};
 

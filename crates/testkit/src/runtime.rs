@@ -159,6 +159,11 @@ pub fn is_hardware(client: &Client) -> bool {
     identity.physical.is_some() && !identity.name.to_lowercase().contains("simulated")
 }
 
+/// Whether the device is the host's own processor.
+pub fn is_processor(client: &Client) -> bool {
+    client.properties().hardware.num_cpu_cores.is_some()
+}
+
 /// The device's name, the runtime's own name for itself, and whether it is a GPU.
 pub fn describe_device(client: &Client) -> String {
     let kind = if is_hardware(client) { "hardware" } else { "not a GPU" };

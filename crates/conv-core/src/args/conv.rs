@@ -178,9 +178,9 @@ impl<const D: usize> EitherArgs<D> {
         matches!(self, Self::Plain(args) if args.slide.fixed_padding_after(D - 1) == Some(0))
     }
 
-    /// The phases of a forward pass on each axis.
-    pub fn phases(&self) -> [usize; D] {
-        if let Self::Transposed(args) = self { args.conv.slide.stride } else { [1; D] }
+    pub fn strides(&self) -> [usize; D] {
+        let (Self::Plain(args) | Self::Transposed(ConvTransposeArgs { conv: args, .. })) = self;
+        args.slide.stride
     }
 
     /// The shape of the input that goes with this weight and the batch of this gradient.

@@ -6,22 +6,30 @@
 use cubecl::prelude::*;
 
 use crate::{
-    Result,
+    Result, Strategy, Variant,
     gemm::{
         coordinates::{RowGrid, Rows},
+        families::processor,
         parts::split_k::{FILTERS_FASTEST, SplitK, SplitRequest},
         problem::{Finish, accumulator_type},
     },
-    internal::{BATCH, CHANNEL, CellGrid, Cells, Dispatch, Layout, Schedule, Strided, launch},
+    internal::{
+        BATCH, CHANNEL, CellGrid, Cells, DeviceKind, Dispatch, Layout, Schedule, Strided, launch,
+    },
 };
 
-/// It has one kernel, which no strategy changes.
+/// No strategy changes its variant. Forcing the processor's takes that one's way through it.
 pub fn bias_gradient(
     schedule: &mut Schedule,
     grad_output: Layout,
     grad_bias: Layout,
 ) -> Result<()> {
     let (device, axis, dtype) = (schedule.device, grad_output.lane_axis(), grad_output.dtype);
+    if device.kind == DeviceKind::Processor
+        || schedule.policy.strategy == Strategy::Force(Variant::Processor)
+    {
+        return processor::sum_channels(schedule, grad_output, grad_bias);
+    }
     let run = grad_output.vector_width(axis, device.widest_vector(dtype));
     let (channel_run, width_run, lane_axis) =
         if axis == CHANNEL { (run, 1, CHANNEL) } else { (1, run, BATCH) };

@@ -10,13 +10,13 @@ use crate::{
 /// The routes that a plan may take. A packed weight rules out those that some later input could not.
 #[derive(Clone, Copy, Debug)]
 pub struct Routes {
-    /// Whether every input has these phases, so that they may be merged or their taps folded.
-    pub fixed_phases: bool,
+    /// Whether every input has these strides and phases. A very short axis has its stride cut.
+    pub fixed_strides: bool,
     pub width_blocks: bool,
 }
 
 impl Routes {
-    pub const ALL: Self = Self { fixed_phases: true, width_blocks: true };
+    pub const ALL: Self = Self { fixed_strides: true, width_blocks: true };
 
     /// For a kernel that reads whole sectors as it is.
     pub fn without_blocks(self) -> Self {
@@ -25,7 +25,7 @@ impl Routes {
 
     /// The problem by those of these routes that pay.
     pub fn restate(self, device: &Device, problem: &Problem) -> Problem {
-        let merged = axes_to_merge(device, problem).map(|merges| merges && self.fixed_phases);
+        let merged = axes_to_merge(device, problem).map(|merges| merges && self.fixed_strides);
         let block = if self.width_blocks { width_block(problem) } else { 1 };
         problem.with_merged_phases(merged).with_width_blocks(block)
     }

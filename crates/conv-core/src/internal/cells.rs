@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 use cubecl_std::FastDivmod;
 
-use super::saturating_product;
+use super::{flat_index, saturating_product};
 
 /// A place in a tensor.
 #[derive(CubeType)]
@@ -66,7 +66,7 @@ pub struct Cells {
 impl Cells {
     /// The first element of this unit's cell. A unit past the last cell ends here.
     pub fn claim(&self) -> Cell {
-        let index = CUBE_POS * CUBE_DIM as usize + UNIT_POS as usize;
+        let index = flat_index();
         if index >= self.count {
             terminate!();
         }

@@ -1,6 +1,7 @@
 //! What planning knows of a device, worked out once from CubeCL's properties.
 
 use std::{
+    cell::Cell,
     ops::Deref,
     sync::{Arc, PoisonError, RwLock},
 };
@@ -30,6 +31,9 @@ pub struct Device {
     pub kind: DeviceKind,
     /// A GPU's multiprocessors, or a processor's cores.
     pub parallelism: usize,
+    /// How many vector registers a thread has, and the bytes of each.
+    pub vector_registers: usize,
+    register_bytes: usize,
     pub has_tensor_maps: bool,
     pub has_wgmma: bool,
     pub has_inline_ptx: bool,
@@ -51,13 +55,19 @@ pub struct Quirks {
     bf16_may_not_link: bool,
 }
 
+thread_local! {
+    /// See [`Device::stand_in`].
+    static STAND_IN: Cell<Option<&'static Device>> = const { Cell::new(None) };
+}
+
 impl Device {
     /// The description of a client's device. A program has few, so each is kept for good.
     pub fn of(client: &Client) -> &'static Self {
         static KNOWN: RwLock<Vec<&Device>> = RwLock::new(Vec::new());
         let describes = |known: &&Self| std::ptr::eq(&*known.properties, client.properties());
-        let known =
-            KNOWN.read().unwrap_or_else(PoisonError::into_inner).iter().copied().find(describes);
+        let known = STAND_IN.get().or_else(|| {
+            KNOWN.read().unwrap_or_else(PoisonError::into_inner).iter().copied().find(describes)
+        });
         known.unwrap_or_else(|| {
             let device = Self::new(client.properties_shared());
             KNOWN.write().unwrap_or_else(PoisonError::into_inner).push(device);
@@ -82,6 +92,8 @@ impl Device {
         Box::leak(Box::new(Self {
             kind,
             parallelism: parallelism as usize,
+            vector_registers: hardware.vector_register_count.unwrap_or(16) as usize,
+            register_bytes: hardware.load_width as usize / 8,
             has_tensor_maps,
             // No property says so, and cards after Hopper have TMA without it.
             has_wgmma: has_tensor_maps && identity.fingerprint == "ptx_sm90",
@@ -97,6 +109,14 @@ impl Device {
         }))
     }
 
+    /// Plans the calls that `work` makes for this device, so that tests reach other processors' tiles.
+    pub fn stand_in<T>(&'static self, work: impl FnOnce() -> T) -> T {
+        let before = STAND_IN.replace(Some(self));
+        let result = work();
+        STAND_IN.set(before);
+        result
+    }
+
     pub fn is_gpu(&self) -> bool {
         self.kind == DeviceKind::Gpu
     }
@@ -110,6 +130,21 @@ impl Device {
     pub fn widest_vector(&self, dtype: ElemType) -> usize {
         let widest = self.io_optimized_vector_sizes(dtype.size()).next().unwrap_or(1);
         widest.min(16 / dtype.size())
+    }
+
+    /// The most neighbours that a unit of a streaming kernel should take.
+    ///
+    /// A processor's thread finds each cell's place alone, so its cells are two registers of f32 long.
+    pub fn widest_run(&self, dtype: ElemType) -> usize {
+        match self.kind {
+            DeviceKind::Processor => 2 * self.register_lanes(f32::TYPE),
+            _ => self.widest_vector(dtype),
+        }
+    }
+
+    /// The elements in one vector register.
+    pub fn register_lanes(&self, dtype: ElemType) -> usize {
+        (self.register_bytes / dtype.size()).clamp(1, self.hardware.max_vector_size)
     }
 
     /// Whether kernels can load, convert and store the type.

@@ -1,9 +1,12 @@
 //! Fitting a launch to a device: address size, cube counts and limits.
 
-use cubecl::prelude::{AddressType, CubeCount, CubeDim};
+use cubecl::prelude::*;
 
-use super::{Device, Layout, expect_within};
+use super::{Device, DeviceKind, Layout, expect_within};
 use crate::Result;
+
+/// On a processor, a launch over fewer elements than this is done before other cores would wake.
+const LEAST_SHARED_ELEMENTS: usize = 1 << 14;
 
 /// The shape of one launch, known to fit its device.
 #[derive(Clone, Debug)]
@@ -41,20 +44,35 @@ impl Dispatch {
         let largest = spans.fold(reach.max((x * y).saturating_mul(units)), usize::max);
         let wide = device.supports_address(AddressType::U64);
         expect_within("addresses", largest, if wide { i64::MAX as u64 } else { i32::MAX as u64 })?;
-        let address = AddressType::from_len_signed(largest);
+        // On a processor, offsets that cannot wrap let the compiler join neighbouring accesses.
+        let is_processor = device.kind == DeviceKind::Processor;
+        let address =
+            if is_processor { AddressType::U64 } else { AddressType::from_len_signed(largest) };
 
         Ok(Self { cubes, units, address, grid: [x as u32, y as u32, 1] })
     }
 
-    /// A launch with a unit for each of `work` independent items.
+    /// A launch with a unit for each of `work` independent items, which [`flat_index`] numbers.
     pub fn flat<'a>(
         device: &Device,
         work: usize,
         tensors: impl IntoIterator<Item = &'a Layout>,
         reach: usize,
     ) -> Result<Self> {
-        let units = device.hardware.max_units_per_cube.min(256) as usize;
-        Self::new(device, work.div_ceil(units), units, tensors, reach)
+        let reach = tensors.into_iter().map(Layout::reach).fold(reach, usize::max);
+        let units = Self::units(device, reach);
+        Self::new(device, work.div_ceil(units), units, [], reach)
+    }
+
+    /// The units in each cube of a launch whose largest tensor has this many elements.
+    pub fn units(device: &Device, elements: usize) -> usize {
+        let alone = device.kind == DeviceKind::Processor && elements < LEAST_SHARED_ELEMENTS;
+        let hardware = &device.hardware;
+        if alone {
+            1
+        } else {
+            hardware.max_units_per_cube.min(hardware.max_cube_dim.0).min(256) as usize
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -69,4 +87,23 @@ impl Dispatch {
     pub fn dim(&self) -> CubeDim {
         CubeDim::new_1d(self.units as u32)
     }
+}
+
+/// This unit's item in a flat launch.
+///
+/// Neighbouring units take neighbouring items, except on a processor. There a unit is a thread that
+/// walks every cube in turn, so it takes one stretch of the items and shares no cache line.
+#[cube]
+pub fn flat_index() -> usize {
+    if is_processor() {
+        UNIT_POS as usize * CUBE_COUNT + CUBE_POS
+    } else {
+        CUBE_POS * CUBE_DIM as usize + UNIT_POS as usize
+    }
+}
+
+#[cube]
+pub fn is_processor() -> comptime_type!(bool) {
+    let hardware = comptime::hardware_properties();
+    comptime![hardware.num_cpu_cores.is_some()]
 }

@@ -11,7 +11,7 @@ pub fn clear(schedule: &mut Schedule, job: &str, tensor: &Layout) -> Result<()> 
     let is_dense = tensor.reach() == tensor.start + count;
     let tensor = if is_dense { tensor.with_axes(&[1, 1, count], &[0, 0, 1]) } else { *tensor };
     let axis = tensor.lane_axis();
-    let width = tensor.vector_width(axis, schedule.device.widest_vector(tensor.dtype));
+    let width = tensor.vector_width(axis, schedule.device.widest_run(tensor.dtype));
     let cells = CellGrid::new(tensor.shape, axis).with_runs(axis, width);
     let dispatch = Dispatch::flat(schedule.device, cells.count(), [&tensor], 0)?;
     // SAFETY: the cells are the tensor's own, and the width divides its layout.

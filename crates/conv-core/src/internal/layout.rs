@@ -61,6 +61,24 @@ impl Layout {
         self
     }
 
+    /// The same image with its volume as one row, if there are no gaps between its rows.
+    pub fn as_one_row(&self) -> Option<Self> {
+        let (mut length, mut step) = (1, 0);
+        for axis in (2..=WIDTH).rev().filter(|&axis| self.shape[axis] > 1) {
+            if length == 1 {
+                step = self.strides[axis];
+            }
+            if step.checked_mul(length) != Some(self.strides[axis]) {
+                return None;
+            }
+            length *= self.shape[axis];
+        }
+        let ([batch, channels, ..], [batch_step, channel_step, ..]) = (self.shape, self.strides);
+        let (shape, strides) =
+            ([batch, channels, 1, 1, length], [batch_step, channel_step, 0, 0, step]);
+        Some(Self { shape, strides, ..*self })
+    }
+
     pub fn spatial(&self) -> [usize; 3] {
         let [_, _, spatial @ ..] = self.shape;
         spatial

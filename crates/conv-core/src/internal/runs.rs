@@ -1,6 +1,8 @@
 //! The three variants of the kernels that stream through memory.
 
-use super::{CHANNEL, Layout, WIDTH, not_offered, unavailable};
+use cubecl::prelude::ElemType;
+
+use super::{CHANNEL, Device, DeviceKind, Layout, WIDTH, dividing_width, not_offered, unavailable};
 use crate::{Result, Variant};
 
 /// The variants to try, best first, when `leading` is the tensor whose accesses matter most.
@@ -18,21 +20,30 @@ pub struct Runs {
     /// The axis along which a unit's run of elements lies.
     pub axis: usize,
     widest: usize,
+    bytes: usize,
 }
 
 impl Runs {
-    pub fn new(variant: Variant, widest: usize) -> Result<Self> {
-        match variant {
-            Variant::Scalar => Ok(Self { variant, axis: CHANNEL, widest: 1 }),
-            Variant::VectorChannels => Ok(Self { variant, axis: CHANNEL, widest }),
-            Variant::VectorWidth => Ok(Self { variant, axis: WIDTH, widest }),
-            _ => not_offered(variant),
-        }
+    /// For a kernel whose leading tensor holds `dtype`.
+    pub fn new(variant: Variant, device: &Device, dtype: ElemType) -> Result<Self> {
+        let bytes = if device.kind == DeviceKind::Processor { usize::MAX } else { 16 };
+        let (axis, widest) = match variant {
+            Variant::Scalar => (CHANNEL, 1),
+            Variant::VectorChannels => (CHANNEL, device.widest_run(dtype)),
+            Variant::VectorWidth => (WIDTH, device.widest_run(dtype)),
+            _ => return not_offered(variant),
+        };
+        Ok(Self { variant, axis, widest, bytes })
     }
 
-    /// The elements in each access to this tensor: at most `run`, and at most 16 bytes.
+    /// The run of channels that a unit takes, contiguous or not.
+    pub fn of_channels(&self, channels: usize) -> usize {
+        dividing_width(channels, self.widest)
+    }
+
+    /// The elements in each access to this tensor: at most `run`, and on a GPU at most 16 bytes.
     pub fn access_width(&self, layout: &Layout, run: usize) -> usize {
-        layout.vector_width(self.axis, run.min(16 / layout.dtype.size()))
+        layout.vector_width(self.axis, run.min(self.bytes / layout.dtype.size()))
     }
 
     /// The widest access that this tensor allows.

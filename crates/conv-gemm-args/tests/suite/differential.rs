@@ -86,7 +86,7 @@ macro_rules! in_each_direction {
 in_each_direction!(forward: Direction::Forward, grad_input: Direction::Input, grad_weight: Direction::Weight);
 
 fn sweep(direction: Direction) {
-    for variant in [Variant::Scalar, Variant::Registers, Variant::FmaNarrow] {
+    for variant in [Variant::Scalar, Variant::Registers, Variant::FmaNarrow, Variant::Processor] {
         let obstacle = probe(direction, variant, Dtype::F32).err();
         coverage::unless(obstacle, operator(direction), variant.name(), Dtype::F32, || {
             check_all(variant.name(), ConvCase::sweep(Plain), |case| {
@@ -136,7 +136,9 @@ const ALL: [Direction; 4] =
 fn in_type(dtype: Dtype, values: fn(&[usize], u64) -> Values, absolute: f64) {
     for direction in ALL {
         let how = ConvCheck { values, absolute, ..ConvCheck::new(direction, dtype) };
-        for variant in [Variant::Registers, Variant::FmaNarrow, Variant::Depthwise] {
+        for variant in
+            [Variant::Registers, Variant::FmaNarrow, Variant::Depthwise, Variant::Processor]
+        {
             let obstacle =
                 dtype.is_on(client()).then(|| probe(direction, variant, dtype).err()).flatten();
             let ran = if direction == Direction::Bias { Variant::Sum } else { variant };
@@ -187,6 +189,7 @@ fn sums_of_16_bit_values_do_not_stall() {
                 Variant::Depthwise,
                 Variant::FmaNarrow,
                 Variant::CmmaNarrow,
+                Variant::Processor,
             ] {
                 let obstacle =
                     dtype.is_on(client()).then(|| probe(direction, variant, dtype).err()).flatten();
@@ -240,13 +243,12 @@ fn coordinates_past_32_bits_match() {
         "64-bit addresses",
         Dtype::F32,
         || {
-            for direction in [Direction::Forward, Direction::Weight] {
-                check(
-                    &ConvCase::wide_coordinates(Plain),
-                    ConvCheck::new(direction, Dtype::F32),
-                    Policy::new(),
-                )
-                .unwrap();
+            // Few channels have their taps masked, and many have them compared.
+            for channels in [(8, 8), (2, 8)] {
+                let case = ConvCase { channels, ..ConvCase::wide_coordinates(Plain) };
+                for direction in [Direction::Forward, Direction::Weight] {
+                    check(&case, ConvCheck::new(direction, Dtype::F32), Policy::new()).unwrap();
+                }
             }
         },
     );

@@ -6,6 +6,7 @@ mod gemm_args;
 mod nvidia;
 mod packed;
 mod planning;
+mod processor;
 mod refusals;
 mod routes;
 mod tensor_maps;

@@ -4,7 +4,7 @@ use conv_gemm_args::{Conv, Conv1d, Error, Result, Variant};
 use testkit::{
     Dtype, Placement, Window, blank,
     cases::{ConvCase, ConvCheck, ConvKind::Plain, ConvTensors, Direction},
-    check_all, check_random, client, coverage, with_rank, with_windows,
+    check_all, check_random, client, coverage, is_processor, with_rank, with_windows,
 };
 
 use super::{forcing, probe};
@@ -54,7 +54,8 @@ fn a_weight_packed_for_whole_patches_serves_any_size_and_layout() {
                 let conv = with_windows!(Conv::<D>::new(), D, case);
                 let packed = conv.pack_weight(client(), &typical, weight)?;
                 let plan = conv.plan(client(), input, &packed, bias)?.to_string();
-                assert_eq!(plan.contains("blocks"), D == 2 && case.windows[0].padding == (0, 0), "{plan}");
+                let whole_patches = D == 2 && case.windows[0].padding == (0, 0);
+                assert_eq!(plan.contains("blocks"), whole_patches && !is_processor(client()), "{plan}");
                 conv.forward_into(client(), input, &packed, bias, output)
             })
         })

@@ -4,7 +4,7 @@ use conv_gemm_args::{Policy, Variant};
 use testkit::{
     Dtype, Placement, Window,
     cases::{ConvCase, ConvCheck, ConvKind::Plain, Direction},
-    check_all, coverage,
+    check_all, client, coverage, is_processor,
 };
 
 use super::{check, forcing, probe};
@@ -159,7 +159,9 @@ fn a_long_weight_gradient_is_split_and_added_in_levels() {
     for placement in [Placement::CHANNELS_FIRST, Placement::CHANNELS_LAST] {
         let plan =
             check(&layer(placement), ConvCheck::new(Direction::Bias, Dtype::F32), Policy::new());
-        assert!(plan.unwrap().launches().len() > 2);
+        // A processor makes so few splits that one level adds them all.
+        let levels = if is_processor(client()) { 1 } else { 2 };
+        assert!(plan.unwrap().launches().len() > levels);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Bad arguments get a typed error, and leave the output alone.
 
-use conv_transpose::{ConvTranspose1d, ConvTranspose2d, Error, Operand};
-use testkit::{Dtype, blank, client, refusal};
+use conv_transpose::{ConvTranspose1d, ConvTranspose2d, Error, Operand, Result, tensor};
+use testkit::{Dtype, blank, client, is_processor, refusal};
 
 /// The error for an input of `[1, 4, 3, 3]` and an output of `[1, 2, 4, 4]`.
 fn error(operation: ConvTranspose2d, weight: &[usize]) -> Error {
@@ -64,10 +64,22 @@ fn an_output_size_that_no_output_padding_gives() {
 }
 
 #[test]
-fn a_weight_packed_for_another_stride() {
-    let [input, weight] = [[1, 8, 4], [8, 8, 4]].map(|shape| blank(&shape, Dtype::F32));
-    let packed = ConvTranspose1d::new().stride(2).pack_weight(client(), &input, &weight).unwrap();
-    let error =
-        ConvTranspose1d::new().stride(4).forward(client(), &input, &packed, None).unwrap_err();
-    assert_eq!(error, Error::PackedForAnother);
+fn a_weight_packed_for_another_stride() -> Result<()> {
+    let ramp = Vec::from_iter((0..256).map(|index| index as f32));
+    let input = tensor::upload(client(), [1, 8, 4], &ramp[..32])?;
+    let weight = tensor::upload(client(), [8, 8, 4], &ramp)?;
+    let packed = ConvTranspose1d::new().stride(2).pack_weight(client(), &input, &weight)?;
+    let other = ConvTranspose1d::new().stride(4);
+    let output = other.forward(client(), &input, &packed, None);
+    if is_processor(client()) {
+        // Its panels are the same for every stride.
+        let expected = other.forward(client(), &input, &weight, None)?;
+        assert_eq!(
+            tensor::download::<f32>(client(), &output?)?,
+            tensor::download::<f32>(client(), &expected)?
+        );
+    } else {
+        assert_eq!(output.unwrap_err(), Error::PackedForAnother);
+    }
+    Ok(())
 }

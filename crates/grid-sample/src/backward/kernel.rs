@@ -7,13 +7,14 @@
 
 use conv_core::{
     Result, SampleMode,
-    internal::{Schedule, Strided, launch},
+    internal::{CHANNEL, DeviceKind, Schedule, Strided, launch},
 };
 use cubecl::prelude::*;
 
 use super::{
     Backward,
-    sums::{Sums, SumsLayout},
+    owned::scatter_to_slabs,
+    sums::{Format, Sums, SumsLayout},
     theta::{CUBE_UNITS, Moments},
     walk::{Share, Walk, WalkShape},
 };
@@ -31,6 +32,12 @@ pub fn scatter_and_gather(
 ) -> Result<()> {
     let Backward { geometry, grad_output, input, grad_points, .. } = *part;
     let device = schedule.device;
+    if let Some(sums) =
+        sums.filter(|sums| sums.format == Format::Float && device.kind == DeviceKind::Processor)
+    {
+        scatter_to_slabs(schedule, geometry, grad_output, sums.words)?;
+        return grad_points.map_or(Ok(()), |_| scatter_and_gather(schedule, part, walk, None));
+    }
     let job = match (&sums, &grad_points) {
         (Some(_), Some(_)) => "scatter to the input and gather for the points",
         (Some(_), None) => "scatter to the input",
@@ -55,6 +62,7 @@ pub fn scatter_and_gather(
                 on.bind(&grad_output),
                 input.map(|tensor| on.bind(&tensor)).into(),
                 sums.map(|sums| sums.atomic_arg(on, device)).into(),
+                device.kind == DeviceKind::Processor && grad_output.shape[CHANNEL] == 1,
             ),
             grad_field.map(|tensor| on.bind(&tensor)).into(),
             partials.map(|tensor| on.bind(&tensor)).into(),
@@ -72,6 +80,9 @@ struct Images<E: Numeric> {
     input: ComptimeOption<Strided<E, Const<1>>>,
     /// Present if the input gets a gradient.
     sums: ComptimeOption<Sums>,
+    /// Whether to set up no loop over the channels.
+    #[cube(comptime)]
+    one_channel: bool,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -126,7 +137,12 @@ impl<E: Numeric> Images<E> {
             by_pixel[axis] = 0.0;
         }
         let channels = select(exists & footprint.samples, walk.channels, 0usize);
-        for channel in range_stepped(share.lane, channels, walk.lanes) {
+        let (first, end, step) = if comptime![self.one_channel] {
+            (0usize.runtime(), usize::cast_from(channels > 0), 1usize.runtime())
+        } else {
+            (share.lane, channels, walk.lanes)
+        };
+        for channel in range_stepped(first, end, step) {
             let volume = self.grad_output.channel_offset(share.batch, channel);
             let offset = volume + self.grad_output.spatial_offset(position);
             let gradient = self.grad_output.element::<f32>(offset);

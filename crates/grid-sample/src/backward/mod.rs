@@ -7,6 +7,7 @@
 mod finish;
 mod fixed_point;
 mod kernel;
+mod owned;
 mod reduction;
 mod sums;
 mod theta;

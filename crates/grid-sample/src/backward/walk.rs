@@ -5,7 +5,7 @@
 
 use conv_core::{
     Result,
-    internal::{BATCH, CHANNEL, Device, Dispatch, Layout, unravel},
+    internal::{BATCH, CHANNEL, Device, Dispatch, Layout, flat_index, unravel},
 };
 use cubecl::{prelude::*, std::FastDivmod};
 
@@ -58,7 +58,12 @@ impl WalkShape {
     ) -> Result<Dispatch> {
         let steps = self.steps.map_or(1, |steps| steps + 1);
         device.expect_loops_finish(self.point_iterations(iterations).saturating_mul(steps))?;
-        Dispatch::flat(device, self.units(), tensors, self.points().saturating_add(LONGEST_SHARE))
+        let reach = self.points().saturating_add(LONGEST_SHARE);
+        if self.lanes == 1 {
+            return Dispatch::flat(device, self.units(), tensors, reach);
+        }
+        let units = Dispatch::units(device, usize::MAX);
+        Dispatch::new(device, self.units().div_ceil(units), units, tensors, reach)
     }
 
     pub fn arg(&self) -> WalkLaunch {
@@ -125,7 +130,12 @@ pub struct Share {
 #[cube]
 impl Walk {
     pub fn claim(&self) -> Share {
-        let index = CUBE_POS * CUBE_DIM as usize + UNIT_POS as usize;
+        // Units that meet in shared memory must be neighbours in their cube.
+        let index = if comptime![self.splits_channels] {
+            CUBE_POS * CUBE_DIM as usize + UNIT_POS as usize
+        } else {
+            flat_index()
+        };
         let digits = unravel(min(index, self.units - 1), &self.unit_extents);
         let (batch, slot, lane) = (digits[0], digits[1], digits[2]);
         Share { batch, slot, lane, unit: slot * self.lanes + lane, exists: index < self.units }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use conv_core::internal::{Bindings, Cell, Layout, Strided, WIDTH, unravel};
+use conv_core::internal::{Bindings, Cell, Layout, Strided, WIDTH, flat_index, unravel};
 use cubecl::{prelude::*, std::FastDivmod};
 
 use crate::{order::Order, problem::Problem};
@@ -45,8 +45,7 @@ pub struct Places {
 impl Places {
     /// The unit's run, and the first of its `count` places. A unit past the last ends here.
     pub fn claim(&self, #[comptime] count: usize) -> (usize, usize) {
-        let unit = CUBE_POS * CUBE_DIM as usize + UNIT_POS as usize;
-        let digits = unravel(unit, &self.runs_and_block);
+        let digits = unravel(flat_index(), &self.runs_and_block);
         let place = self.first + (digits[0] * self.block + digits[2]) * count;
         if place >= self.end {
             terminate!();

@@ -32,13 +32,12 @@ pub fn share(
     problem: &Problem,
     grad_input: &Layout,
 ) -> Result<(Share, Owned, CellGrid)> {
-    let widest = device.widest_vector(grad_input.dtype);
     let single = CellGrid::new(grad_input.shape, grad_input.lane_axis());
     if variant == Variant::Unrolled {
-        let (block, share) = Block::plan(problem, grad_input, widest, Stencil::backward)?;
+        let (block, share) = Block::plan(problem, grad_input, device, Stencil::backward)?;
         return Ok((share, Owned::Block(block), block.cut(single)));
     }
-    let share = walking_share(variant, problem, grad_input, widest)?;
+    let share = walking_share(variant, problem, grad_input, device)?;
     let (count, trips) = (share.written, windows_over(problem, &share));
     device.expect_loops_finish(nested_iterations(trips))?;
     let trips = (saturating_product(trips) <= MOST_TRIPS).then_some(trips);
@@ -57,13 +56,14 @@ fn walking_share(
     variant: Variant,
     problem: &Problem,
     grad_input: &Layout,
-    widest: usize,
+    device: &Device,
 ) -> Result<Share> {
     if variant == Variant::VectorWidth {
-        let share = Share::of_width(widest, grad_input.vector_width(WIDTH, widest), 1)?;
+        let written = grad_input.vector_width(WIDTH, device.widest_run(grad_input.dtype));
+        let share = Share::of_width(device, grad_input, written, 1)?;
         return share.runs.expect_vectors(share.written).map(|_| share);
     }
-    let share = Share::of_channels(variant, widest, grad_input.shape[CHANNEL])?;
+    let share = Share::of_channels(variant, device, grad_input)?;
     share.runs.expect_vectors(share.run)?;
     // Neighbours under a long window share its load, as in `resnet3d-head`. Their stores stay
     // whole sectors only if the units beside them take other channels.

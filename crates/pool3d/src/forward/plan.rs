@@ -3,8 +3,8 @@
 use conv_core::{
     Result, Variant,
     internal::{
-        Bindings, CHANNEL, CellGrid, Dispatch, Layout, Schedule, Stencil, WIDTH, dividing_width,
-        launch, nested_iterations, repays_unrolling, unavailable,
+        Bindings, CHANNEL, CellGrid, DeviceKind, Dispatch, Layout, Schedule, Stencil, WIDTH,
+        dividing_width, launch, nested_iterations, repays_unrolling, unavailable,
     },
     tensor::Element,
 };
@@ -49,7 +49,7 @@ impl Forward {
             }
             Variant::VectorWidth => self.walk(schedule, self.along_width()?, 1),
             variant => {
-                let share = Share::of_channels(variant, self.widest(), self.input.shape[CHANNEL])?;
+                let share = Share::of_channels(variant, self.device, &self.input)?;
                 share.runs.expect_vectors(share.run)?;
                 self.walk(schedule, share, 1)
             }
@@ -58,7 +58,7 @@ impl Forward {
 
     fn unrolled(&self, schedule: &mut Schedule) -> Result<()> {
         let (block, share) =
-            Block::plan(&self.problem, &self.input, self.widest(), Stencil::forward)?;
+            Block::plan(&self.problem, &self.input, self.device, Stencil::forward)?;
         let (pass, cells, [store, index_store]) =
             (self.clone(), block.cut(self.cells(&share)), self.store_widths(&share));
         let dispatch =
@@ -189,14 +189,13 @@ impl Forward {
         if vector == 1 || width.dilation > 1 || uneven {
             return unavailable(Variant::VectorWidth, "the windows are not whole aligned vectors");
         }
-        Share::of_width(self.widest(), 1, vector)
+        Share::of_width(self.device, &self.input, 1, vector)
     }
 
     /// What each member of a team takes.
     fn shared(&self) -> Result<Share> {
-        let channels = self.input.shape[CHANNEL];
         self.along_width()
-            .or_else(|_| Share::of_channels(Variant::VectorChannels, self.widest(), channels))
+            .or_else(|_| Share::of_channels(Variant::VectorChannels, self.device, &self.input))
     }
 
     /// How many units should share a window: a power of two.
@@ -204,20 +203,23 @@ impl Forward {
         let inside = self.problem.axes.iter().map(|axis| axis.kernel.min(axis.input));
         let accesses = inside.product::<usize>() / share.read;
         // Loads hide a GPU's latency, while elsewhere each member adds barriers.
-        let (busy, is_gpu) = (self.device.busy_units(), self.device.is_gpu());
-        let to_fill = if is_gpu { 2 * busy } else { busy / 4 } / self.cells(share).count().max(1);
+        let busy = match self.device.kind {
+            DeviceKind::Gpu => 2 * self.device.busy_units(),
+            DeviceKind::SoftwareDriver => self.device.busy_units() / 4,
+            DeviceKind::Processor => 4 * Dispatch::units(self.device, self.input.reach()),
+        };
+        let to_fill = busy / self.cells(share).count().max(1);
         // Units along the width read neighbours only if their windows start close together.
         let width = self.problem.axes[2];
         let apart = if width.output == 1 { width.kernel } else { width.stride } / share.read;
-        let coalesces = self.input.lane_axis() == WIDTH && is_gpu;
+        let coalesces = self.input.lane_axis() == WIDTH && self.device.is_gpu();
         let to_coalesce = if coalesces { apart.min(32) } else { 1 };
         let members = to_fill.max(to_coalesce).max(accesses / MOST_ACCESSES);
         1 << members.min(accesses / FEWEST_ACCESSES).max(1).ilog2()
     }
 
     fn seating(&self, share: &Share, members: usize) -> Seating {
-        let hardware = &self.device.hardware;
-        let units = 1 << hardware.max_units_per_cube.min(hardware.max_cube_dim.0).min(256).ilog2();
+        let units = 1 << Dispatch::units(self.device, self.input.reach()).ilog2();
         let side_by_side = self.input.lane_axis() == WIDTH;
         // Channels-last, neighbouring units take up to four runs of one tap: two whole sectors.
         let runs = if side_by_side { 1 } else { self.input.shape[CHANNEL] / share.run };
@@ -225,9 +227,10 @@ impl Forward {
         Seating { units, size, side_by_side: side_by_side || size == 1 }
     }
 
-    /// Without shared memory each member is a team of its own.
+    /// Each member is a team of its own without shared memory, and where barriers spin.
     fn team_size(&self, members: usize, room: usize) -> usize {
-        if self.device.quirks.shared_memory_crashes { 1 } else { members.min(room) }
+        let spins = self.device.kind == DeviceKind::Processor;
+        if self.device.quirks.shared_memory_crashes || spins { 1 } else { members.min(room) }
     }
 
     fn dispatch(&self, cells: &CellGrid, team: &TeamShape) -> Result<Dispatch> {
@@ -241,7 +244,7 @@ impl Forward {
     }
 
     fn widest(&self) -> usize {
-        self.device.widest_vector(self.input.dtype)
+        self.device.widest_run(self.input.dtype)
     }
 
     fn tensors(&self) -> impl Iterator<Item = &Layout> {

@@ -1,6 +1,6 @@
 //! The units that share a window: finding each one's taps, and merging what they found.
 
-use conv_core::internal::{Cell, CellGrid, Cells};
+use conv_core::internal::{Cell, CellGrid, Cells, flat_index, is_processor};
 use cubecl::{prelude::*, std::FastDivmod};
 
 use crate::reduction::{Reduction, Running};
@@ -87,8 +87,13 @@ impl Teams {
         let teams = comptime![seating.teams()];
         let seat = unit / comptime![seating.spacing()] % seating.size;
         let team = if seating.side_by_side { unit / seating.size } else { unit % teams };
-        let (group, part) = self.by_parts.div_mod(CUBE_POS);
-        let number = group * teams + team;
+        let processor = is_processor();
+        let (number, part) = if comptime![processor && seating.size == 1] {
+            self.by_parts.div_mod(flat_index())
+        } else {
+            let (group, part) = self.by_parts.div_mod(CUBE_POS);
+            (group * teams + team, part)
+        };
         let cell_number = min(number, self.cell_count - 1);
         let (row, column) = self.by_columns.div_mod(part * seating.size + seat);
         Member {

@@ -109,7 +109,7 @@ impl Unpool {
         claims: Option<Layout>,
     ) -> Result<()> {
         let Self { pooled, indices, volume } = self;
-        let runs = Runs::new(schedule.variant, schedule.device.widest_vector(pooled.dtype))?;
+        let runs = Runs::new(schedule.variant, schedule.device, pooled.dtype)?;
         let run = runs.expect_vectors(runs.widest_access(&pooled))?;
         let cells = CellGrid::new(pooled.shape, pooled.lane_axis()).with_runs(runs.axis, run);
         // A round's claims are no more than the volume's elements, so they add no addresses.

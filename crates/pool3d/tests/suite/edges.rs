@@ -82,7 +82,8 @@ fn a_global_pool_of_one_channel_fills_the_device() -> Result<()> {
     let plan = pool.plan(client(), &input)?;
     let [parts, _merge] = plan.launches() else { panic!("expected two launches: {plan}") };
     assert_eq!(plan.variant(), Variant::Cooperative);
-    assert!(parts.cubes() * parts.units() >= 2048, "{plan}");
+    let threads = client().properties().hardware.num_cpu_cores.map_or(2048, |cores| cores as usize);
+    assert!(parts.cubes() * parts.units() >= threads, "{plan}");
 
     let frugal = pool.policy(Policy::new().workspace_limit(0)).plan(client(), &input)?;
     assert_eq!((frugal.variant(), frugal.launches().len()), (Variant::Cooperative, 1));

@@ -111,12 +111,11 @@ impl<const D: usize> Convolution<D> {
             preferred.insert(0, Job::Gather(problem).call(operands, policy)?.plan().variant());
         }
         let routes = Routes {
-            // The stride of an axis with one input may have been cut to the output's length.
-            fixed_phases: self
+            fixed_strides: self
                 .args
-                .phases()
+                .strides()
                 .into_iter()
-                .eq(problem.axes[3 - D..].iter().map(|axis| axis.phases)),
+                .eq(problem.axes[3 - D..].iter().map(|axis| axis.phases * axis.row_step)),
             // Blocks must suit every later input, which may be deeper or end inside one.
             width_blocks: D < 3 && self.args.ends_unpadded() && problem.axes[2].lead == 0,
         };

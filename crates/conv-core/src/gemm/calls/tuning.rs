@@ -9,8 +9,8 @@ use cubecl::{
 
 use crate::{
     Variant,
-    gemm::families::VARIANTS,
-    internal::{Runner, Schedule},
+    gemm::families::{VARIANTS, family_of},
+    internal::{Device, Runner, Schedule},
 };
 
 static TUNER: LocalTuner<String, String> = LocalTuner::new("cubeconv");
@@ -36,13 +36,16 @@ pub struct Candidates<'a> {
 }
 
 impl<'a> Candidates<'a> {
-    /// The variants that `plan` can schedule, if there are any but the baseline.
+    /// The variants that `plan` can schedule, of those that could win, if there are any.
     pub fn new(
         client: &'a Client,
         problem: String,
         plan: impl Fn(Variant) -> Option<Schedule>,
     ) -> Option<Self> {
-        let tuned = VARIANTS.iter().copied().filter(|&variant| variant != Variant::Scalar);
+        let tuned = VARIANTS
+            .iter()
+            .copied()
+            .filter(|&variant| family_of(variant).is_worth_tuning(Device::of(client)));
         let schedules: Vec<_> = tuned.filter_map(plan).map(Arc::new).collect();
         // The tuner panics if its cached winner cannot run, so the key lists those that can.
         let names: Vec<_> = schedules.iter().map(|schedule| schedule.variant.name()).collect();

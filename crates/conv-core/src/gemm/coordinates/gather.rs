@@ -220,6 +220,16 @@ impl Gather {
         Phase { axes }
     }
 
+    /// The one phase of a plain convolution.
+    pub fn only_phase(&self) -> Phase {
+        let mut zeros = Sequence::new();
+        #[unroll]
+        for _ in 0..3usize {
+            zeros.push(0usize);
+        }
+        self.phase(&zeros)
+    }
+
     /// The row and phase of a place in a space where each row's phases lie side by side.
     pub fn row_and_phase(&self, batch: usize, place: &Sequence<usize>) -> (Row, Phase) {
         let mut position = Sequence::new();
@@ -356,5 +366,7 @@ impl Gather {
 /// The bits of the taps before `count`, which may have wrapped below zero.
 #[cube]
 fn taps_before(count: usize) -> u32 {
-    (1u32 << clamp(isize::cast_from(count), 0, MASK_TAPS as isize) as u32) - 1
+    // CubeCL gives an `isize` literal 32 bits whatever the address type, which crashes LLVM.
+    let (none, all) = (isize::cast_from(0usize), isize::cast_from(MASK_TAPS));
+    (1u32 << clamp(isize::cast_from(count), none, all) as u32) - 1
 }

@@ -2,6 +2,7 @@
 
 mod depthwise;
 pub mod hopper;
+pub mod processor;
 mod registers;
 mod scalar;
 pub mod tiled;
@@ -11,7 +12,7 @@ use std::{fmt::Debug, panic::RefUnwindSafe, sync::Arc};
 use crate::{
     Result, Variant,
     gemm::{problem::Problem, routes::Routes},
-    internal::{Layout, Schedule},
+    internal::{Device, Layout, Schedule},
 };
 
 /// The kernels that both convolutions have.
@@ -32,6 +33,7 @@ pub const VARIANTS: &[Variant] = &[
     Variant::MmaLarge,
     Variant::MmaHalo,
     Variant::Wgmma,
+    Variant::Processor,
 ];
 
 /// The tiled family has many variants, and refuses those that are not its own.
@@ -41,12 +43,18 @@ pub fn family_of(variant: Variant) -> &'static dyn Family {
         Variant::Registers => &registers::Registers,
         Variant::Depthwise => &depthwise::Depthwise,
         Variant::Wgmma => &hopper::Hopper,
+        Variant::Processor => &processor::Processor,
         _ => &tiled::TiledGemm,
     }
 }
 
 /// An algorithm. Each method plans the schedule's variant, or says why that cannot run.
 pub trait Family {
+    /// Whether it could win on this device, so that the tuner should try it.
+    fn is_worth_tuning(&self, _device: &Device) -> bool {
+        true
+    }
+
     /// The form of the weight that suits a gather.
     fn format(
         &self,

@@ -11,19 +11,26 @@ use crate::{
 
 pub fn gather(device: &Device, policy: &Policy, problem: &Problem) -> Vec<Variant> {
     let depthwise = problem.channels() * problem.outputs() <= 4;
-    let problem = &Routes::ALL.without_blocks().restate(device, problem);
-    let general = match device.kind {
-        DeviceKind::Gpu => gpu::gather(device, policy, problem),
-        DeviceKind::SoftwareDriver | DeviceKind::Processor => software::gather(problem),
-    };
-    depthwise.then_some(Variant::Depthwise).into_iter().chain(general).collect()
+    let merged = &Routes::ALL.without_blocks().restate(device, problem);
+    match device.kind {
+        DeviceKind::Gpu => after_depthwise(depthwise, gpu::gather(device, policy, merged)),
+        DeviceKind::SoftwareDriver => after_depthwise(depthwise, software::gather(merged)),
+        DeviceKind::Processor => PROCESSOR.into(),
+    }
 }
 
 pub fn reduction(device: &Device, problem: &Problem) -> Vec<Variant> {
     let depthwise = problem.channels() * problem.outputs() <= 16 && problem.groups > 1;
-    let general = match device.kind {
-        DeviceKind::Gpu => gpu::reduction(problem),
-        DeviceKind::SoftwareDriver | DeviceKind::Processor => software::GENERAL.into(),
-    };
+    match device.kind {
+        DeviceKind::Gpu => after_depthwise(depthwise, gpu::reduction(problem)),
+        DeviceKind::SoftwareDriver => after_depthwise(depthwise, software::GENERAL.into()),
+        DeviceKind::Processor => PROCESSOR.into(),
+    }
+}
+
+/// The others pad their weights less, for a call with little workspace.
+const PROCESSOR: [Variant; 3] = [Variant::Processor, Variant::Registers, Variant::Scalar];
+
+fn after_depthwise(depthwise: bool, general: Vec<Variant>) -> Vec<Variant> {
     depthwise.then_some(Variant::Depthwise).into_iter().chain(general).collect()
 }

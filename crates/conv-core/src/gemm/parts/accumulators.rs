@@ -69,6 +69,25 @@ impl<A: Numeric, R: Size> Accumulators<A, R> {
         }
     }
 
+    /// Adds `left`, times each run of `right`, to one row.
+    pub fn add_row_products(
+        &mut self,
+        #[comptime] row: usize,
+        left: A,
+        right: &Sequence<Vector<A, R>>,
+    ) {
+        #[unroll]
+        for run in 0..self.runs {
+            let index = comptime![row * self.runs + run];
+            self.values[index] =
+                multiply_add::<A, R>(Vector::new(left), right[run], self.values[index]);
+        }
+    }
+
+    pub fn get(&self, #[comptime] row: usize, #[comptime] run: usize) -> Vector<A, R> {
+        self.values[comptime![row * self.runs + run]]
+    }
+
     /// Stores the sums of the unit at `place` in a grid of `units`.
     ///
     /// The units' runs interleave, and so do their rows, `together` at a time.

@@ -72,14 +72,14 @@ pub struct Finisher<E: Numeric, N: Size> {
 
 #[cube]
 impl<E: Numeric, N: Size> Finisher<E, N> {
-    /// The biases of `N` channels that are `step` apart.
-    pub fn biases<A: Numeric>(&self, channel: usize, step: usize) -> Vector<A, N> {
+    /// The biases of `R` channels that are `step` apart.
+    pub fn biases<A: Numeric, R: Size>(&self, channel: usize, step: usize) -> Vector<A, R> {
         #[comptime]
         match &self.bias {
             ComptimeOption::Some(bias) => {
-                bias.read::<A, N>(bias.channel_offset(channel, 0), step * bias.stride(BATCH))
+                bias.read::<A, R>(bias.channel_offset(channel, 0), step * bias.stride(BATCH))
             }
-            ComptimeOption::None => Vector::<A, N>::zero(),
+            ComptimeOption::None => Vector::<A, R>::zero(),
         }
     }
 
@@ -97,21 +97,35 @@ impl<E: Numeric, N: Size> Finisher<E, N> {
         }
     }
 
-    pub fn apply<A: Numeric>(
+    pub fn has_residual(&self) -> comptime_type!(bool) {
+        comptime![self.residual.is_some()]
+    }
+
+    /// The residual's run at such a distance, with its elements `step` apart.
+    pub fn residuals<A: Numeric, R: Size>(&self, offset: usize, step: usize) -> Vector<A, R> {
+        #[comptime]
+        match &self.residual {
+            ComptimeOption::Some(residual) => {
+                residual.read::<A, R>(residual.channel_offset(0, 0) + offset, step)
+            }
+            ComptimeOption::None => Vector::<A, R>::zero(),
+        }
+    }
+
+    pub fn apply<A: Numeric, R: Size>(
         &self,
-        sums: Vector<A, N>,
-        biases: Vector<A, N>,
-        residual_offset: usize,
-    ) -> Vector<A, N> {
+        sums: Vector<A, R>,
+        biases: Vector<A, R>,
+        residuals: Vector<A, R>,
+    ) -> Vector<A, R> {
         let mut values = sums;
         if comptime![self.bias.is_some()] {
             values += biases;
         }
-        #[comptime]
-        if let ComptimeOption::Some(residual) = &self.residual {
-            values += residual.read::<A, N>(residual.channel_offset(0, 0) + residual_offset, 0);
+        if comptime![self.residual.is_some()] {
+            values += residuals;
         }
-        self.activator.apply::<A, N>(values)
+        self.activator.apply::<A, R>(values)
     }
 }
 
@@ -251,7 +265,7 @@ impl<E: Numeric, N: Size> Epilogue<E, N> {
     ) {
         let (place, exists) = (self.scatter.column(group, column), self.scatter.has_column(column));
         // Moved rather than skipped, because Mesa 26 may load in a branch that no unit takes.
-        columns.biases.push(self.finisher.biases::<A>(select(exists, place.channel, 0), step));
+        columns.biases.push(self.finisher.biases::<A, N>(select(exists, place.channel, 0), step));
         columns.channels.push(place.channel);
         columns.lines.push(OutputLine {
             offset: self.output.offsets.distance(0, place.channel, &place.position),
@@ -276,11 +290,9 @@ impl<E: Numeric, N: Size> Epilogue<E, N> {
             for lane in 0..width {
                 values.insert(lane, sums.extract(comptime![access * width + lane]));
             }
-            let values = self.finisher.apply::<A>(
-                values,
-                biases,
-                row.residual_offset + column.residual_offset,
-            );
+            let residuals =
+                self.finisher.residuals::<A, N>(row.residual_offset + column.residual_offset, 0);
+            let values = self.finisher.apply::<A, N>(values, biases, residuals);
             self.output.write::<A, N>(row.offset + column.offset, 0, values);
         }
     }

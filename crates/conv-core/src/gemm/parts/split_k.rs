@@ -10,7 +10,8 @@ use crate::{
     Result,
     gemm::problem::{Finish, accumulator_type},
     internal::{
-        BATCH, CellGrid, Cells, Dispatch, Layout, Schedule, Strided, launch, saturating_product,
+        BATCH, CellGrid, Cells, DeviceKind, Dispatch, Layout, Schedule, Strided, dividing_width,
+        launch, saturating_product,
     },
 };
 
@@ -82,7 +83,13 @@ impl SplitK {
         for &[from, to] in self.levels.array_windows() {
             let finish = if to == target { finish } else { Finish::default() };
             let lane_axis = if from.strides[BATCH] == 1 { BATCH } else { from.lane_axis() };
-            let cells = CellGrid::new(to.shape, lane_axis);
+            // A processor's thread finds each cell's place alone, so it takes a run of a wgrad's filters.
+            let takes_runs = schedule.device.kind == DeviceKind::Processor
+                && lane_axis == BATCH
+                && finish == Finish::default();
+            let widest = if takes_runs { schedule.device.register_lanes(from.dtype) } else { 1 };
+            let run = dividing_width(target.shape[BATCH], widest);
+            let cells = CellGrid::new(to.shape, lane_axis).with_runs(BATCH, run);
             let tensors = [&from, &to].into_iter().chain(&finish.bias).chain(&finish.residual);
             let dispatch = Dispatch::flat(schedule.device, cells.count(), tensors, 0)?;
             let job = format!("add {} partial sums", from.shape[BATCH] / target.shape[BATCH]);
@@ -90,6 +97,7 @@ impl SplitK {
             // the kernel stops at the last split.
             schedule.push(job, dispatch, move |on| unsafe {
                 launch!(add_partial_sums, on;
+                    run,
                     cells.arg(),
                     on.bind(&from),
                     on.bind(&to),
@@ -115,7 +123,7 @@ fn partial(target: Layout, splits: usize, order: [usize; 5]) -> Layout {
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-fn add_partial_sums<A: Numeric, T: Numeric>(
+fn add_partial_sums<A: Numeric, T: Numeric, R: Size>(
     cells: &Cells,
     from: &Strided<A, Const<1>>,
     to: &mut Strided<T, Const<1>>,
@@ -126,16 +134,13 @@ fn add_partial_sums<A: Numeric, T: Numeric>(
 ) {
     let cell = cells.claim();
     let within = from.channel_offset(0, cell.channel) + from.spatial_offset(&cell.position);
-    let mut sum = A::zero();
+    let mut sums = Vector::<A, R>::zero();
     for index in range_stepped(cell.batch, from_length, to_length) {
-        sum += from.element::<A>(within + index * from.stride(BATCH));
+        sums += from.read::<A, R>(within + index * from.stride(BATCH), 1);
     }
     let residual_offset = finisher.residual_offset(cell.batch, cell.channel, &cell.position);
-    let value = finisher.apply::<A>(
-        Vector::new(sum),
-        finisher.biases::<A>(cell.channel, 0),
-        residual_offset,
-    );
-    let offset = to.offset(&cell);
-    to.write::<A, Const<1>>(offset, 0, value);
+    let (biases, residuals) =
+        (finisher.biases::<A, R>(cell.channel, 0), finisher.residuals::<A, R>(residual_offset, 0));
+    let (offset, step) = (to.offset(&cell), to.stride(BATCH));
+    to.write::<A, R>(offset, step, finisher.apply::<A, R>(sums, biases, residuals));
 }

@@ -88,7 +88,12 @@ impl Tiles {
         if CUBE_POS >= self.count {
             terminate!();
         }
-        let digits = unravel(CUBE_POS, &self.inner_counts);
+        self.tile(CUBE_POS, gather, tile.rows, tile.columns)
+    }
+
+    /// The tile with this number, where each has `rows` by `columns`.
+    pub fn tile(&self, index: usize, gather: &Gather, rows: usize, columns: usize) -> Tile {
+        let digits = unravel(index, &self.inner_counts);
         let mut phase = Sequence::new();
         #[unroll]
         for place in 3..6usize {
@@ -98,8 +103,8 @@ impl Tiles {
             split: digits[0],
             group: digits[2],
             phase: gather.phase(&phase),
-            first_row: digits[1] * tile.rows,
-            first_column: digits[6] * tile.columns,
+            first_row: digits[1] * rows,
+            first_column: digits[6] * columns,
         }
     }
 }

@@ -47,7 +47,7 @@ impl Family for Depthwise {
     ) -> Result<Arc<dyn Format>> {
         // Two phases double what a segment serves, if all their taps fit one.
         let (index, axis) = (strip_axis(problem), problem.axes[strip_axis(problem)]);
-        let merges = axis.phases == 2 && axis.taps() <= 8 && routes.fixed_phases;
+        let merges = axis.phases == 2 && axis.taps() <= 8 && routes.fixed_strides;
         let merged =
             problem.with_merged_phases(std::array::from_fn(|other| merges && other == index));
         let (run, dtype) = (group_run(schedule.device, problem), problem.accumulator_type());

@@ -34,12 +34,7 @@ pub fn depthwise_reduction<
     let cell = cells.claim();
     let digits = unravel(cell.channel, &shape.channel_digits);
     let (channel, column, group) = (digits[0], digits[1], digits[2] * R::value());
-    let mut zeros = Sequence::new();
-    #[unroll]
-    for _ in 0..3usize {
-        zeros.push(0usize);
-    }
-    let phase = gather.phase(&zeros);
+    let phase = gather.only_phase();
     let tap = gather.tap(&source.offsets, &phase, &cell.position);
     let (along, across) = (comptime![strip.axis + 2], operands.outputs * output.stride(CHANNEL));
 

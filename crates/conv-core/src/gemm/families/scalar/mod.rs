@@ -18,12 +18,16 @@ use crate::{
         problem::Problem,
         routes::Routes,
     },
-    internal::{CHANNEL, Dispatch, Schedule, launch, unavailable},
+    internal::{CHANNEL, Device, Dispatch, Schedule, launch, unavailable},
 };
 
 pub struct Scalar;
 
 impl Family for Scalar {
+    fn is_worth_tuning(&self, _: &Device) -> bool {
+        false
+    }
+
     fn format(&self, _: &Schedule, _: &Problem, _: Routes) -> Result<Arc<dyn Format>> {
         unavailable(Variant::Scalar, "it reads no packed weight")
     }

@@ -49,7 +49,7 @@ impl TiledFormat {
         // channels are a block of the width, which is too short to split.
         let padded = problem.channels().next_multiple_of(shape.tile_k);
         let pays = (padded - problem.channels()) * 4 >= padded || problem.width_block > 1;
-        let may_fold = routes.fixed_phases && problem.phases() == 1 && problem.phase_taps() > 1;
+        let may_fold = routes.fixed_strides && problem.phases() == 1 && problem.phase_taps() > 1;
         let folded = pays && may_fold && !halo;
 
         let (tile_k, columns) = (shape.tile_k, shape.multiply.tile().columns);

@@ -1,0 +1,170 @@
+//! A depthwise fprop or dgrad that reads the source where it lies.
+
+use cubecl::prelude::*;
+use cubecl_std::FastDivmod;
+
+use super::{Direct, PIECE, Pieces, Runs};
+use crate::{
+    Result,
+    gemm::{
+        coordinates::{Scatter, ScatterLaunch},
+        families::processor::{
+            depthwise::{
+                first_group,
+                strip::{STRIP, add_products},
+            },
+            lines::{Destination, DestinationLaunch, Lines, Steps},
+            stretch::{Stretch, Stretches},
+        },
+        problem::Problem,
+    },
+    internal::{Layout, Schedule, Strided, WIDTH, launch, saturating_product, unravel},
+};
+
+pub fn direct_fprop(
+    schedule: &mut Schedule,
+    problem: Problem,
+    direct: Direct,
+    packed: Layout,
+) -> Result<()> {
+    let (vector, work) = (direct.vector, direct.work(&problem));
+    schedule.device.expect_loops_finish(work)?;
+    let [first, second, third] = problem.axes.map(|axis| axis.phases);
+    let counts = [direct.chunks(&problem), first, second, third];
+    let items = saturating_product(counts).saturating_mul(direct.pieces.spatial_tiles());
+    let (tensors, reach) = (problem.tensors().chain([&packed]), problem.reach_with([1, 1, PIECE]));
+    let (stretches, dispatch) =
+        Stretches::new(schedule, items, items.saturating_mul(work), tensors, reach)?;
+    let job = format!("sum {STRIP} outputs of {} groups at a time, with no copy", vector.lanes);
+    // SAFETY: `Operands` found every tensor inside its buffer, the last vector of groups ends with the
+    // last group, and each load and store is tested against its line's ends.
+    schedule.push(job, dispatch, move |on| unsafe {
+        launch!(processor_direct, on;
+            vector.lanes,
+            stretches.arg(on),
+            ItemsLaunch::new(
+                counts.into(),
+                ScatterLaunch::output(&problem, direct.pieces),
+                Steps::of_output(&problem, 1),
+                third,
+                saturating_product(problem.kernel()),
+                direct.capacity,
+            ),
+            direct.arg(&problem),
+            on.bind(&problem.source),
+            on.buffer(&packed, packed.reach()),
+            DestinationLaunch::of(on, &problem.output, &problem.finish),
+            [problem.source.dtype, vector.dtype],
+        );
+    });
+    Ok(())
+}
+
+#[derive(CubeType, CubeLaunch)]
+struct Items {
+    /// After the pieces: the chunks of groups, and the phases of each axis.
+    counts: Sequence<FastDivmod<usize>>,
+    scatter: Scatter,
+    lines: Lines,
+    width_phases: usize,
+    kernel_taps: usize,
+    #[cube(comptime)]
+    capacity: usize,
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+fn processor_direct<E: Numeric, A: Numeric, V: Size>(
+    stretch: &Stretch,
+    items: &Items,
+    pieces: &Pieces,
+    source: &Strided<E, Const<1>>,
+    weights: &[Vector<A, V>],
+    output: &mut Destination<E>,
+    #[define(E, A)] _types: [ElemType; 2],
+) {
+    let (scatter, lines) = (&items.scatter, &items.lines);
+    let mut biases = Array::<Vector<A, V>>::new(comptime![items.capacity]);
+    let mut runs = Runs::new(comptime![items.capacity]);
+
+    let mut cursor = stretch.first();
+    while stretch.has(&cursor) {
+        let digits = unravel(cursor.item, &items.counts);
+        let mut numbers = Sequence::<usize>::new();
+        #[unroll]
+        for axis in 2..5usize {
+            numbers.push(digits[axis]);
+        }
+        let (first, phase) = (pieces.rows.corner(digits[0]), pieces.gather.phase(&numbers));
+        pieces.find_runs(&source.offsets, &phase, &first, &mut runs);
+        let place = scatter.row(0, &phase, &first);
+        let (offset, residual) = output.offsets(place.batch, 0, &place.position);
+        let room =
+            (scatter.axes.index(2usize).output - place.position[2]).div_ceil(items.width_phases);
+        let exists = scatter.contains(&place.position, &place.position);
+        let rows = select(exists, min(pieces.length(&first), room), 0);
+
+        let (first_panel, end_panel) = pieces.panels::<V>(digits[1]);
+        if cursor.starts() | (end_panel - first_panel < pieces.groups.div_ceil(V::value())) {
+            for panel in first_panel..end_panel {
+                let group = first_group::<V>(panel, pieces.groups);
+                biases[panel - first_panel] = output.finisher.biases::<A, V>(group, 1);
+            }
+        }
+        for x in range_stepped(0, rows, STRIP) {
+            for panel in first_panel..end_panel {
+                let group = first_group::<V>(panel, pieces.groups);
+                let at = (x, group, panel * items.kernel_taps);
+                let sums = sum_strip::<E, A, V>(pieces, &runs, source, weights, at);
+                let biases = biases[panel - first_panel];
+                #[unroll]
+                for row in 0..STRIP {
+                    if x + row < rows {
+                        let residual = residual + (x + row) * lines.residual_row + group;
+                        let residuals = output.finisher.residuals::<A, V>(residual, 1);
+                        let values = output.finisher.apply::<A, V>(sums[row], biases, residuals);
+                        let offset = offset + (x + row) * lines.row + group;
+                        output.tensor.write::<A, V>(offset, 1, values);
+                    }
+                }
+            }
+        }
+        stretch.advance(&mut cursor);
+    }
+}
+
+/// `at` is the strip's first row in its piece, its first group, and their first weights.
+#[cube]
+fn sum_strip<E: Numeric, A: Numeric, V: Size>(
+    pieces: &Pieces,
+    runs: &Runs,
+    source: &Strided<E, Const<1>>,
+    weights: &[Vector<A, V>],
+    at: (usize, usize, usize),
+) -> Array<Vector<A, V>> {
+    let (x, group, panel) = at;
+    let (strip, places) = comptime![(pieces.strip, pieces.strip.products())];
+    let (width, pitch) = (pieces.gather.axes.index(2usize).source, source.stride(WIDTH));
+    let mut sums = Array::<Vector<A, V>>::new(STRIP);
+    #[unroll]
+    for row in 0..STRIP {
+        sums[row] = Vector::zero();
+    }
+    for run in 0..runs.count {
+        let across = runs.across[run] + x * strip.row_step;
+        let offset = runs.offsets[run] + x * strip.row_step * pitch + group;
+        let mut taps = Sequence::<Vector<A, V>>::new();
+        #[unroll]
+        for tap in 0..strip.together {
+            taps.push(weights[panel + runs.taps[run] + tap]);
+        }
+        #[unroll]
+        for index in 0..comptime![places.len()] {
+            let (place, products) = comptime![places[index].clone()];
+            if across + place < width {
+                let value = source.read::<A, V>(offset + place * pitch, 1);
+                add_products::<A, V>(&mut sums, value, &taps, products);
+            }
+        }
+    }
+    sums
+}

@@ -1,0 +1,151 @@
+//! Depthwise layers whose groups are neighbours in memory, read where they lie.
+//!
+//! An item is a piece of one line of rows. A thread goes through all of its vectors of groups for
+//! each strip, so memory is read and written in order, which a halo of one vector cannot do.
+
+pub mod gather;
+
+use cubecl::prelude::*;
+
+use super::strip::{STRIP, Strip};
+use crate::{
+    gemm::{
+        coordinates::{Gather, GatherLaunch, Phase, Row, RowGrid, Rows},
+        families::processor::microkernel::Microkernel,
+        problem::Problem,
+    },
+    internal::{CHANNEL, Device, Offsets, WIDTH},
+};
+
+/// The most rows in an item, so that one long line can be shared among threads.
+const PIECE: usize = 128;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Direct {
+    vector: Microkernel,
+    strip: Strip,
+    pieces: RowGrid,
+    /// The most vectors of groups in an item, and the most that they make with all of their taps.
+    panels: usize,
+    capacity: usize,
+}
+
+impl Direct {
+    /// Present if each group is one channel, and a vector of them is one access to every image.
+    pub fn new(
+        device: &Device,
+        problem: &Problem,
+        vector: Microkernel,
+        capacity: usize,
+    ) -> Option<Self> {
+        let mut images =
+            [&problem.source, &problem.output].into_iter().chain(&problem.finish.residual);
+        let fits = problem.channels() * problem.outputs() == 1
+            && problem.groups >= vector.lanes
+            && images.all(|image| image.strides[CHANNEL] == 1);
+        let panels = vector.panels(problem.groups);
+        fits.then(|| Self {
+            vector,
+            strip: Strip::new(device, problem),
+            pieces: RowGrid::of(problem, [1, 1, PIECE]),
+            panels: panels.div_ceil(panels.div_ceil(capacity / problem.phase_taps())),
+            capacity,
+        })
+    }
+
+    /// How many items share the groups of a piece.
+    fn chunks(&self, problem: &Problem) -> usize {
+        self.vector.panels(problem.groups).div_ceil(self.panels)
+    }
+
+    /// The operations on vectors in one item.
+    fn work(&self, problem: &Problem) -> usize {
+        let rows = problem.row_extents()[2].min(PIECE).next_multiple_of(STRIP);
+        rows * self.panels * (problem.phase_taps() + 4)
+    }
+
+    fn arg(&self, problem: &Problem) -> PiecesLaunch {
+        PiecesLaunch::new(
+            GatherLaunch::of(problem),
+            self.pieces.arg(),
+            problem.row_extents()[2],
+            problem.groups,
+            self.panels,
+            self.strip,
+        )
+    }
+}
+
+#[derive(CubeType, CubeLaunch)]
+struct Pieces {
+    gather: Gather,
+    rows: Rows,
+    /// The rows of a whole line.
+    width: usize,
+    groups: usize,
+    panels: usize,
+    #[cube(comptime)]
+    strip: Strip,
+}
+
+/// The runs of taps whose lines are inside the source.
+#[derive(CubeType)]
+struct Runs {
+    count: usize,
+    /// For each, its first tap, and the coordinate along the width and the offset of its first place.
+    taps: Array<usize>,
+    across: Array<usize>,
+    offsets: Array<usize>,
+}
+
+#[cube]
+impl Runs {
+    fn new(#[comptime] capacity: usize) -> Runs {
+        Runs {
+            count: 0,
+            taps: Array::new(capacity),
+            across: Array::new(capacity),
+            offsets: Array::new(capacity),
+        }
+    }
+}
+
+#[cube]
+impl Pieces {
+    fn length(&self, first: &Row) -> usize {
+        min(self.width - first.position[2], PIECE)
+    }
+
+    /// The first of a chunk's vectors of groups, and the one after its last.
+    fn panels<V: Size>(&self, chunk: usize) -> (usize, usize) {
+        let first = chunk * self.panels;
+        (first, min(first + self.panels, self.groups.div_ceil(V::value())))
+    }
+
+    /// Lists the runs of the piece that starts at `first`.
+    fn find_runs(&self, source: &Offsets, phase: &Phase, first: &Row, runs: &mut Runs) {
+        let (gather, lead) = (&self.gather, comptime![self.strip.lead()]);
+        let patch = gather.patch(source, 0, phase, first);
+        runs.count = 0;
+        for z in 0..phase.axes.index(0usize).taps {
+            for y in 0..phase.axes.index(1usize).taps {
+                let together = comptime![self.strip.together];
+                for x in range_stepped(0, phase.axes.index(2usize).taps, together) {
+                    let mut counts = Sequence::<usize>::new();
+                    counts.push(z);
+                    counts.push(y);
+                    counts.push(x);
+                    let tap = gather.tap(source, phase, &counts);
+                    runs.taps[runs.count] = tap.index;
+                    runs.across[runs.count] = patch.origin[2] + tap.shift[2] - lead;
+                    runs.offsets[runs.count] =
+                        patch.offset + tap.source_offset - lead * source.stride(WIDTH);
+                    runs.count += usize::cast_from(
+                        gather.inside_on(0usize, &patch, &tap)
+                            & gather.inside_on(1usize, &patch, &tap),
+                    );
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! A gather (fprop or dgrad) on the processor.
+//!
+//! An item is a block of positions by one panel of weights. The block's sums stay in the thread's
+//! cache, and *sweeps* of the microkernel add to them: one for each tap over the border positions
+//! that have it inside the source, then one over all taps for the interior. So padding is never
+//! tested in the innermost loop, and never multiplied. The kernel is bound by its multiply-adds.
+
+use cubecl::prelude::*;
+
+use super::{
+    block::{Places, Windows, block_capacity, last_tap},
+    lines::{Destination, DestinationLaunch, Lines, Steps},
+    microkernel::{Channels, Microkernel, Sums, Terms},
+    panels::{Staging, stage_source},
+    stretch::{STRETCHES_A_THREAD, Stretch, Stretches},
+};
+use crate::{
+    Result,
+    gemm::{
+        coordinates::{Gather, GatherLaunch, RowGrid, Scatter, ScatterLaunch, TapCounter},
+        parts::tile::{Extent, Tile, TileGrid, Tiles},
+        problem::Problem,
+    },
+    internal::{
+        CHANNEL, Layout, Offsets, Schedule, Strided, WIDTH, dividing_width, launch,
+        saturating_product,
+    },
+};
+
+/// The most taps in one sweep. A larger kernel goes tap by tap.
+const MOST_TAPS: usize = 256;
+/// From this many channels on, a sweep for each tap costs little, and wastes fewer rows of tiles.
+const LONG_TAP: usize = 256;
+/// The stores of a block this short drain while the next is summed, which matters where K is short.
+const SHORT_BLOCK: usize = 24;
+
+/// Everything that selects a compiled kernel, apart from types and lines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Blueprint {
+    microkernel: Microkernel,
+    capacity: usize,
+    /// The channels in each turn of the innermost loop, and whether that is all of them.
+    unrolled: usize,
+    single_turn: bool,
+    load_along_channels: bool,
+}
+
+pub fn schedule_gather(
+    schedule: &mut Schedule,
+    problem: &Problem,
+    microkernel: Microkernel,
+    packed: Layout,
+) -> Result<()> {
+    let (device, channels, taps) = (schedule.device, problem.channels(), problem.phase_taps());
+    // A broadcast is free only from the accumulators' type, and many channels that lie far apart
+    // evict each other from the cache.
+    let scattered = problem.source.lane_axis() != CHANNEL && channels > 8;
+    let stages = scattered || problem.source.dtype != microkernel.dtype;
+    let staged =
+        if stages { stage_source(schedule, problem, Staging::ChannelsLast)? } else { None };
+    let problem = staged.map_or(*problem, |(staged, _)| staged);
+    // The width's phases are summed side by side, so that a channels-first line is stored whole.
+    let (kernel, width) = (problem.kernel(), problem.axes[2]);
+    let merges = problem.output.lane_axis() == WIDTH
+        && width.phases * 2 * microkernel.rows <= block_capacity(device);
+    let problem = problem.with_merged_phases([false, false, merges]);
+    let merged = problem.axes[2].merged;
+    let blueprint = Blueprint {
+        microkernel,
+        capacity: block_capacity(device) * merged.min(2),
+        unrolled: if channels <= 4 { channels } else { dividing_width(channels, 4) },
+        single_turn: channels <= 4,
+        load_along_channels: problem.source.strides[CHANNEL] == 1,
+    };
+    let finds_interior = taps <= MOST_TAPS && (channels < LONG_TAP || !problem.leaves_source());
+    let for_each_tap = (blueprint.capacity + 2).saturating_mul(channels / microkernel.rows + 8);
+    device.expect_loops_finish(saturating_product([2, taps, for_each_tap]).saturating_add(1024))?;
+
+    let (rows, matrix) =
+        (RowGrid::of(&problem, [1; 3]), Extent::new(problem.rows(), problem.outputs()));
+    let grid = |rows| TileGrid::new(&problem, matrix, Extent::new(rows, microkernel.columns()));
+    // Even blocks, and enough of them that no thread is left with much more than the others.
+    let wanted = (STRETCHES_A_THREAD / 2 * device.parallelism)
+        .div_ceil(grid(matrix.rows.max(1)).count().max(1));
+    let most_rows = if problem.phase_taps() == 1 && problem.output.lane_axis() == CHANNEL {
+        SHORT_BLOCK
+    } else {
+        blueprint.capacity / merged
+    };
+    let blocks = matrix.rows.div_ceil(most_rows / microkernel.rows * microkernel.rows).max(wanted);
+    let block_rows = matrix.rows.div_ceil(blocks).max(1).next_multiple_of(microkernel.rows);
+    let tiles = grid(block_rows);
+
+    let work =
+        saturating_product([tiles.count(), block_rows * merged, problem.k(), microkernel.runs]);
+    let (tensors, reach) =
+        (problem.tensors().chain([&packed]), problem.reach().saturating_add(block_rows));
+    let (stretches, dispatch) = Stretches::new(schedule, tiles.count(), work, tensors, reach)?;
+    let job = format!(
+        "multiply in tiles of {}x{}x{}",
+        microkernel.rows,
+        microkernel.columns(),
+        blueprint.unrolled
+    );
+    let panel_size = saturating_product(kernel) * channels * microkernel.runs;
+    // SAFETY: `Operands` found every tensor inside its buffer, the weights are padded to whole panels,
+    // a sweep visits only taps inside the source, and a block stores only what the output has.
+    schedule.push(job, dispatch, move |on| unsafe {
+        launch!(processor_gather, on;
+            microkernel.lanes,
+            stretches.arg(on),
+            BlocksLaunch::new(
+                tiles.arg(),
+                GatherLaunch::of(&problem),
+                ScatterLaunch::output(&problem, rows),
+                Steps::of_output(&problem, 1),
+                block_rows,
+                finds_interior.into(),
+                merged,
+                kernel.into(),
+                microkernel.panels(matrix.columns),
+                panel_size,
+            ),
+            on.bind(&problem.source),
+            on.buffer(&packed, packed.reach()),
+            DestinationLaunch::of(on, &problem.output, &problem.finish),
+            blueprint,
+            [problem.source.dtype, microkernel.dtype, problem.output.dtype],
+        );
+    });
+    Ok(())
+}
+
+#[derive(CubeType, CubeLaunch)]
+struct Blocks {
+    tiles: Tiles,
+    gather: Gather,
+    scatter: Scatter,
+    lines: Lines,
+    rows: usize,
+    finds_interior: u32,
+    /// The phases of the width that each row has, and the kernel before they were merged.
+    merged: usize,
+    kernel: Sequence<usize>,
+    /// The panels of a group, and the vectors of a panel.
+    panels: usize,
+    panel_size: usize,
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+fn processor_gather<E: Numeric, A: Numeric, T: Numeric, V: Size>(
+    stretch: &Stretch,
+    blocks: &Blocks,
+    source: &Strided<E, Const<1>>,
+    weights: &[Vector<A, V>],
+    output: &mut Destination<T>,
+    #[comptime] blueprint: Blueprint,
+    #[define(E, A, T)] _types: [ElemType; 3],
+) {
+    let (gather, scatter) = (&blocks.gather, &blocks.scatter);
+    let (capacity, runs, width) = comptime![(
+        blueprint.capacity,
+        blueprint.microkernel.runs,
+        blueprint.microkernel.columns()
+    )];
+    let mut windows = Windows::new(capacity);
+    let mut places = Places::new(capacity);
+    let mut sums = Sums::<A, V>::new(capacity, blueprint.microkernel);
+    let mut taps = Terms { shifts: Array::new(MOST_TAPS), panel_rows: Array::new(MOST_TAPS) };
+    let channels = Channels {
+        step: if blueprint.load_along_channels { 1usize.runtime() } else { source.stride(CHANNEL) },
+        turns: if blueprint.single_turn {
+            1usize.runtime()
+        } else {
+            gather.channels / blueprint.unrolled
+        },
+        unrolled: blueprint.unrolled,
+    };
+
+    sums.spacing = blocks.merged;
+
+    let mut cursor = stretch.first();
+    while stretch.has(&cursor) {
+        let tile = blocks.tiles.tile(cursor.item, gather, blocks.rows, width);
+        let first_channel = tile.group * scatter.group_channels;
+        if cursor.starts() | (tile.first_column == 0) {
+            blocks.fill::<T>(
+                &tile,
+                &source.offsets,
+                &*output,
+                &mut windows,
+                &mut places,
+                &mut sums.sources,
+            );
+        }
+        sums.clear(places.slots);
+        let panel = (tile.group * blocks.panels + tile.first_column / width) * blocks.panel_size;
+        let tap_count = tile.phase.tap_count();
+        for residue in 0..blocks.merged {
+            sums.shift = residue;
+            let mut counter = TapCounter::start();
+            let mut listed = 0usize;
+            for sweep in 0..tap_count + 1 {
+                let mut first = 0usize;
+                let mut count = 0usize;
+                if sweep < tap_count {
+                    let tap = gather.tap(&source.offsets, &tile.phase, &counter.counts());
+                    counter.advance(&tile.phase);
+                    let across = tap.position[2] * blocks.merged + residue;
+                    if across < blocks.kernel[2] {
+                        let index = (tap.position[0] * blocks.kernel[1] + tap.position[1])
+                            * blocks.kernel[2]
+                            + across;
+                        first = listed % MOST_TAPS;
+                        listed = first + 1;
+                        taps.shifts[first] = tap.source_offset;
+                        taps.panel_rows[first] = panel + index * gather.channels * runs;
+                        count += windows.list_border(gather, &tap, &mut sums.listed);
+                    }
+                } else {
+                    count += windows.list_interior(&mut sums.listed);
+                }
+                sums.sweep::<E>(count, source, weights, &taps, (first, listed), &channels);
+            }
+        }
+        let columns = (tile.first_column, scatter.channels);
+        places.store::<T, A, V>(
+            &blocks.lines,
+            output,
+            columns,
+            first_channel,
+            sums.values.as_slice(),
+            runs,
+        );
+        stretch.advance(&mut cursor);
+    }
+}
+
+#[cube]
+impl Blocks {
+    /// Finds where each of a tile's rows reads, and where each of their phases is stored.
+    fn fill<T: Numeric>(
+        &self,
+        tile: &Tile,
+        source: &Offsets,
+        output: &Destination<T>,
+        windows: &mut Windows,
+        places: &mut Places,
+        sources: &mut Array<usize>,
+    ) {
+        let (gather, scatter) = (&self.gather, &self.scatter);
+        let (last_tap, channel) =
+            (last_tap(gather, source, &tile.phase), tile.group * scatter.group_channels);
+        windows.clear();
+        places.clear();
+        for index in 0..min(scatter.rows.count - tile.first_row, self.rows) {
+            let row = scatter.rows.row(tile.first_row + index);
+            let patch = gather.patch(source, tile.group, &tile.phase, &row);
+            sources[index] = patch.offset;
+            windows.push(gather, &patch, &last_tap, self.finds_interior != 0);
+
+            let place = scatter.row(tile.group, &tile.phase, &row);
+            let (offset, residual) = output.offsets(place.batch, channel, &place.position);
+            let on_line = (place.position[0] < scatter.axes.index(0usize).output)
+                & (place.position[1] < scatter.axes.index(1usize).output);
+            for residue in 0..self.merged {
+                if on_line & (place.position[2] + residue < scatter.axes.index(2usize).output) {
+                    places.push(
+                        &self.lines,
+                        offset + residue * self.lines.row,
+                        residual + residue * self.lines.residual_row,
+                    );
+                } else {
+                    places.slots += 1;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The processor's kernels along each of their paths, in the tiles of every width of vector.
+
+use std::sync::Arc;
+
+use conv_core::internal::Device;
+use conv_gemm_args::Variant;
+use testkit::{
+    Dtype, Placement, Window,
+    cases::{ConvCase, ConvCheck, ConvKind::Plain, Direction, tile_in},
+    check_all, check_random, client, coverage,
+};
+
+use super::{check, forcing, probe};
+
+const ORDERS: [Placement; 2] = [Placement::CHANNELS_FIRST, Placement::CHANNELS_LAST];
+
+/// Runs `test` with the plans of a processor that has `count` vector registers of this many bits.
+fn with_registers(count: u32, bits: u32, test: impl FnOnce()) {
+    let mut properties = client().properties().clone();
+    let too_wide = properties.hardware.max_vector_size < bits as usize / 32;
+    let obstacle = too_wide.then(|| "the device has no vectors that wide".into());
+    (properties.hardware.vector_register_count, properties.hardware.load_width) =
+        (Some(count), bits);
+    let name = format!("{count} registers of {bits} bits");
+    coverage::unless(obstacle, "conv processor", &name, Dtype::F32, || {
+        Device::new(Arc::new(properties)).stand_in(test);
+    });
+}
+
+/// Checks each case, and requires its plan to name `path`.
+#[track_caller]
+fn take(path: &str, direction: Direction, cases: impl IntoIterator<Item = ConvCase>) {
+    check_all(path, cases, |case| {
+        let plan = check(case, ConvCheck::new(direction, Dtype::F32), forcing(Variant::Processor))?;
+        assert!(plan.to_string().contains(path), "{plan}");
+        Ok(())
+    });
+}
+
+fn tiles_match(tile_of_128_columns: [usize; 2]) {
+    let plan = probe(Direction::Forward, Variant::Processor, Dtype::F32).unwrap();
+    assert_eq!(tile_in(&plan.to_string()).unwrap()[..2], tile_of_128_columns, "{plan}");
+    for direction in Direction::GEMMS {
+        let plan = probe(direction, Variant::Processor, Dtype::F32).unwrap();
+        take(
+            "tiles",
+            direction,
+            ConvCase::tile_edges(Plain, direction, tile_in(&plan.to_string()).unwrap()),
+        );
+        check_random("drawn", 2, ConvCase::strategy(Plain), |case| {
+            check(case, ConvCheck::new(direction, Dtype::F32), forcing(Variant::Processor))
+                .map(drop)
+        });
+        // Lines that are longer than the widest vector, and groups that leave its last lanes empty.
+        let layer = |at| ConvCase::layer(Plain, (19, 35), &[3, 21], Window::new(3, 1, 1), at);
+        take("tiles", direction, ORDERS.map(layer));
+        take(
+            "groups at a time",
+            direction,
+            ORDERS.map(|at| ConvCase { groups: 19, channels: (1, 1), ..layer(at) }),
+        );
+    }
+    let image = |at| ConvCase::layer(Plain, (1, 19), &[3, 150], Window::new(1, 1, 0), at);
+    take("sum runs", Direction::Bias, ORDERS.map(image));
+}
+
+#[test]
+fn the_tiles_of_sse_match() {
+    with_registers(16, 128, || tiles_match([6, 8]));
+}
+
+#[test]
+fn the_tiles_of_neon_match() {
+    with_registers(32, 128, || tiles_match([6, 16]));
+}
+
+#[test]
+fn the_tiles_of_avx2_match() {
+    with_registers(16, 256, || tiles_match([6, 16]));
+}
+
+#[test]
+fn the_tiles_of_avx512_match() {
+    with_registers(32, 512, || tiles_match([6, 64]));
+}
+
+#[test]
+fn many_channels_that_lie_apart_are_copied_first() {
+    let layer =
+        ConvCase::layer(Plain, (70, 12), &[5, 9], Window::new(3, 2, 1), Placement::CHANNELS_FIRST);
+    let cases = [ConvCase { groups: 2, ..layer.clone() }, layer];
+    take("copy the source channels-last", Direction::Forward, cases.clone());
+    take("copy the source in blocks", Direction::Weight, cases);
+}
+
+#[test]
+fn blocks_of_positions_and_of_taps_join_up() {
+    let windows = [Window::new(3, 1, 1), Window::new(17, 3, 8)];
+    for direction in Direction::GEMMS {
+        let layer =
+            |window| ConvCase::layer(Plain, (3, 5), &[19, 33], window, Placement::CHANNELS_LAST);
+        take("tiles", direction, windows.map(layer));
+    }
+}
+
+#[test]
+fn the_phases_of_a_channels_first_width_are_stored_together() {
+    let windows =
+        [Window::new(2, 2, 0), Window::new(3, 2, 1), Window::new(16, 8, 4), Window::new(7, 3, 0)];
+    let layer =
+        |window| ConvCase::layer(Plain, (5, 6), &[17, 45], window, Placement::CHANNELS_FIRST);
+    take("tiles", Direction::Input, windows.map(layer));
+}
+
+#[test]
+fn channels_last_depthwise_layers_are_read_where_they_lie() {
+    let layer = |(groups, size, window): (usize, &[usize], Window)| ConvCase {
+        groups,
+        ..ConvCase::layer(Plain, (1, 1), size, window, Placement::CHANNELS_LAST)
+    };
+    // A last vector that overlaps, lines of several pieces, phases, and several chunks of groups.
+    let layers: [(usize, &[usize], Window); 5] = [
+        (19, &[9, 13], Window::new(3, 1, 1)),
+        (16, &[301], Window::new(5, 1, 4)),
+        (35, &[11, 20], Window::new(3, 2, 1)),
+        (17, &[4, 5, 7], Window::new(2, 3, 0)),
+        (350, &[3, 4], Window::new(7, 1, 3)),
+    ];
+    take("with no copy", Direction::Forward, layers.map(layer));
+    take("with no copy", Direction::Input, layers.map(layer));
+    take("groups at a time", Direction::Weight, layers.map(layer));
+}
+
+#[test]
+fn depthwise_layers_span_several_halos() {
+    for direction in Direction::GEMMS {
+        for (channels, window) in [
+            ((1, 1), Window::new(7, 1, 3)),
+            ((1, 2), Window::new(3, 2, 1)),
+            ((2, 2), Window::new(3, 1, 0)),
+        ] {
+            let layer = |at| ConvCase {
+                groups: 6,
+                ..ConvCase::layer(Plain, channels, &[50, 59], window, at)
+            };
+            take("groups at a time", direction, ORDERS.map(layer));
+        }
+    }
+}
