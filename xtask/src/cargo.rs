@@ -81,6 +81,17 @@ pub fn build_burn_peer(runtime: Runtime) -> Result<PathBuf> {
     executable(command, "--bin", "burn-peer", runtime)
 }
 
+/// The same for `bench --peer flex`. That backend's kernels are Rust, so they are built as for a release.
+pub fn build_flex_peer() -> Result<PathBuf> {
+    let runtime = Runtime::default();
+    let mut command = xtask_for("build", runtime);
+    command.args(["--features", "flex-peer"]);
+    for package in ["burn-flex", "gemm", "gemm-common", "gemm-f16", "gemm-f32"] {
+        command.args(["--config", &format!("profile.dev.package.{package}.opt-level=3")]);
+    }
+    executable(command, "--bin", "burn-peer", runtime)
+}
+
 fn executable(mut command: Command, kind: &str, name: &str, runtime: Runtime) -> Result<PathBuf> {
     #[derive(Deserialize)]
     struct Artifact {

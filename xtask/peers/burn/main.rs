@@ -1,4 +1,4 @@
-//! Times layers through Burn's tensor API, with fusion and autotune, for `bench --peer burn`.
+//! Times layers through Burn's tensor API, with fusion and autotune, for `bench --peer burn` and `flex`.
 
 mod layers;
 mod operands;
@@ -40,6 +40,7 @@ fn main() -> Result<()> {
 
 fn open(runtime: &str) -> Result<Device> {
     Ok(match runtime {
+        "flex" => Device::flex(),
         "vulkan" => Device::vulkan(DeviceKind::DefaultDevice),
         // Elsewhere this build of Burn would compile to SPIR-V, and we to WGSL.
         "wgpu" if cfg!(target_os = "macos") => Device::wgpu(DeviceKind::DefaultDevice),

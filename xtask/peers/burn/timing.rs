@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use burn::{
     backend::{
-        Autodiff, Cube,
+        Autodiff, Cube, Flex,
         autodiff::{
             checkpoint::{base::Checkpointer, strategy::NoCheckpointing},
             grads::Gradients,
@@ -16,7 +16,7 @@ use burn::{
         },
         tensor::FloatTensor,
     },
-    tensor::Tensor,
+    tensor::{Device, Tensor},
 };
 
 use crate::{
@@ -70,29 +70,36 @@ fn seeded<const R: usize>(output: Tensor<R>, gradient: &Tensor<R>) -> Result<Ten
     #[derive(Debug)]
     struct Seed;
 
-    impl Backward<Cube, 1> for Seed {
-        type State = FloatTensor<Cube>;
+    let unexpected = |error| anyhow!("a tensor is on another backend: {error:?}");
+    // Burn converts a tensor only to a backend that is named, so this cannot be a generic function.
+    macro_rules! on {
+        ($Backend:ty) => {{
+            impl Backward<$Backend, 1> for Seed {
+                type State = FloatTensor<$Backend>;
 
-        fn backward(
-            self,
-            ops: Ops<Self::State, 1>,
-            gradients: &mut Gradients,
-            _: &mut Checkpointer,
-        ) {
-            unary::<Cube, _>(ops.parents, ops.node, gradients, |_| ops.state);
-        }
+                fn backward(
+                    self,
+                    ops: Ops<Self::State, 1>,
+                    gradients: &mut Gradients,
+                    _: &mut Checkpointer,
+                ) {
+                    unary::<$Backend, _>(ops.parents, ops.node, gradients, |_| ops.state);
+                }
+            }
+
+            let scalar = Tensor::<1>::zeros([1], &gradient.device());
+            let scalar = scalar.try_into_primitive::<$Backend>().map_err(unexpected)?;
+            let gradient = gradient.clone().try_into_primitive::<$Backend>().map_err(unexpected)?;
+            let output = output.try_into_primitive::<Autodiff<$Backend>>().map_err(unexpected)?;
+            let prepared =
+                Backward::<$Backend, 1>::prepare::<NoCheckpointing>(Seed, [output.node()]);
+            Tensor::from_primitive::<Autodiff<$Backend>>(
+                match prepared.compute_bound().stateful() {
+                    OpsKind::Tracked(node) => node.finish(gradient, scalar),
+                    OpsKind::UnTracked(node) => node.finish(scalar),
+                },
+            )
+        }};
     }
-
-    let unexpected = |error| anyhow!("a tensor is not on CubeCL: {error:?}");
-    let scalar = Tensor::<1>::zeros([1], &gradient.device())
-        .try_into_primitive::<Cube>()
-        .map_err(unexpected)?;
-    let output = output.try_into_primitive::<Autodiff<Cube>>().map_err(unexpected)?;
-    let root = match Seed.prepare::<NoCheckpointing>([output.node()]).compute_bound().stateful() {
-        OpsKind::Tracked(node) => {
-            node.finish(gradient.clone().try_into_primitive::<Cube>().map_err(unexpected)?, scalar)
-        }
-        OpsKind::UnTracked(node) => node.finish(scalar),
-    };
-    Ok(Tensor::from_primitive::<Autodiff<Cube>>(root))
+    Ok(if gradient.device() == Device::flex() { on!(Flex) } else { on!(Cube) })
 }

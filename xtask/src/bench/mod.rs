@@ -195,7 +195,7 @@ impl Run<'_> {
             };
             let mut variants: Vec<_> = plans.iter().map(|plan| plan.variant().name()).collect();
             variants.dedup();
-            let micros = subject.steady_micros()?;
+            let micros = subject.steady_micros(self.peer.is_some())?;
             let race = self.peer.as_mut().map(|peer| peer.race(client, &layer, pass, &operands));
             let row = Row {
                 name: layer.name.clone(),

@@ -27,17 +27,39 @@ impl Subject<'_> {
         }
     }
 
+    /// Of calls that write the operands' own results.
     pub fn time(&self, count: u32) -> Result<Duration> {
-        let Self { client, operation, operands, .. } = self;
-        let call = || match self.pass {
-            Pass::Forward => operation.forward(client, &operands.tensors),
-            Pass::Backward => operation.backward(client, &operands.tensors),
-        };
-        time(client, &operands.written()?, count, call)
+        time(self.client, &self.operands.written()?, count, || self.call(self.operands))
     }
 
-    pub fn steady_micros(&self) -> Result<f64> {
-        steady_micros(1000, |count| self.time(count))
+    /// Of calls that each allocate their results, as a peer's do.
+    fn time_allocating(&self, count: u32) -> Result<Duration> {
+        let start = Instant::now();
+        // A peer on the processor finishes each call before it makes the next.
+        let waits = testkit::is_processor(self.client);
+        for call in 1..=count {
+            let operands = self.operands.with_new_results(self.client);
+            if waits || call == count {
+                time(self.client, &operands.written()?, 1, || self.call(&operands))?;
+            } else {
+                self.call(&operands)?;
+            }
+        }
+        Ok(start.elapsed())
+    }
+
+    fn call(&self, operands: &Operands) -> Result<()> {
+        match self.pass {
+            Pass::Forward => self.operation.forward(self.client, &operands.tensors),
+            Pass::Backward => self.operation.backward(self.client, &operands.tensors),
+        }
+    }
+
+    pub fn steady_micros(&self, allocates: bool) -> Result<f64> {
+        steady_micros(
+            1000,
+            |count| if allocates { self.time_allocating(count) } else { self.time(count) },
+        )
     }
 
     /// A bound on our own work in a repeated call. `plan` does all that a call does before it hands

@@ -60,6 +60,18 @@ impl Operands {
         Ok(Self { tensors: Roles(tensors), results })
     }
 
+    /// The same operands, with results that are newly allocated.
+    pub fn with_new_results(&self, client: &Client) -> Self {
+        let tensors = self.tensors.map(|role, tensor| {
+            let mut tensor = tensor.clone();
+            if self.results.iter().any(|result| result == role) {
+                tensor.handle = client.empty(tensor.handle.size_in_used() as usize);
+            }
+            tensor
+        });
+        Self { tensors, results: self.results.clone() }
+    }
+
     pub fn written(&self) -> Result<Vec<TensorHandle>> {
         self.results.iter().map(|role| self.tensors.get(role).cloned()).collect()
     }

@@ -4,9 +4,9 @@ mod exchange;
 mod process;
 mod task;
 
-use std::{fmt, fs, path::PathBuf, process::Command, time::Duration};
+use std::{fmt, fs, path::PathBuf, process::Command, thread, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cubecl::prelude::Client;
 use tempfile::TempDir;
 use testkit::{Runtime, is_hardware};
@@ -19,6 +19,9 @@ use super::{layer::Layer, operands::Operands};
 use crate::{cargo, operation::Pass};
 
 const TORCH_SCRIPT: &str = include_str!("../../../peers/torch_peer.py");
+const ONNX_RUNTIME_SCRIPT: &str = include_str!("../../../peers/onnxruntime_peer.py");
+/// Long enough for a peer's idle threads to stop spinning on the cores that we share.
+const SPIN: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 #[group(id = "peer-args")]
@@ -29,7 +32,10 @@ pub struct Args {
     /// The time that a peer gets for one pass of one layer, tuning included
     #[arg(long, value_name = "SECONDS", default_value_t = 180)]
     peer_limit: u64,
-    /// The Python that has PyTorch
+    /// Leaves out torch.compile, which takes most of a race with PyTorch
+    #[arg(long, requires = "peer")]
+    eager: bool,
+    /// The Python that has PyTorch, or ONNX and its runtime
     #[arg(long, value_name = "PROGRAM", default_value = "python3")]
     python: PathBuf,
     /// Burn's side, already built
@@ -41,8 +47,12 @@ pub struct Args {
 enum Library {
     /// Burn with fusion and autotune, on the same runtime
     Burn,
-    /// PyTorch on CUDA, eager and under torch.compile
+    /// PyTorch on CUDA or on the processor, eager and under torch.compile
     Torch,
+    /// ONNX Runtime on the processor, in forward passes
+    Onnxruntime,
+    /// Burn's Flex backend, on the processor
+    Flex,
 }
 
 /// A peer's times, once its results have agreed with ours.
@@ -82,7 +92,7 @@ pub struct Race {
 
 pub struct Peer {
     pub name: &'static str,
-    library: Library,
+    compiles: bool,
     command: Command,
     process: Option<Process>,
     limit: Duration,
@@ -93,33 +103,39 @@ impl Peer {
     /// Builds and starts the peer that the arguments name, if they name one.
     pub fn start(args: &Args, runtime: Runtime, client: &Client) -> Result<Option<Self>> {
         let Some(library) = args.peer else { return Ok(None) };
-        let folder = tempfile::tempdir()?;
-        let (name, mut command) = match library {
-            Library::Burn => {
-                let program =
-                    args.burn_peer.clone().map_or_else(|| cargo::build_burn_peer(runtime), Ok)?;
-                let mut command = Command::new(program);
-                command.arg(runtime.name());
-                ("burn", command)
-            }
-            Library::Torch => {
-                let (script, mut command) =
-                    (folder.path().join("torch_peer.py"), Command::new(&args.python));
-                fs::write(&script, TORCH_SCRIPT)?;
-                command.arg(script);
-                (
-                    if is_hardware(client) {
-                        "torch"
-                    } else {
-                        "torch on the processor (a rehearsal)"
-                    },
-                    command,
-                )
-            }
+        let (folder, on_processor) = (tempfile::tempdir()?, runtime == Runtime::Cpu);
+        ensure!(
+            on_processor || matches!(library, Library::Burn | Library::Torch),
+            "this peer runs on the processor, so it races only with `--runtime cpu`"
+        );
+        let python = |script: &str| -> Result<_> {
+            let (file, mut command) = (folder.path().join("peer.py"), Command::new(&args.python));
+            fs::write(&file, script)?;
+            command.arg(file);
+            Ok(command)
         };
+        let burn = |device: &str, build: &dyn Fn() -> Result<PathBuf>| -> Result<_> {
+            let mut command = Command::new(args.burn_peer.clone().map_or_else(build, Ok)?);
+            command.arg(device);
+            Ok(command)
+        };
+        let (name, mut command) = match library {
+            Library::Burn => ("burn", burn(runtime.name(), &|| cargo::build_burn_peer(runtime))?),
+            Library::Flex => ("flex", burn("flex", &cargo::build_flex_peer)?),
+            Library::Onnxruntime => ("onnxruntime", python(ONNX_RUNTIME_SCRIPT)?),
+            Library::Torch if on_processor || is_hardware(client) => {
+                ("torch", python(TORCH_SCRIPT)?)
+            }
+            Library::Torch => ("torch on the processor (a rehearsal)", python(TORCH_SCRIPT)?),
+        };
+        if let Some(cores) = client.properties().hardware.num_cpu_cores {
+            let pools = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"];
+            command.envs(pools.map(|variable| (variable, cores.to_string())));
+        }
+        let compiles = library == Library::Torch && !args.eager;
         let (process, limit) =
             (Some(Process::start(&mut command)?), Duration::from_secs(args.peer_limit));
-        Ok(Some(Self { name, library, command, process, limit, folder }))
+        Ok(Some(Self { name, compiles, command, process, limit, folder }))
     }
 
     /// Our results must be in `operands` already.
@@ -139,7 +155,7 @@ impl Peer {
             operands: exchange::write_operands(client, folder.path(), &operands.tensors, &results)?,
             results,
         };
-        let (name, compiles) = (self.name, self.library == Library::Torch);
+        let (name, compiles) = (self.name, self.compiles);
         let mut run = |compiled| -> Result<Result<Timed, Miss>> {
             task.compiled = compiled;
             fs::write(folder.path().join(TASK_FILE), serde_json::to_vec(&task)?)?;
@@ -158,7 +174,12 @@ impl Peer {
             }
             Ok(Ok(timed))
         };
-        Ok(Race { name, eager: run(false)?, compiled: compiles.then(|| run(true)).transpose()? })
+        let race =
+            Race { name, eager: run(false)?, compiled: compiles.then(|| run(true)).transpose()? };
+        if !task.hardware {
+            thread::sleep(SPIN);
+        }
+        Ok(race)
     }
 
     fn ask(&mut self, folder: &TempDir) -> Result<Result<Reply, Miss>> {
