@@ -94,13 +94,28 @@ fn many_channels_that_lie_apart_are_copied_first() {
 }
 
 #[test]
-fn blocks_of_positions_and_of_taps_join_up() {
-    let windows = [Window::new(3, 1, 1), Window::new(17, 3, 8)];
+fn blocks_of_positions_join_up() {
+    let layer = |(channels, size): ((usize, usize), &[usize])| {
+        ConvCase::layer(Plain, channels, size, Window::new(3, 1, 1), Placement::CHANNELS_LAST)
+    };
+    // With this many channels, a padded gather sweeps tap by tap.
+    let layers: [(_, &[usize]); 2] = [((3, 5), &[19, 33]), ((257, 5), &[4, 7])];
     for direction in Direction::GEMMS {
-        let layer =
-            |window| ConvCase::layer(Plain, (3, 5), &[19, 33], window, Placement::CHANNELS_LAST);
-        take("tiles", direction, windows.map(layer));
+        take("tiles", direction, layers.map(layer));
     }
+}
+
+#[test]
+fn a_kernel_with_more_taps_than_one_sweep_holds_matches() {
+    let is_limited = Device::of(client()).quirks.most_iterations < usize::MAX;
+    let obstacle = is_limited.then(|| "the device ends long loops".into());
+    coverage::unless(obstacle, "conv processor", "289 taps", Dtype::F32, || {
+        let window = Window::new(17, 3, 8);
+        let layer = ConvCase::layer(Plain, (3, 5), &[19, 33], window, Placement::CHANNELS_LAST);
+        for direction in Direction::GEMMS {
+            take("tiles", direction, [layer.clone()]);
+        }
+    });
 }
 
 #[test]
