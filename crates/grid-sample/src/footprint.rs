@@ -95,33 +95,48 @@ pub struct Corner {
     pub weight: f32,
 }
 
+/// A range of the input's slowest axis.
+#[derive(CubeType, Clone, Copy)]
+#[expand(derive(Clone, Copy))]
+pub struct Slab {
+    pub first: usize,
+    pub thickness: usize,
+}
+
+#[cube]
+impl Slab {
+    pub fn holds(&self, index: usize) -> bool {
+        // An index before the first wraps around.
+        index - self.first < self.thickness
+    }
+}
+
 #[cube]
 impl<G: Numeric> Locator<G> {
-    /// A point's first and last tap on the slowest axis.
-    pub fn slowest_pixels(&self, batch: usize, position: &Sequence<usize>) -> (Tap, Tap) {
+    /// Whether a point with these coordinates, at this position of the output, may read a slab.
+    pub fn reaches(&self, slab: &Slab, point: &Sequence<f32>, position: &Sequence<usize>) -> bool {
         let (axis, taps) = comptime![(self.points.rank - 1, self.rule.taps())];
-        let point = self.points.at(batch, position);
         let place = self.axes.index(axis).place(point[axis], along(position, axis));
-        (place.tap(0usize), place.tap(comptime![taps - 1]))
+        let mut reaches = false;
+        #[unroll]
+        for tap in 0..taps {
+            reaches |= slab.holds(place.tap(tap).index);
+        }
+        reaches
     }
 
     pub fn footprint(&self, batch: usize, position: &Sequence<usize>) -> Footprint {
-        let mut indices = Sequence::new();
-        #[unroll]
-        for axis in 0..comptime![self.points.rank] {
-            indices.push(along(position, axis));
-        }
-        self.around(&self.points.at(batch, position), &indices)
+        self.around(&self.points.at(batch, position), position)
     }
 
-    /// The footprint of a point, given its coordinates and its own indices in the output, x first.
-    pub fn around(&self, point: &Sequence<f32>, indices: &Sequence<f32>) -> Footprint {
+    /// The footprint of a point with these coordinates, at this position of the output.
+    pub fn around(&self, point: &Sequence<f32>, position: &Sequence<usize>) -> Footprint {
         let (rank, taps) = comptime![(self.points.rank, self.rule.taps())];
         let mut places = Sequence::<Place>::new();
         let mut samples = true;
         #[unroll]
         for axis in 0..rank {
-            let place = self.axes.index(axis).place(point[axis], indices[axis]);
+            let place = self.axes.index(axis).place(point[axis], along(position, axis));
             samples &= place.samples;
             places.push(place);
         }

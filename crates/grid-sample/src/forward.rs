@@ -17,7 +17,7 @@ use cubecl::prelude::*;
 use crate::{
     VARIANTS,
     footprint::{Footprint, Geometry, Locator},
-    lines::schedule_lines,
+    lines,
 };
 
 /// The channels in a unit's block, where that is not one vector.
@@ -37,7 +37,7 @@ pub fn schedule(
     let (load, store) = (runs.widest_access(&input), runs.widest_access(&output));
     let run = runs.expect_vectors(load.max(store))?;
     if device.kind == DeviceKind::Processor && run == 1 && geometry.is_unrolled() {
-        return schedule_lines(schedule, geometry, input, output);
+        return lines::sample(schedule, geometry, input, output);
     }
     // A processor gains nothing from units that share a point, and pays for each one's weights.
     let block = match device.kind {

@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     footprint::{Corner, Footprint, Locator},
+    lines,
     points::{Source, write_point},
 };
 
@@ -45,6 +46,14 @@ pub fn scatter_and_gather(
     };
     let has_slopes = grad_points.is_some() && geometry.rule().mode != SampleMode::Nearest;
     let input = input.filter(|_| has_slopes);
+    if let (None, Some(input), Some(grad_field)) = (&sums, input, grad_points)
+        && device.kind == DeviceKind::Processor
+        && geometry.source != Source::Theta
+        && geometry.is_unrolled()
+        && input.vector_width(CHANNEL, device.widest_run(input.dtype)) == 1
+    {
+        return lines::gather_for_points(schedule, geometry, input, grad_output, grad_field);
+    }
     let optional = [input.as_ref(), grad_points.as_ref(), sums.as_ref().map(|sums| &sums.words)];
     let tensors = optional.into_iter().flatten().chain([&geometry.points, &grad_output]);
 
@@ -62,7 +71,6 @@ pub fn scatter_and_gather(
                 on.bind(&grad_output),
                 input.map(|tensor| on.bind(&tensor)).into(),
                 sums.map(|sums| sums.atomic_arg(on, device)).into(),
-                device.kind == DeviceKind::Processor && grad_output.shape[CHANNEL] == 1,
             ),
             grad_field.map(|tensor| on.bind(&tensor)).into(),
             partials.map(|tensor| on.bind(&tensor)).into(),
@@ -80,9 +88,6 @@ struct Images<E: Numeric> {
     input: ComptimeOption<Strided<E, Const<1>>>,
     /// Present if the input gets a gradient.
     sums: ComptimeOption<Sums>,
-    /// Whether to set up no loop over the channels.
-    #[cube(comptime)]
-    one_channel: bool,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -137,12 +142,7 @@ impl<E: Numeric> Images<E> {
             by_pixel[axis] = 0.0;
         }
         let channels = select(exists & footprint.samples, walk.channels, 0usize);
-        let (first, end, step) = if comptime![self.one_channel] {
-            (0usize.runtime(), usize::cast_from(channels > 0), 1usize.runtime())
-        } else {
-            (share.lane, channels, walk.lanes)
-        };
-        for channel in range_stepped(first, end, step) {
+        for channel in range_stepped(share.lane, channels, walk.lanes) {
             let volume = self.grad_output.channel_offset(share.batch, channel);
             let offset = volume + self.grad_output.spatial_offset(position);
             let gradient = self.grad_output.element::<f32>(offset);

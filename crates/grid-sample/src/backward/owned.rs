@@ -2,10 +2,10 @@
 //!
 //! A thread owns a slab of one image's slowest axis. It walks all the image's points in order, skips
 //! those that miss its slab, and adds the others' terms in place. Memory bounds it where there are
-//! many channels, and finding each point's pixels where there are few.
+//! many channels. Where they make no vector, it finds the pixels of a line of points at a time.
 
 use conv_core::{
-    Result, SampleMode,
+    Result,
     internal::{
         BATCH, CHANNEL, Cell, Dispatch, Layout, Schedule, Strided, flat_index, launch,
         lowest_terms, moved,
@@ -13,7 +13,10 @@ use conv_core::{
 };
 use cubecl::prelude::*;
 
-use crate::footprint::{Geometry, Locator};
+use crate::{
+    footprint::{Geometry, Locator, Slab},
+    lines::{LINE, Line, OutputSize, OutputSizeLaunch, Pixels},
+};
 
 /// Adds to `sums`, which hold f32 and have the input's shape.
 pub fn scatter_to_slabs(
@@ -33,61 +36,111 @@ pub fn scatter_to_slabs(
     // SAFETY: the loops stay within the output's shape, which the points share, each tap is clamped to
     // the input's shape, and the run divides both layouts.
     schedule.push("scatter to each thread's slab of the input", dispatch, move |on| unsafe {
-        let has_inner_taps = geometry.rule().mode == SampleMode::Cubic;
-        launch!(sample_scatter, on;
-            run,
-            SlabsLaunch::new(
-                grad_output.shape.into(),
+        let slabs = SlabsLaunch::new(batch, slabs, length.div_ceil(slabs));
+        let types = [grad_output.dtype, geometry.points.dtype];
+        if run == 1 && geometry.is_unrolled() {
+            launch!(scatter_lines, on;
                 slabs,
-                length.div_ceil(slabs),
-                axis,
-                has_inner_taps,
-                sums.shape[CHANNEL] == run,
-            ),
-            geometry.arg(on),
-            on.bind(&grad_output),
-            on.bind(&sums),
-            [grad_output.dtype, geometry.points.dtype],
-        );
+                geometry.arg(on),
+                on.bind(&grad_output),
+                on.bind(&sums),
+                OutputSizeLaunch::of(&grad_output),
+                geometry.corners(),
+                types,
+            );
+        } else {
+            launch!(scatter_points, on;
+                run,
+                slabs,
+                geometry.arg(on),
+                on.bind(&grad_output),
+                on.bind(&sums),
+                grad_output.shape.into(),
+                types,
+            );
+        }
     });
     Ok(())
 }
 
 #[derive(CubeType, CubeLaunch)]
 struct Slabs {
-    /// Of the output.
-    shape: Sequence<usize>,
+    images: usize,
+    /// In each image.
     count: usize,
     thickness: usize,
-    #[cube(comptime)]
-    axis: usize,
-    /// Whether a point can reach a slab that its first and last taps miss.
-    #[cube(comptime)]
-    has_inner_taps: bool,
-    /// Whether one run has all the channels, so that no loop over them is set up.
-    #[cube(comptime)]
-    one_run: bool,
+}
+
+#[cube]
+impl Slabs {
+    /// This thread's image and its slab of it. A thread past the last one ends here.
+    fn claim(&self) -> (Cell, Slab) {
+        let (batch, index) = (flat_index() / self.count, flat_index() % self.count);
+        if batch >= self.images {
+            terminate!();
+        }
+        let image = Cell { batch, channel: 0, position: Sequence::new() };
+        (image, Slab { first: index * self.thickness, thickness: self.thickness })
+    }
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-fn sample_scatter<E: Numeric, G: Numeric, R: Size>(
+fn scatter_lines<E: Numeric, G: Numeric>(
+    slabs: &Slabs,
+    locator: &Locator<G>,
+    grad_output: &Strided<E, Const<1>>,
+    sums: &mut Strided<f32, Const<1>>,
+    size: &OutputSize,
+    #[comptime] corners: usize,
+    #[define(E, G)] _types: [ElemType; 2],
+) {
+    let (image, slab) = slabs.claim();
+    for first in range_stepped(0, size.points, LINE) {
+        let line = Line::read::<G>(locator, size, &image, first);
+        let mut reaching = 0u32;
+        for point in 0..line.length {
+            let reaches = locator.reaches(&slab, &line.coordinates(point), &line.position(point));
+            reaching += u32::cast_from(reaches);
+        }
+        if reaching > 0 {
+            let sources = line.offsets_in::<E>(grad_output);
+            let own = ComptimeOption::new_Some(slab);
+            let pixels = Pixels::find::<f32, G>(locator, &*sums, &line, own, corners);
+            for channel in 0..size.channels {
+                let from = grad_output.channel_offset(image.batch, channel);
+                let to = sums.channel_offset(image.batch, channel);
+                for point in 0..line.length {
+                    let gradient = grad_output.read::<f32, Const<1>>(from + sources[point], 0);
+                    #[unroll]
+                    for corner in 0..corners {
+                        let slot = corner * LINE + point;
+                        if pixels.inside[slot] != 0 {
+                            add(sums, to + pixels.offsets[slot], pixels.weights[slot], gradient);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+fn scatter_points<E: Numeric, G: Numeric, R: Size>(
     slabs: &Slabs,
     locator: &Locator<G>,
     grad_output: &Strided<E, R>,
     sums: &mut Strided<f32, R>,
+    shape: Sequence<usize>,
     #[define(E, G)] _types: [ElemType; 2],
 ) {
-    let (batch, first) = (flat_index() / slabs.count, flat_index() % slabs.count * slabs.thickness);
-    let image = Cell { batch, channel: 0, position: Sequence::new() };
-    for z in 0..select(batch < slabs.shape[0], slabs.shape[2], 0) {
-        for y in 0..slabs.shape[3] {
-            for x in 0..slabs.shape[4] {
+    let (image, slab) = slabs.claim();
+    for z in 0..shape[2] {
+        for y in 0..shape[3] {
+            for x in 0..shape[4] {
                 let point = moved(&image, z, y, x);
-                let (low, high) = locator.slowest_pixels(batch, &point.position);
-                let reaches =
-                    (low.index - first < slabs.thickness) | (high.index - first < slabs.thickness);
-                if reaches | slabs.has_inner_taps {
-                    scatter_point::<E, G, R>(slabs, locator, grad_output, sums, &point, first);
+                let coordinates = locator.points.at(point.batch, &point.position);
+                if locator.reaches(&slab, &coordinates, &point.position) {
+                    scatter_point::<E, G, R>(&slab, locator, grad_output, sums, &point, shape[1]);
                 }
             }
         }
@@ -96,31 +149,33 @@ fn sample_scatter<E: Numeric, G: Numeric, R: Size>(
 
 #[cube]
 fn scatter_point<E: Numeric, G: Numeric, R: Size>(
-    slabs: &Slabs,
+    slab: &Slab,
     locator: &Locator<G>,
     grad_output: &Strided<E, R>,
     sums: &mut Strided<f32, R>,
     point: &Cell,
-    first: usize,
+    channels: usize,
 ) {
     let footprint = locator.footprint(point.batch, &point.position);
     let (source, image) = (grad_output.offset(point), sums.channel_offset(point.batch, 0));
     let (from, to) = (grad_output.stride(CHANNEL), sums.stride(CHANNEL));
-    let channels = if comptime![slabs.one_run] { 1usize.runtime() } else { slabs.shape[1] };
+    let axis = comptime![3 - locator.points.rank];
     for channel in range_stepped(0, channels, R::value()) {
         let gradient = grad_output.read::<f32, R>(source + channel * from, 0);
         #[unroll(footprint.unrolled)]
         for layer in 0..footprint.layers {
             for corner in footprint.corners(layer) {
-                if footprint.samples
-                    & corner.inside
-                    & (corner.position[slabs.axis] - first < slabs.thickness)
-                {
+                if footprint.samples & corner.inside & slab.holds(corner.position[axis]) {
                     let offset = image + channel * to + sums.spatial_offset(&corner.position);
-                    let sum = fma(Vector::new(corner.weight), gradient, sums.load(offset));
-                    sums.write::<f32, R>(offset, 0, sum);
+                    add(sums, offset, corner.weight, gradient);
                 }
             }
         }
     }
+}
+
+#[cube]
+fn add<R: Size>(sums: &mut Strided<f32, R>, offset: usize, weight: f32, gradient: Vector<f32, R>) {
+    let sum = fma(Vector::new(weight), gradient, sums.load(offset));
+    sums.write::<f32, R>(offset, 0, sum);
 }

@@ -1,131 +1,75 @@
-//! The forward pass on a processor, where the channels make no vector.
+//! Sampling on a processor, where the channels make no vector and the footprint is unrolled.
 //!
 //! Finding a point's pixels takes longer there than reading them. So a thread finds them for a *line*
 //! of consecutive points, in a loop over its own arrays alone, which LLVM runs with a point in each lane.
 
-use conv_core::{
-    Result,
-    internal::{
-        BATCH, CHANNEL, Cell, CellGrid, Cells, Dispatch, Layout, Schedule, Strided, WIDTH, launch,
-        moved, saturating_product,
-    },
-};
+mod forward;
+mod grad_points;
+
+use conv_core::internal::{CHANNEL, Cell, Layout, Strided, WIDTH, moved, saturating_product};
 use cubecl::prelude::*;
 
-use crate::{
-    footprint::{Geometry, Locator},
-    points::along,
-};
+pub use self::{forward::sample, grad_points::gather_for_points};
+use crate::footprint::{Footprint, Locator, Slab};
 
 /// The points in a line.
-const LINE: usize = 64;
-/// The channels that share the work of finding a line's pixels.
-const BLOCK: usize = 32;
-
-/// For a geometry whose footprint is unrolled.
-pub fn schedule_lines(
-    schedule: &mut Schedule,
-    geometry: Geometry,
-    input: Layout,
-    output: Layout,
-) -> Result<()> {
-    let (channels, points) = (output.shape[CHANNEL], saturating_product(geometry.output_size));
-    let cells = CellGrid::new([output.shape[BATCH], channels, 1, 1, points], WIDTH);
-    let cells = cells.with_runs(CHANNEL, BLOCK).with_runs(WIDTH, LINE);
-    let tensors = [&input, &output, &geometry.points];
-    let dispatch = Dispatch::flat(schedule.device, cells.count(), tensors, 0)?;
-    // SAFETY: `Operands` found every tensor inside its buffer, a cell stops at the last channel and
-    // point, and each tap's index is clamped to the input as an integer.
-    schedule.push("sample lines of points", dispatch, move |on| unsafe {
-        launch!(sample_line, on;
-            cells.arg(),
-            geometry.arg(on),
-            on.bind(&input),
-            on.bind(&output),
-            OutputSizeLaunch::new(channels, points, output.shape[3], output.shape[WIDTH]),
-            geometry.corners(),
-            [input.dtype, geometry.points.dtype],
-        );
-    });
-    Ok(())
-}
+pub const LINE: usize = 64;
 
 #[derive(CubeType, CubeLaunch)]
-struct OutputSize {
-    channels: usize,
-    points: usize,
+pub struct OutputSize {
+    pub channels: usize,
+    pub points: usize,
     height: usize,
     width: usize,
 }
 
-#[cube(launch_unchecked, address_type = "dynamic")]
-fn sample_line<E: Numeric, G: Numeric>(
-    cells: &Cells,
-    locator: &Locator<G>,
-    input: &Strided<E, Const<1>>,
-    output: &mut Strided<E, Const<1>>,
-    size: &OutputSize,
-    #[comptime] corners: usize,
-    #[define(E, G)] _types: [ElemType; 2],
-) {
-    let cell = cells.claim();
-    let line = Line::read::<E, G>(locator, &*output, size, &cell);
-    let pixels = Pixels::find::<E, G>(locator, input, &line, corners);
-    for channel in cell.channel..min(cell.channel + BLOCK, size.channels) {
-        let volume = input.channel_offset(cell.batch, channel);
-        let image = output.channel_offset(cell.batch, channel);
-        for point in 0..line.length {
-            let mut sum = 0.0f32;
-            #[unroll]
-            for corner in 0..corners {
-                let slot = corner * LINE + point;
-                // What is read for a corner outside may be NaN.
-                let value = input.element::<f32>(volume + pixels.offsets[slot]);
-                sum =
-                    fma(pixels.weights[slot], select(pixels.inside[slot] != 0, value, 0.0f32), sum);
-            }
-            output.write::<f32, Const<1>>(image + line.targets[point], 0usize, Vector::new(sum));
-        }
+impl OutputSizeLaunch {
+    pub fn of(output: &Layout) -> Self {
+        let points = saturating_product(output.spatial());
+        Self::new(output.shape[CHANNEL], points, output.shape[3], output.shape[WIDTH])
     }
 }
 
 #[derive(CubeType)]
-struct Line {
-    length: usize,
-    /// For each axis, the points' coordinates and their own indices in the output.
+pub struct Line {
+    pub length: usize,
+    /// For each axis, the points' coordinates, x first, and their positions, depth first.
     coordinates: Array<f32>,
-    indices: Array<f32>,
-    /// Each point's offset in one channel of the output.
-    targets: Array<usize>,
+    positions: Array<usize>,
+    #[cube(comptime)]
+    rank: usize,
 }
 
 #[cube]
 impl Line {
-    fn read<E: Numeric, G: Numeric>(
+    /// The line of an image that starts at its point number `first`.
+    pub fn read<G: Numeric>(
         locator: &Locator<G>,
-        output: &Strided<E, Const<1>>,
         size: &OutputSize,
-        cell: &Cell,
+        image: &Cell,
+        first: usize,
     ) -> Line {
-        let (rank, first) = (comptime![locator.points.rank], cell.position[2]);
+        let rank = comptime![locator.points.rank];
         let mut line = Line {
             length: min(size.points - first, LINE),
             coordinates: Array::new(comptime![rank * LINE]),
-            indices: Array::new(comptime![rank * LINE]),
-            targets: Array::new(LINE),
+            positions: Array::new(comptime![3 * LINE]),
+            rank,
         };
         let mut x = first % size.width;
         let mut y = first / size.width % size.height;
         let mut z = first / size.width / size.height;
         for point in 0..line.length {
-            let position = moved(cell, z, y, x).position;
-            let coordinates = locator.points.at(cell.batch, &position);
+            let position = moved(image, z, y, x).position;
+            let coordinates = locator.points.at(image.batch, &position);
             #[unroll]
             for axis in 0..rank {
                 line.coordinates[axis * LINE + point] = coordinates[axis];
-                line.indices[axis * LINE + point] = along(&position, axis);
             }
-            line.targets[point] = output.spatial_offset(&position);
+            #[unroll]
+            for axis in 0..3usize {
+                line.positions[axis * LINE + point] = position[axis];
+            }
             x += 1;
             if x == size.width {
                 x = 0;
@@ -138,22 +82,55 @@ impl Line {
         }
         line
     }
+
+    pub fn position(&self, point: usize) -> Sequence<usize> {
+        let mut position = Sequence::new();
+        #[unroll]
+        for axis in 0..3usize {
+            position.push(self.positions[axis * LINE + point]);
+        }
+        position
+    }
+
+    pub fn coordinates(&self, point: usize) -> Sequence<f32> {
+        let mut coordinates = Sequence::new();
+        #[unroll]
+        for axis in 0..self.rank {
+            coordinates.push(self.coordinates[axis * LINE + point]);
+        }
+        coordinates
+    }
+
+    fn footprint<G: Numeric>(&self, locator: &Locator<G>, point: usize) -> Footprint {
+        locator.around(&self.coordinates(point), &self.position(point))
+    }
+
+    /// Each point's offset in one channel of a tensor that has the output's shape.
+    pub fn offsets_in<E: Numeric>(&self, tensor: &Strided<E, Const<1>>) -> Array<usize> {
+        let mut offsets = Array::new(LINE);
+        for point in 0..self.length {
+            offsets[point] = tensor.spatial_offset(&self.position(point));
+        }
+        offsets
+    }
 }
 
-/// For each corner, what a line's points read there.
+/// What a line's points read. Each corner has a *slot* for every point, at `corner * LINE + point`.
 #[derive(CubeType)]
-struct Pixels {
-    offsets: Array<usize>,
-    weights: Array<f32>,
-    inside: Array<u32>,
+pub struct Pixels {
+    pub offsets: Array<usize>,
+    pub weights: Array<f32>,
+    pub inside: Array<u32>,
 }
 
 #[cube]
 impl Pixels {
-    fn find<E: Numeric, G: Numeric>(
+    /// With a `slab`, the pixels beyond it count as outside.
+    pub fn find<E: Numeric, G: Numeric>(
         locator: &Locator<G>,
         input: &Strided<E, Const<1>>,
         line: &Line,
+        slab: ComptimeOption<Slab>,
         #[comptime] corners: usize,
     ) -> Pixels {
         let slots = comptime![corners * LINE];
@@ -163,14 +140,7 @@ impl Pixels {
             inside: Array::new(slots),
         };
         for point in 0..line.length {
-            let mut coordinates = Sequence::new();
-            let mut indices = Sequence::new();
-            #[unroll]
-            for axis in 0..comptime![locator.points.rank] {
-                coordinates.push(line.coordinates[axis * LINE + point]);
-                indices.push(line.indices[axis * LINE + point]);
-            }
-            let footprint = locator.around(&coordinates, &indices);
+            let footprint = line.footprint::<G>(locator, point);
             #[unroll]
             for layer in 0..footprint.layers {
                 let corners = footprint.corners(layer);
@@ -178,9 +148,14 @@ impl Pixels {
                 for index in 0..corners.len() {
                     let corner = corners.index(index);
                     let slot = (layer * corners.len() + index) * LINE + point;
+                    let mut inside = corner.inside & footprint.samples;
+                    #[comptime]
+                    if let ComptimeOption::Some(slab) = &slab {
+                        inside &= slab.holds(corner.position[comptime![3 - line.rank]]);
+                    }
                     pixels.offsets[slot] = input.spatial_offset(&corner.position);
                     pixels.weights[slot] = corner.weight;
-                    pixels.inside[slot] = u32::cast_from(corner.inside & footprint.samples);
+                    pixels.inside[slot] = u32::cast_from(inside);
                 }
             }
         }

@@ -1,0 +1,144 @@
+//! The gradient of a grid or a flow, a line at a time.
+//!
+//! It is linear in each corner's `Σ input · grad_output` over the channels. So the channels only add
+//! up those products, and the slopes are applied once.
+
+use conv_core::{
+    Result,
+    internal::{
+        BATCH, CellGrid, Cells, Dispatch, Layout, Schedule, Strided, WIDTH, launch,
+        saturating_product,
+    },
+};
+use cubecl::prelude::*;
+
+use super::{LINE, Line, OutputSize, OutputSizeLaunch, Pixels};
+use crate::{
+    footprint::{Footprint, Geometry, Locator},
+    points::write_point,
+};
+
+pub fn gather_for_points(
+    schedule: &mut Schedule,
+    geometry: Geometry,
+    input: Layout,
+    grad_output: Layout,
+    grad_field: Layout,
+) -> Result<()> {
+    let points = saturating_product(geometry.output_size);
+    let cells = CellGrid::new([grad_output.shape[BATCH], 1, 1, 1, points], WIDTH);
+    let cells = cells.with_runs(WIDTH, LINE);
+    let tensors = [&input, &grad_output, &geometry.points, &grad_field];
+    let dispatch = Dispatch::flat(schedule.device, cells.count(), tensors, 0)?;
+    // SAFETY: a cell stops at the output's last point, the points and their gradient share its
+    // shape, and each tap's index is clamped to the input as an integer.
+    schedule.push("gather for lines of points", dispatch, move |on| unsafe {
+        launch!(gather_line, on;
+            cells.arg(),
+            geometry.arg(on),
+            on.bind(&input),
+            on.bind(&grad_output),
+            on.bind(&grad_field),
+            OutputSizeLaunch::of(&grad_output),
+            geometry.corners(),
+            [input.dtype, geometry.points.dtype],
+        );
+    });
+    Ok(())
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+fn gather_line<E: Numeric, G: Numeric>(
+    cells: &Cells,
+    locator: &Locator<G>,
+    input: &Strided<E, Const<1>>,
+    grad_output: &Strided<E, Const<1>>,
+    grad_field: &mut Strided<G, Const<1>>,
+    size: &OutputSize,
+    #[comptime] corners: usize,
+    #[define(E, G)] _types: [ElemType; 2],
+) {
+    let (cell, rank) = (cells.claim(), comptime![locator.points.rank]);
+    let line = Line::read::<G>(locator, size, &cell, cell.position[2]);
+    let sources = line.offsets_in::<E>(grad_output);
+    let pixels = Pixels::find::<E, G>(locator, input, &line, ComptimeOption::new_None(), corners);
+
+    let mut products = Array::<f32>::new(comptime![corners * LINE]);
+    for slot in 0..comptime![corners * LINE] {
+        products[slot] = 0.0;
+    }
+    for channel in 0..size.channels {
+        let volume = input.channel_offset(cell.batch, channel);
+        let image = grad_output.channel_offset(cell.batch, channel);
+        for point in 0..line.length {
+            let gradient = grad_output.element::<f32>(image + sources[point]);
+            #[unroll]
+            for corner in 0..corners {
+                let slot = corner * LINE + point;
+                let value = input.element::<f32>(volume + pixels.offsets[slot]);
+                products[slot] = fma(gradient, value, products[slot]);
+            }
+        }
+    }
+
+    let mut gradients = Array::<f32>::new(comptime![rank * LINE]);
+    for point in 0..line.length {
+        let footprint = line.footprint::<G>(locator, point);
+        let by_pixel = apply_slopes(&footprint, &pixels, &products, point);
+        #[unroll]
+        for axis in 0..rank {
+            let rate = footprint.places.index(axis).rate;
+            gradients[axis * LINE + point] = select(rate == 0.0, 0.0, rate * by_pixel[axis]);
+        }
+    }
+    // A loop of its own, so that the one above touches only arrays.
+    for point in 0..line.length {
+        let mut gradient = Sequence::new();
+        #[unroll]
+        for axis in 0..rank {
+            gradient.push(gradients[axis * LINE + point]);
+        }
+        write_point::<G>(grad_field, cell.batch, &line.position(point), &gradient);
+    }
+}
+
+/// A point's derivative by each pixel coordinate, x first.
+#[cube]
+fn apply_slopes(
+    footprint: &Footprint,
+    pixels: &Pixels,
+    products: &Array<f32>,
+    point: usize,
+) -> Sequence<f32> {
+    let taps = footprint.rows.len();
+    let mut by_x = 0.0f32;
+    let mut by_y = 0.0f32;
+    let mut by_z = 0.0f32;
+    #[unroll]
+    for layer in 0..footprint.layers {
+        let z = footprint.depth(layer);
+        #[unroll]
+        for row in 0..taps {
+            let y = footprint.rows.index(row);
+            let mut value = 0.0f32;
+            let mut slope = 0.0f32;
+            #[unroll]
+            for column in 0..taps {
+                let x = footprint.columns.index(column);
+                let slot = ((layer * taps + row) * taps + column) * LINE + point;
+                // What was read for a corner outside may be NaN.
+                let product = select(pixels.inside[slot] != 0, products[slot], 0.0f32);
+                value = fma(x.weight, product, value);
+                slope = fma(x.slope, product, slope);
+            }
+            by_x = fma(z.weight * y.weight, slope, by_x);
+            by_y = fma(z.weight * y.slope, value, by_y);
+            by_z = fma(z.slope * y.weight, value, by_z);
+        }
+    }
+    let mut by_pixel = Sequence::new();
+    by_pixel.push(by_x);
+    by_pixel.push(by_y);
+    by_pixel.push(by_z);
+    by_pixel
+}
