@@ -67,7 +67,6 @@ def race(weights: Weights, x: torch.Tensor, expected: torch.Tensor) -> None:
         print(1e3 * (time.perf_counter() - start), flush=True)
 
 
-@torch.inference_mode()
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="the model.safetensors that classify named")
@@ -87,4 +86,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with torch.inference_mode():
+        sys.exit(main())
