@@ -32,7 +32,7 @@ pub struct Windows {
     fixed_divisor: ComptimeOption<f32>,
     /// Whether an index is a tap of its window rather than a position of its volume.
     #[cube(comptime)]
-    indexes_taps: bool,
+    pub indexes_taps: bool,
 }
 
 #[cube]

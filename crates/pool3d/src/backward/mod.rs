@@ -3,9 +3,10 @@
 mod gradients;
 mod kernel;
 mod plan;
+mod scatter;
 
 use conv_core::{
-    Operand, Result,
+    Operand, Result, Variant,
     internal::{
         CHANNEL, Call, Dispatch, Layout, Operands, Packed, Schedule, Target, expect_float, launch,
     },
@@ -87,7 +88,10 @@ pub fn call<'a, T>(
     images.extend(backward.input.as_mut().map(|(input, _)| input));
     backward.problem.flatten_if_global(&mut images);
 
-    let preferred = plan::preferred(&backward.problem, &backward.grad_input);
+    let preferred = match backward.prefers_scatter(operands.device) {
+        true => &[Variant::Scalar],
+        false => plan::preferred(&backward.problem, &backward.grad_input),
+    };
     operands.schedule(backward.problem.policy, |schedule| {
         schedule.choose(preferred, |schedule| backward.clone().schedule(schedule))
     })
@@ -106,6 +110,9 @@ struct Backward {
 
 impl Backward {
     fn schedule(self, schedule: &mut Schedule) -> Result<()> {
+        if schedule.variant == Variant::Scalar && self.can_scatter(schedule.device) {
+            return self.scatter(schedule);
+        }
         let Self { problem, grad_output, indices, input, grad_input } = self;
         let (device, variant, (input, norms)) = (schedule.device, schedule.variant, input.unzip());
         let (share, owned, cells) = plan::share(device, variant, &problem, &grad_input)?;

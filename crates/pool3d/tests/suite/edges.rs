@@ -37,6 +37,18 @@ fn ties_go_to_the_first_and_nan_to_the_last() -> Result<()> {
 }
 
 #[test]
+fn an_index_outside_its_window_gets_no_gradient() -> Result<()> {
+    let (pool, gradients) = (MaxPool1d::new(2).padding(1), line(&[1.0, 2.0, 3.0, 4.0])?);
+    let positions = tensor::upload(client(), [1, 1, 4], &[-1i32, 4, 3, 6])?;
+    let offsets = tensor::upload(client(), [1, 1, 4], &[0u8, 2, 0, 1])?;
+    for indices in [positions, offsets] {
+        let grad_input = pool.backward_input(client(), &gradients, &indices, [6])?;
+        assert_eq!(floats(&grad_input)?, [0.0, 0.0, 0.0, 3.0, 0.0, 0.0]);
+    }
+    Ok(())
+}
+
+#[test]
 fn the_last_of_255_taps_has_an_offset() -> Result<()> {
     let (pool, ramp) = (MaxPool1d::new(255), Vec::from_iter((0..255u8).map(f32::from)));
     let (output, offsets) =
