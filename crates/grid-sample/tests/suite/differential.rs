@@ -98,6 +98,18 @@ fn every_small_axis_matches_on_pixels_edges_and_mirrors() {
 }
 
 #[test]
+fn lines_of_points_and_slabs_of_the_input_join_up() {
+    // Enough to share among a processor's threads, with rows that end inside a line of points.
+    let sizes: [(&[usize], &[usize]); 2] = [(&[7, 9], &[83, 67]), (&[5, 4, 6], &[11, 23, 22])];
+    let cases = [Between::Linear, Between::Cubic].map(|between| sizes.map(|size| (between, size)));
+    check_all("grid_sample", cases.concat(), |&(between, (input, output))| {
+        let input = eighths(&[&[1, 3], input].concat(), 1);
+        let grid = binary_fractions(&[&[1], output, &[output.len()]].concat(), 1.25, 2);
+        Case::new(Sampler::new(between, Outside::Zeros), input, grid, output).check().map(drop)
+    });
+}
+
+#[test]
 fn a_matrix_gradient_over_many_points_matches() {
     // Enough points that each unit sums several, and an odd number so that the last share is short.
     let sampler = Sampler::new(Between::Linear, Outside::Border);
