@@ -109,7 +109,7 @@ impl Backward {
             return scatter_and_gather(schedule, self, walk, Some(sums));
         }
 
-        let workspace = Workspace::new(schedule, format, &grad_input)?;
+        let workspace = Workspace::new(schedule, format, grad_input)?;
         let [batch, channels, ..] = grad_input.shape;
         let mut whole = *self;
         if workspace.channels < channels && self.grad_points.is_some() {
@@ -146,7 +146,7 @@ impl Backward {
         let (walk, lanes) = (walk.over(output), walk.lanes);
         let measure = |words| Exponents::measure(schedule, words, self.grad_output, lanes);
         let exponents = workspace.exponents.map(measure).transpose()?;
-        let words = workspace.words_for(schedule.device, &grad_input)?;
+        let words = workspace.words_for(schedule.device, grad_input)?;
         let sums = SumsLayout { format: workspace.format, words, exponents };
 
         if geometry.reads().saturating_mul(SPARSE) <= saturating_product(geometry.input_size) {

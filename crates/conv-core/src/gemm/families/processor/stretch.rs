@@ -97,6 +97,7 @@ impl Stretch {
         cursor.item < cursor.end
     }
 
+    #[allow(clippy::collapsible_if, reason = "the outer test is made at compile time")]
     pub fn advance(&self, cursor: &mut Cursor) {
         cursor.item += 1;
         #[comptime]

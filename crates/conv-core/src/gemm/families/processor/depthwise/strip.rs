@@ -1,4 +1,5 @@
 //! The neighbours along the width that a thread sums at once, and the source's places that they share.
+#![allow(clippy::needless_range_loop, reason = "an unrolled loop can only run over a range")]
 
 use cubecl::prelude::*;
 

@@ -1,4 +1,5 @@
 //! A depthwise fprop or dgrad that reads the source where it lies.
+#![allow(clippy::needless_range_loop, reason = "an unrolled loop can only run over a range")]
 
 use cubecl::prelude::*;
 use cubecl_std::FastDivmod;

@@ -1,5 +1,6 @@
 //! A depthwise fprop or dgrad. An item is one phase of a spatial tile, in one vector of groups and
 //! one of their output channels.
+#![allow(clippy::needless_range_loop, reason = "an unrolled loop can only run over a range")]
 
 use cubecl::prelude::*;
 use cubecl_std::FastDivmod;
