@@ -36,15 +36,24 @@ pub struct GpuArgs {
 pub fn everything() -> Result<()> {
     driver::ensure_vulkan()?;
     let default = Runtime::default();
+    let test = |targets: &str| {
+        let mut command = cargo("test");
+        command.args(targets.split(' ')).env(RUNTIME_VARIABLE, default.name());
+        command
+    };
     for targets in [
         "--workspace --exclude cubeconv-burn --lib --bins --examples",
         "--package xtask --package conv-core --package testkit --test suite",
         "--workspace --exclude cubeconv-burn --doc",
-        // Burn chooses fusion when it is compiled.
-        "--package cubeconv-burn --features fusion",
-        "--package cubeconv-burn --test suite",
     ] {
-        succeed(cargo("test").args(targets.split(' ')).env(RUNTIME_VARIABLE, default.name()))?;
+        succeed(&mut test(targets))?;
+    }
+    let profile = cargo::root().join("xtask/unoptimised-burn.toml");
+    // Burn chooses fusion when it is compiled.
+    for targets in
+        ["--package cubeconv-burn --features fusion", "--package cubeconv-burn --test suite"]
+    {
+        succeed(test(targets).arg("--config").arg(&profile))?;
     }
     let mut runtimes = vec![default, Runtime::Wgpu];
     runtimes.dedup();
