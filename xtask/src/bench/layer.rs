@@ -155,10 +155,11 @@ mod tests {
     fn the_other_lists_are_valid() {
         let lists = [
             include_str!("../../layers-cpu.json"),
+            include_str!("../../layers-cpu-odd.json"),
             include_str!("../../layers-odd.json"),
             include_str!("../../layers-growth.json"),
         ];
-        assert_eq!(lists.map(|list| parse(list.as_bytes()).unwrap().len()), [22, 19, 14]);
+        assert_eq!(lists.map(|list| parse(list.as_bytes()).unwrap().len()), [20, 22, 19, 14]);
     }
 
     #[test]

@@ -107,15 +107,19 @@ fn blocks_of_positions_join_up() {
 
 #[test]
 fn a_kernel_with_more_taps_than_one_sweep_holds_matches() {
-    let is_limited = Device::of(client()).quirks.most_iterations < usize::MAX;
-    let obstacle = is_limited.then(|| "the device ends long loops".into());
-    coverage::unless(obstacle, "conv processor", "289 taps", Dtype::F32, || {
-        let window = Window::new(17, 3, 8);
-        let layer = ConvCase::layer(Plain, (3, 5), &[19, 33], window, Placement::CHANNELS_LAST);
-        for direction in Direction::GEMMS {
-            take("tiles", direction, [layer.clone()]);
-        }
-    });
+    coverage::unless(
+        coverage::lacks_long_loops(),
+        "conv processor",
+        "289 taps",
+        Dtype::F32,
+        || {
+            let window = Window::new(17, 3, 8);
+            let layer = ConvCase::layer(Plain, (3, 5), &[19, 33], window, Placement::CHANNELS_LAST);
+            for direction in Direction::GEMMS {
+                take("tiles", direction, [layer.clone()]);
+            }
+        },
+    );
 }
 
 #[test]
