@@ -55,12 +55,6 @@ pub fn lacks_wide_addresses() -> Option<String> {
     (!wide).then(|| "the device lacks 64-bit addresses".into())
 }
 
-/// The obstacle for a test in which one unit runs more iterations than Mesa's software driver allows.
-pub fn lacks_long_loops() -> Option<String> {
-    let most = conv_core::internal::Device::of(client()).quirks.most_iterations;
-    (most < usize::MAX).then(|| "the device ends long loops".into())
-}
-
 fn lacks(dtype: Dtype) -> Option<String> {
     (!dtype.is_on(client())).then(|| "the device lacks the type".into())
 }

@@ -194,8 +194,8 @@ fn sums_of_16_bit_values_do_not_stall() {
                 let obstacle =
                     dtype.is_on(client()).then(|| probe(direction, variant, dtype).err()).flatten();
                 let must_split = (variant, direction) == (Variant::Processor, Direction::Weight);
-                let obstacle =
-                    obstacle.or_else(|| coverage::lacks_long_loops().filter(|_| must_split));
+                let obstacle = obstacle
+                    .or_else(|| super::processor::lacks_long_loops().filter(|_| must_split));
                 coverage::unless(obstacle, "conv long sums", variant.name(), dtype, || {
                     let how = ConvCheck {
                         values: |shape, _| Values::ones(shape),

@@ -27,6 +27,12 @@ fn with_registers(count: u32, bits: u32, test: impl FnOnce()) {
     });
 }
 
+/// The obstacle for a test in which one unit runs more iterations than Mesa's software driver allows.
+pub fn lacks_long_loops() -> Option<String> {
+    let most = Device::of(client()).quirks.most_iterations;
+    (most < usize::MAX).then(|| "the device ends long loops".into())
+}
+
 /// Checks each case, and requires its plan to name `path`.
 #[track_caller]
 fn take(path: &str, direction: Direction, cases: impl IntoIterator<Item = ConvCase>) {
@@ -107,19 +113,13 @@ fn blocks_of_positions_join_up() {
 
 #[test]
 fn a_kernel_with_more_taps_than_one_sweep_holds_matches() {
-    coverage::unless(
-        coverage::lacks_long_loops(),
-        "conv processor",
-        "289 taps",
-        Dtype::F32,
-        || {
-            let window = Window::new(17, 3, 8);
-            let layer = ConvCase::layer(Plain, (3, 5), &[19, 33], window, Placement::CHANNELS_LAST);
-            for direction in Direction::GEMMS {
-                take("tiles", direction, [layer.clone()]);
-            }
-        },
-    );
+    coverage::unless(lacks_long_loops(), "conv processor", "289 taps", Dtype::F32, || {
+        let window = Window::new(17, 3, 8);
+        let layer = ConvCase::layer(Plain, (3, 5), &[19, 33], window, Placement::CHANNELS_LAST);
+        for direction in Direction::GEMMS {
+            take("tiles", direction, [layer.clone()]);
+        }
+    });
 }
 
 #[test]
