@@ -112,6 +112,23 @@ fn blocks_of_positions_join_up() {
 }
 
 #[test]
+fn a_thread_packs_its_own_weights_where_one_block_has_all_rows() {
+    let layer = |channels, window| ConvCase {
+        groups: 2 * Device::of(client()).parallelism,
+        batch: 1,
+        ..ConvCase::layer(Plain, channels, &[3, 4], window, Placement::CHANNELS_LAST)
+    };
+    // All taps in one sweep, and then phases.
+    let layers = [layer((19, 35), Window::new(3, 1, 1)), layer((17, 16), Window::new(3, 2, 1))];
+    for direction in [Direction::Forward, Direction::Input] {
+        take("packing each tap", direction, layers.clone());
+    }
+    coverage::unless(lacks_long_loops(), "conv processor", "tap by tap", Dtype::F32, || {
+        take("packing each tap", Direction::Forward, [layer((257, 16), Window::new(2, 1, 1))]);
+    });
+}
+
+#[test]
 fn a_kernel_with_more_taps_than_one_sweep_holds_matches() {
     coverage::unless(lacks_long_loops(), "conv processor", "289 taps", Dtype::F32, || {
         let window = Window::new(17, 3, 8);

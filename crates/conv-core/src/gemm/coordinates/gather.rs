@@ -22,7 +22,7 @@ pub struct AxisMap {
     by_common: FastDivmod<usize>,
     by_tap_period: FastDivmod<usize>,
     tap_period: usize,
-    row_step: usize,
+    pub row_step: usize,
     tap_step: isize,
     dilation: usize,
     lead: isize,

@@ -65,6 +65,10 @@ pub trait Family {
 
     /// Schedules an fprop or a dgrad, whose weight is as the caller has it.
     fn gather(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
+        self.pack_and_gather(schedule, problem)
+    }
+
+    fn pack_and_gather(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
         let format = self.format(schedule, problem, Routes::ALL)?;
         let is_empty = problem.batch() == 0;
         let packed = if is_empty { problem.weight } else { format.pack(schedule, problem)? };

@@ -2,10 +2,10 @@
 
 use cubecl::prelude::*;
 
-use super::lines::{Destination, Line, Lines, column_biases};
+use super::lines::{Destination, Line, Lines, column_biases, run_column};
 use crate::{
     gemm::coordinates::{Gather, Patch, Phase, Tap},
-    internal::{Device, DeviceKind, Offsets, Strided},
+    internal::{Device, DeviceKind, Offsets, Strided, WIDTH},
 };
 
 /// The most positions in a block. Their sums take half of a first-level cache under AVX2.
@@ -50,8 +50,8 @@ impl Places {
         self.ends[0] = 0;
     }
 
-    /// Adds a slot. Without a residual, both offsets are the tensor's.
-    pub fn push(&mut self, lines: &Lines, offset: usize, residual: usize) {
+    /// Adds `count` neighbouring slots. Without a residual, both offsets are the tensor's.
+    pub fn push(&mut self, lines: &Lines, offset: usize, residual: usize, count: usize) {
         let follows = (self.lines > 0) & (self.ends[max(self.lines, 1) - 1] == self.slots);
         if !follows | (offset != self.next_offset) | (residual != self.next_residual) {
             self.firsts[self.lines] = self.slots;
@@ -59,49 +59,93 @@ impl Places {
             self.residuals[self.lines] = residual;
             self.lines += 1;
         }
-        self.slots += 1;
+        self.slots += count;
         self.ends[self.lines - 1] = self.slots;
-        self.next_offset = offset + lines.row;
-        self.next_residual = residual + lines.residual_row;
+        self.next_offset = offset + count * lines.row;
+        self.next_residual = residual + count * lines.residual_row;
     }
 
     /// Loads the panel whose first column is `first`, of `columns`.
-    pub fn load<E: Numeric, A: Numeric, V: Size>(
+    pub fn load<E: Numeric, N: Size, A: Numeric, V: Size>(
         &self,
         lines: &Lines,
-        tensor: &Strided<E, Const<1>>,
+        tensor: &Strided<E, N>,
         first: usize,
         columns: usize,
         panel: &mut [Vector<A, V>],
         #[comptime] runs: usize,
     ) {
-        for run in 0..runs {
-            let column = min(first + run * V::value(), columns - 1);
+        if lines.moves_rows::<V>(columns - first) {
             for index in 0..self.lines {
-                let line = self.line(lines, index, column, columns, run, runs);
-                lines.load::<E, A, V>(tensor, &line, panel);
+                for slot in self.firsts[index]..self.ends[index] {
+                    let row = self.offsets[index] + (slot - self.firsts[index]) * lines.row + first;
+                    #[unroll]
+                    for run in 0..runs {
+                        let offset = row + run_column::<V>(run, columns - first);
+                        panel[slot * runs + run] = tensor.read::<A, V>(offset, 1);
+                    }
+                }
+            }
+        } else {
+            for run in 0..runs {
+                let column = first + run_column::<V>(run, columns - first);
+                for index in 0..self.lines {
+                    let line = self.line(lines, index, column, columns, run, runs);
+                    lines.load::<E, N, A, V>(tensor, &line, panel);
+                }
             }
         }
     }
 
     /// Finishes and stores such a panel, where column 0 has the bias of `channel`.
-    pub fn store<E: Numeric, A: Numeric, V: Size>(
+    pub fn store<E: Numeric, N: Size, A: Numeric, V: Size>(
         &self,
         lines: &Lines,
-        target: &mut Destination<E>,
+        target: &mut Destination<E, N>,
         range: (usize, usize),
         channel: usize,
         sums: &[Vector<A, V>],
         #[comptime] runs: usize,
     ) {
         let (first, columns) = range;
-        for run in 0..min((columns - first).div_ceil(V::value()), runs) {
-            let column = first + run * V::value();
-            let biases =
-                column_biases::<E, A, V>(&target.finisher, channel + column, 1, columns - column);
+        if lines.moves_rows::<V>(columns - first) {
+            let mut biases = Sequence::<Vector<A, V>>::new();
+            #[unroll]
+            for run in 0..runs {
+                let column = first + run_column::<V>(run, columns - first);
+                biases.push(target.finisher.biases::<A, V>(channel + column, 1));
+            }
             for index in 0..self.lines {
-                let line = self.line(lines, index, column, columns, run, runs);
-                lines.store::<E, A, V>(target, &line, sums, biases);
+                for slot in self.firsts[index]..self.ends[index] {
+                    let row = slot - self.firsts[index];
+                    let offset = self.offsets[index] + row * lines.row;
+                    let residual = self.residuals[index] + row * lines.residual_row;
+                    #[unroll]
+                    for run in 0..runs {
+                        let column = first + run_column::<V>(run, columns - first);
+                        let residuals = target.finisher.residuals::<A, V>(residual + column, 1);
+                        let values = target.finisher.apply::<A, V>(
+                            sums[slot * runs + run],
+                            biases[run],
+                            residuals,
+                        );
+                        target.tensor.write::<A, V>(offset + column, 1, values);
+                    }
+                }
+            }
+        } else {
+            for run in 0..min((columns - first).div_ceil(V::value()), runs) {
+                let column = first + run_column::<V>(run, columns - first);
+                let biases = column_biases::<E, N, A, V>(
+                    &target.finisher,
+                    channel + column,
+                    1,
+                    columns - column,
+                );
+                for index in 0..self.lines {
+                    let line = self.line(lines, index, column, columns, run, runs);
+                    lines.store::<E, N, A, V>(target, &line, sums, biases);
+                }
             }
         }
     }
@@ -130,7 +174,7 @@ impl Places {
 #[derive(CubeType)]
 pub struct Windows {
     interior: usize,
-    border: usize,
+    pub border: usize,
     /// The border's slots from the front, and the interior's from the back.
     slots: Array<usize>,
     /// The three coordinates of each border position's first tap.
@@ -151,25 +195,41 @@ impl Windows {
         self.border = 0;
     }
 
-    /// Adds the next slot. `last_tap` is the phase's, and a position that `may_be_interior` is
-    /// one if that tap and the first are inside.
-    pub fn push(&mut self, gather: &Gather, patch: &Patch, last_tap: &Tap, may_be_interior: bool) {
-        let mut interior = may_be_interior & gather.inside(patch, last_tap);
+    /// Adds `count` slots along the width from `patch` on, and notes where each starts in `sources`.
+    ///
+    /// `last_tap` is the phase's. A position that `may_be_interior` is one if that tap and the first
+    /// are inside.
+    #[allow(clippy::too_many_arguments, reason = "both kernels hold these apart")]
+    pub fn push_line(
+        &mut self,
+        gather: &Gather,
+        source: &Offsets,
+        patch: &Patch,
+        count: usize,
+        last_tap: &Tap,
+        may_be_interior: bool,
+        sources: &mut Array<usize>,
+    ) {
+        let mut line_is_inside = may_be_interior;
         #[unroll]
-        for axis in 0..3usize {
-            interior &= patch.origin[axis] < gather.axes.index(axis).source;
+        for axis in 0..2usize {
+            line_is_inside &= (patch.origin[axis] < gather.axes.index(axis).source)
+                & gather.inside_on(axis, patch, last_tap);
         }
-        let slot = self.interior + self.border;
-        if interior {
-            self.interior += 1;
-            self.slots[comptime![self.capacity] - self.interior] = slot;
-        } else {
-            self.slots[self.border] = slot;
-            #[unroll]
-            for axis in 0..3usize {
-                self.origins[3 * self.border + axis] = patch.origin[axis];
+        let (width, step) = (gather.axes.index(2usize).source, gather.axes.index(2usize).row_step);
+        for index in 0..count {
+            let (slot, across) = (self.interior + self.border, patch.origin[2] + index * step);
+            sources[slot] = patch.offset + index * step * source.stride(WIDTH);
+            if line_is_inside & (across < width) & (across + last_tap.shift[2] < width) {
+                self.interior += 1;
+                self.slots[comptime![self.capacity] - self.interior] = slot;
+            } else {
+                self.slots[self.border] = slot;
+                self.origins[3 * self.border] = patch.origin[0];
+                self.origins[3 * self.border + 1] = patch.origin[1];
+                self.origins[3 * self.border + 2] = across;
+                self.border += 1;
             }
-            self.border += 1;
         }
     }
 

@@ -9,10 +9,11 @@ use cubecl::prelude::*;
 
 use super::{
     block::{Places, Windows, block_capacity, last_tap},
-    lines::{Destination, DestinationLaunch, Lines, Steps},
+    lines::{Destination, DestinationLaunch, Lines, Steps, store_width},
     microkernel::{Channels, Microkernel, Sums, Terms},
     panels::{Staging, stage_source},
-    stretch::{STRETCHES_A_THREAD, Stretch, Stretches},
+    stretch::{STRETCHES_A_THREAD, Stretch, Stretches, thread},
+    unpacked::{Unpacked, UnpackedLaunch},
 };
 use crate::{
     Result,
@@ -45,11 +46,12 @@ struct Blueprint {
     load_along_channels: bool,
 }
 
+/// Without a `packed` weight, each thread packs the problem's own as it goes.
 pub fn schedule_gather(
     schedule: &mut Schedule,
     problem: &Problem,
     microkernel: Microkernel,
-    packed: Layout,
+    packed: Option<Layout>,
 ) -> Result<()> {
     let (device, channels, taps) = (schedule.device, problem.channels(), problem.phase_taps());
     // A broadcast is free only from the accumulators' type, and many channels that lie far apart
@@ -87,27 +89,39 @@ pub fn schedule_gather(
     } else {
         blueprint.capacity / merged
     };
+    let (most_rows, wanted) =
+        if packed.is_some() { (most_rows, wanted) } else { (blueprint.capacity / merged, 1) };
     let blocks = matrix.rows.div_ceil(most_rows / microkernel.rows * microkernel.rows).max(wanted);
     let block_rows = matrix.rows.div_ceil(blocks).max(1).next_multiple_of(microkernel.rows);
     let tiles = grid(block_rows);
 
     let work =
         saturating_product([tiles.count(), block_rows * merged, problem.k(), microkernel.runs]);
-    let (tensors, reach) =
-        (problem.tensors().chain([&packed]), problem.reach().saturating_add(block_rows));
-    let (stretches, dispatch) = Stretches::new(schedule, tiles.count(), work, tensors, reach)?;
+    // A thread that sweeps tap by tap needs room for one tap alone.
+    let held_taps = if packed.is_some() || finds_interior { saturating_product(kernel) } else { 1 };
+    let panel_size = held_taps * channels * microkernel.runs;
+    let own_panels = |threads: usize| {
+        saturating_product([threads.min(tiles.count()), panel_size, microkernel.lanes])
+    };
+    let panels_reach = packed.map_or(own_panels(usize::MAX), |packed| packed.reach());
+    let reach = problem.reach().saturating_add(block_rows).max(panels_reach);
+    let (stretches, dispatch) =
+        Stretches::new(schedule, tiles.count(), work, problem.tensors(), reach)?;
+    let own = Layout::row(own_panels(dispatch.cubes * dispatch.units), microkernel.dtype);
+    let panels = packed.map_or_else(|| schedule.workspace(own), Ok)?;
     let job = format!(
-        "multiply in tiles of {}x{}x{}",
+        "multiply in tiles of {}x{}x{}{}",
         microkernel.rows,
         microkernel.columns(),
-        blueprint.unrolled
+        blueprint.unrolled,
+        if packed.is_some() { "" } else { ", packing each tap on the way" },
     );
-    let panel_size = saturating_product(kernel) * channels * microkernel.runs;
     // SAFETY: `Operands` found every tensor inside its buffer, the weights are padded to whole panels,
     // a sweep visits only taps inside the source, and a block stores only what the output has.
     schedule.push(job, dispatch, move |on| unsafe {
         launch!(processor_gather, on;
             microkernel.lanes,
+            store_width(&problem, problem.outputs(), microkernel.lanes),
             stretches.arg(on),
             BlocksLaunch::new(
                 tiles.arg(),
@@ -115,6 +129,8 @@ pub fn schedule_gather(
                 ScatterLaunch::output(&problem, rows),
                 Steps::of_output(&problem, 1),
                 block_rows,
+                problem.row_extents()[2],
+                problem.axes[2].phases,
                 finds_interior.into(),
                 merged,
                 kernel.into(),
@@ -122,10 +138,11 @@ pub fn schedule_gather(
                 panel_size,
             ),
             on.bind(&problem.source),
-            on.buffer(&packed, packed.reach()),
+            packed.is_none().then(|| UnpackedLaunch::of(on, &problem)).into(),
+            on.buffer(&panels, panels.reach()),
             DestinationLaunch::of(on, &problem.output, &problem.finish),
             blueprint,
-            [problem.source.dtype, microkernel.dtype, problem.output.dtype],
+            [problem.source.dtype, problem.weight.dtype, microkernel.dtype, problem.output.dtype],
         );
     });
     Ok(())
@@ -138,6 +155,9 @@ struct Blocks {
     scatter: Scatter,
     lines: Lines,
     rows: usize,
+    /// The rows of a whole line, and the outputs from one of its slots to the next.
+    width: usize,
+    phases: usize,
     finds_interior: u32,
     /// The phases of the width that each row has, and the kernel before they were merged.
     merged: usize,
@@ -148,14 +168,15 @@ struct Blocks {
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-fn processor_gather<E: Numeric, A: Numeric, T: Numeric, V: Size>(
+fn processor_gather<E: Numeric, W: Numeric, A: Numeric, T: Numeric, V: Size, N: Size>(
     stretch: &Stretch,
     blocks: &Blocks,
     source: &Strided<E, Const<1>>,
-    weights: &[Vector<A, V>],
-    output: &mut Destination<T>,
+    unpacked: &ComptimeOption<Unpacked<W>>,
+    weights: &mut [Vector<A, V>],
+    output: &mut Destination<T, N>,
     #[comptime] blueprint: Blueprint,
-    #[define(E, A, T)] _types: [ElemType; 3],
+    #[define(E, W, A, T)] _types: [ElemType; 4],
 ) {
     let (gather, scatter) = (&blocks.gather, &blocks.scatter);
     let (capacity, runs, width) = comptime![(
@@ -184,7 +205,7 @@ fn processor_gather<E: Numeric, A: Numeric, T: Numeric, V: Size>(
         let tile = blocks.tiles.tile(cursor.item, gather, blocks.rows, width);
         let first_channel = tile.group * scatter.group_channels;
         if cursor.starts() | (tile.first_column == 0) {
-            blocks.fill::<T>(
+            blocks.fill::<T, N>(
                 &tile,
                 &source.offsets,
                 &*output,
@@ -193,9 +214,11 @@ fn processor_gather<E: Numeric, A: Numeric, T: Numeric, V: Size>(
                 &mut sums.sources,
             );
         }
-        sums.clear(places.slots);
         let panel = (tile.group * blocks.panels + tile.first_column / width) * blocks.panel_size;
         let tap_count = tile.phase.tap_count();
+        // Where one sweep reaches every slot, no stores need queue behind the last block's.
+        sums.overwrites = (windows.border == 0) & (tap_count > 0) & (blocks.merged == 1);
+        sums.clear(select(sums.overwrites, 0, places.slots));
         for residue in 0..blocks.merged {
             sums.shift = residue;
             let mut counter = TapCounter::start();
@@ -215,16 +238,34 @@ fn processor_gather<E: Numeric, A: Numeric, T: Numeric, V: Size>(
                         listed = first + 1;
                         taps.shifts[first] = tap.source_offset;
                         taps.panel_rows[first] = panel + index * gather.channels * runs;
+                        #[comptime]
+                        if let ComptimeOption::Some(unpacked) = unpacked {
+                            let held = select(blocks.finds_interior != 0, index, 0);
+                            let to = thread() * blocks.panel_size + held * gather.channels * runs;
+                            let mut position = Sequence::<usize>::new();
+                            position.push(tap.position[0]);
+                            position.push(tap.position[1]);
+                            position.push(across);
+                            unpacked.pack::<A, V>(
+                                tile.group,
+                                tile.first_column,
+                                &position,
+                                weights,
+                                to,
+                                runs,
+                            );
+                            taps.panel_rows[first] = to;
+                        }
                         count += windows.list_border(gather, &tap, &mut sums.listed);
                     }
                 } else {
                     count += windows.list_interior(&mut sums.listed);
                 }
-                sums.sweep::<E>(count, source, weights, &taps, (first, listed), &channels);
+                sums.sweep::<E>(count, source, &*weights, &taps, (first, listed), &channels);
             }
         }
         let columns = (tile.first_column, scatter.channels);
-        places.store::<T, A, V>(
+        places.store::<T, N, A, V>(
             &blocks.lines,
             output,
             columns,
@@ -239,11 +280,11 @@ fn processor_gather<E: Numeric, A: Numeric, T: Numeric, V: Size>(
 #[cube]
 impl Blocks {
     /// Finds where each of a tile's rows reads, and where each of their phases is stored.
-    fn fill<T: Numeric>(
+    fn fill<T: Numeric, N: Size>(
         &self,
         tile: &Tile,
         source: &Offsets,
-        output: &Destination<T>,
+        output: &Destination<T, N>,
         windows: &mut Windows,
         places: &mut Places,
         sources: &mut Array<usize>,
@@ -253,27 +294,35 @@ impl Blocks {
             (last_tap(gather, source, &tile.phase), tile.group * scatter.group_channels);
         windows.clear();
         places.clear();
-        for index in 0..min(scatter.rows.count - tile.first_row, self.rows) {
-            let row = scatter.rows.row(tile.first_row + index);
+        let end = min(tile.first_row + self.rows, scatter.rows.count);
+        let mut index = tile.first_row;
+        while index < end {
+            let row = scatter.rows.row(index);
+            let count = min(self.width - row.position[2], end - index);
             let patch = gather.patch(source, tile.group, &tile.phase, &row);
-            sources[index] = patch.offset;
-            windows.push(gather, &patch, &last_tap, self.finds_interior != 0);
+            let finds_interior = self.finds_interior != 0;
+            windows.push_line(gather, source, &patch, count, &last_tap, finds_interior, sources);
 
+            // The crop can remove a line's first slots, and its last can lie past the output.
             let place = scatter.row(tile.group, &tile.phase, &row);
             let (offset, residual) = output.offsets(place.batch, channel, &place.position);
+            let (across, slots) = (place.position[2], count * self.merged);
+            let cropped = select((self.merged > 1) & (row.position[2] == 0), 0 - across, 0);
+            let room = scatter.axes.index(2usize).output + self.phases - 1 - across;
+            let (kept, next) = (min(room / self.phases, slots), places.slots + slots);
             let on_line = (place.position[0] < scatter.axes.index(0usize).output)
                 & (place.position[1] < scatter.axes.index(1usize).output);
-            for residue in 0..self.merged {
-                if on_line & (place.position[2] + residue < scatter.axes.index(2usize).output) {
-                    places.push(
-                        &self.lines,
-                        offset + residue * self.lines.row,
-                        residual + residue * self.lines.residual_row,
-                    );
-                } else {
-                    places.slots += 1;
-                }
+            if on_line & (cropped < kept) {
+                places.slots += cropped;
+                places.push(
+                    &self.lines,
+                    offset + cropped * self.lines.row,
+                    residual + cropped * self.lines.residual_row,
+                    kept - cropped,
+                );
             }
+            places.slots = next;
+            index += count;
         }
     }
 }

@@ -68,19 +68,29 @@ pub struct Lines {
 
 /// A tensor that sums are stored in, and what is done to them first.
 #[derive(CubeType, CubeLaunch)]
-pub struct Destination<E: Numeric> {
-    pub tensor: Strided<E, Const<1>>,
-    pub finisher: Finisher<E, Const<1>>,
+pub struct Destination<E: Numeric, N: Size> {
+    pub tensor: Strided<E, N>,
+    pub finisher: Finisher<E, N>,
 }
 
-impl<E: Numeric> DestinationLaunch<E> {
+/// The elements of each access to a gather's output, in which `channels` at a time are neighbours.
+///
+/// LLVM joins single elements too, but on some hosts only into half a register, and twice as many
+/// stores then wait for memory.
+pub fn store_width(problem: &Problem, channels: usize, lanes: usize) -> usize {
+    let mut images = problem.finish.residual.iter().chain([&problem.output]);
+    let is_aligned = images.all(|image| image.vector_width(CHANNEL, lanes) == lanes);
+    if is_aligned && channels.is_multiple_of(lanes) { lanes } else { 1 }
+}
+
+impl<E: Numeric, N: Size> DestinationLaunch<E, N> {
     pub fn of(on: &Bindings, tensor: &Layout, finish: &Finish) -> Self {
         Self::new(on.bind(tensor), FinisherLaunch::of(on, finish, tensor.dtype))
     }
 }
 
 #[cube]
-impl<E: Numeric> Destination<E> {
+impl<E: Numeric, N: Size> Destination<E, N> {
     /// An element's offset in the tensor and in the residual, or twice in the tensor if there is none.
     pub fn offsets(
         &self,
@@ -114,13 +124,14 @@ pub struct Line {
 
 #[cube]
 impl Lines {
-    pub fn load<E: Numeric, A: Numeric, V: Size>(
+    pub fn load<E: Numeric, N: Size, A: Numeric, V: Size>(
         &self,
-        tensor: &Strided<E, Const<1>>,
+        tensor: &Strided<E, N>,
         line: &Line,
         vectors: &mut [Vector<A, V>],
     ) {
         let lanes = V::value();
+        let width = N::value();
         let columns = lane_offsets::<V>(line.offset, self.column, line.columns);
         if self.moves_vectors::<V>(line) {
             if comptime![self.contiguous == Contiguous::Columns] {
@@ -144,7 +155,7 @@ impl Lines {
                     }
                 }
             }
-        } else {
+        } else if comptime![width == 1] {
             for row in 0..line.rows {
                 let mut values = Vector::<A, V>::empty();
                 #[unroll]
@@ -157,14 +168,15 @@ impl Lines {
     }
 
     /// Finishes a line of sums and stores it.
-    pub fn store<E: Numeric, A: Numeric, V: Size>(
+    pub fn store<E: Numeric, N: Size, A: Numeric, V: Size>(
         &self,
-        target: &mut Destination<E>,
+        target: &mut Destination<E, N>,
         line: &Line,
         sums: &[Vector<A, V>],
         biases: Vector<A, V>,
     ) {
         let lanes = V::value();
+        let width = N::value();
         let columns = lane_offsets::<V>(line.offset, self.column, line.columns);
         let residuals = lane_offsets::<V>(line.residual, self.residual_column, line.columns);
         if self.moves_vectors::<V>(line) {
@@ -200,7 +212,7 @@ impl Lines {
                     }
                 }
             }
-        } else {
+        } else if comptime![width == 1] {
             for row in 0..line.rows {
                 let mut gathered = Vector::<A, V>::empty();
                 #[unroll]
@@ -258,6 +270,15 @@ impl Lines {
         columns
     }
 
+    /// Whether a panel with this many columns can move a whole row at a time, in memory's order.
+    pub fn moves_rows<V: Size>(&self, columns: usize) -> bool {
+        if comptime![self.contiguous == Contiguous::Columns] {
+            columns >= V::value()
+        } else {
+            false.runtime()
+        }
+    }
+
     fn moves_vectors<V: Size>(&self, line: &Line) -> bool {
         match comptime![self.contiguous] {
             Contiguous::Columns => line.columns >= V::value(),
@@ -269,8 +290,8 @@ impl Lines {
 
 /// The biases of the `columns` channels from `channel` on, which are `apart`.
 #[cube]
-pub fn column_biases<E: Numeric, A: Numeric, V: Size>(
-    finisher: &Finisher<E, Const<1>>,
+pub fn column_biases<E: Numeric, N: Size, A: Numeric, V: Size>(
+    finisher: &Finisher<E, N>,
     channel: usize,
     apart: usize,
     columns: usize,
@@ -282,6 +303,14 @@ pub fn column_biases<E: Numeric, A: Numeric, V: Size>(
         biases.insert(lane, finisher.biases::<A, Const<1>>(channels[lane], 0).extract(0usize));
     }
     biases
+}
+
+/// The first column of a panel's `run`th vector, where the panel has `columns` from its first on.
+///
+/// A vector that would overhang them overlaps the one before it instead, so that it is full.
+#[cube]
+pub fn run_column<V: Size>(run: usize, columns: usize) -> usize {
+    min(run * V::value(), max(columns, V::value()) - V::value())
 }
 
 #[cube]

@@ -65,6 +65,8 @@ pub struct Sums<A: Numeric, V: Size> {
     pub listed: Array<usize>,
     pub spacing: usize,
     pub shift: usize,
+    /// Whether a sweep replaces its slots' sums rather than adds to them.
+    pub overwrites: bool,
     #[cube(comptime)]
     capacity: usize,
     #[cube(comptime)]
@@ -97,6 +99,7 @@ impl<A: Numeric, V: Size> Sums<A, V> {
             listed: Array::new(capacity),
             spacing: 1,
             shift: 0,
+            overwrites: false,
             capacity,
             microkernel,
         }
@@ -160,7 +163,9 @@ impl<A: Numeric, V: Size> Sums<A, V> {
                 let slot = select(first + row < count, slot, self.capacity);
                 #[unroll]
                 for run in 0..runs {
-                    self.values[slot * runs + run] += tile.get(row, run);
+                    let index = slot * runs + run;
+                    let before = select(self.overwrites, Vector::zero(), self.values[index]);
+                    self.values[index] = before + tile.get(row, run);
                 }
             }
         }

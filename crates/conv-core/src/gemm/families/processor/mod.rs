@@ -11,6 +11,7 @@ mod microkernel;
 mod panels;
 mod reduction;
 mod stretch;
+mod unpacked;
 
 use std::sync::Arc;
 
@@ -51,6 +52,15 @@ impl Family for Processor {
         Ok(Arc::new(ColumnPanels(Microkernel::new(device, dtype, problem.outputs()))))
     }
 
+    fn gather(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
+        let (device, dtype) = (schedule.device, problem.accumulator_type());
+        let microkernel = Microkernel::new(device, dtype, problem.outputs());
+        if unpacked::pays(device, problem, microkernel) {
+            return schedule_gather(schedule, problem, microkernel, None);
+        }
+        self.pack_and_gather(schedule, problem)
+    }
+
     fn reduction(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
         let (device, dtype) = (schedule.device, problem.accumulator_type());
         let vector = Microkernel::one_vector(device, dtype);
@@ -67,11 +77,11 @@ struct ColumnPanels(Microkernel);
 
 impl Format for ColumnPanels {
     fn pack(&self, schedule: &mut Schedule, problem: &Problem) -> Result<Layout> {
-        pack_weight(schedule, problem, self.0, LastPanel::Padded)
+        pack_weight(schedule, problem, self.0, LastPanel::VectorsOverlap)
     }
 
     fn gather(&self, schedule: &mut Schedule, problem: &Problem, packed: Layout) -> Result<()> {
-        schedule_gather(schedule, problem, self.0, packed)
+        schedule_gather(schedule, problem, self.0, Some(packed))
     }
 }
 

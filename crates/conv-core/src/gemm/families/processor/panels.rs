@@ -8,7 +8,7 @@ use cubecl::prelude::*;
 use cubecl_std::FastDivmod;
 
 use super::{
-    lines::{Line, Lines, Steps},
+    lines::{Line, Lines, Steps, run_column},
     microkernel::Microkernel,
     stretch::{Stretch, Stretches},
 };
@@ -27,8 +27,10 @@ const PIECE: usize = 256;
 /// How the last panel is filled, where too few columns are left for it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LastPanel {
-    /// With copies of the last column.
+    /// With copies of the last column, so that every column keeps its place.
     Padded,
+    /// As [`run_column`] has it: its last vector overlaps the one before.
+    VectorsOverlap,
     /// With the columns before it, if there are enough.
     Overlapping,
 }
@@ -216,6 +218,7 @@ impl PanelCopy {
                     inner.to,
                     columns,
                     latest_start,
+                    (last_panel == LastPanel::VectorsOverlap).into(),
                     microkernel.runs,
                 ),
                 Steps { row: inner.from, column: column_step }.arg(),
@@ -242,6 +245,7 @@ struct PanelLoops {
     columns: usize,
     /// No panel starts after this column.
     latest_start: usize,
+    vectors_overlap: u32,
     runs: usize,
 }
 
@@ -264,7 +268,9 @@ fn pack_panels<E: Numeric, A: Numeric, V: Size>(
         let start = min(first_column, loops.latest_start);
         let (from, columns) = (from - (first_column - start) * lines.column, loops.columns - start);
         for run in 0..loops.runs {
-            let column = min(run * V::value(), columns - 1);
+            let in_place = min(run * V::value(), columns - 1);
+            let column =
+                select(loops.vectors_overlap != 0, run_column::<V>(run, columns), in_place);
             let offset = from + column * lines.column;
             let line = Line {
                 rows,
@@ -274,7 +280,7 @@ fn pack_panels<E: Numeric, A: Numeric, V: Size>(
                 vector: to + run,
                 pitch: loops.pitch,
             };
-            lines.load::<E, A, V>(tensor, &line, panels);
+            lines.load::<E, Const<1>, A, V>(tensor, &line, panels);
         }
         stretch.advance(&mut cursor);
     }

@@ -116,6 +116,7 @@ pub fn schedule_reduction(
             ImagesLaunch::new(
                 GatherLaunch::of(&problem),
                 rows.arg(),
+                problem.row_extents()[2],
                 StridedLaunch::new(
                     on.buffer(&whole, whole.reach()),
                     OffsetsLaunch::of(&problem.source),
@@ -162,7 +163,7 @@ fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
     images: &Images<E, O>,
     output_lines: &Lines,
     target_lines: &Lines,
-    target: &mut Destination<T>,
+    target: &mut Destination<T, Const<1>>,
     #[comptime] blueprint: Blueprint,
     #[define(E, O, A, T)] _types: [ElemType; 4],
 ) {
@@ -210,7 +211,7 @@ fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
         }
         filters.clear();
         for slot in 0..taps * channels {
-            filters.push(target_lines, sums.listed[slot], sums.listed[slot]);
+            filters.push(target_lines, sums.listed[slot], sums.listed[slot], 1);
         }
         sums.clear(filters.slots);
 
@@ -219,16 +220,27 @@ fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
         for first in range_stepped(start, end, items.block_rows) {
             windows.clear();
             places.clear();
-            for index in first..min(first + items.block_rows, end) {
+            let last = min(first + items.block_rows, end);
+            let mut index = first;
+            while index < last {
                 let row = images.rows.row(index);
+                let count = min(images.width - row.position[2], last - index);
                 let patch = gather.patch(&source.offsets, 0, &phase, &row);
                 let offset = images.output.channel_offset(row.batch, group * images.outputs)
                     + images.output.spatial_offset(&row.position);
-                patches[places.slots] = patch.offset;
-                windows.push(gather, &patch, &last_tap, items.finds_interior != 0);
-                places.push(output_lines, offset, offset);
+                windows.push_line(
+                    gather,
+                    &source.offsets,
+                    &patch,
+                    count,
+                    &last_tap,
+                    items.finds_interior != 0,
+                    &mut patches,
+                );
+                places.push(output_lines, offset, offset, count);
+                index += count;
             }
-            places.load::<O, A, V>(
+            places.load::<O, Const<1>, A, V>(
                 output_lines,
                 &images.output,
                 first_column,
@@ -257,7 +269,7 @@ fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
                 sums.sweep::<E>(slots, source, panel.as_slice(), &terms, (0, count), &single);
             }
         }
-        filters.store::<T, A, V>(
+        filters.store::<T, Const<1>, A, V>(
             target_lines,
             target,
             (first_column, images.outputs),
@@ -274,6 +286,8 @@ fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
 struct Images<E: Numeric, O: Numeric> {
     gather: Gather,
     rows: Rows,
+    /// The rows of a whole line.
+    width: usize,
     source: Strided<E, Const<1>>,
     /// From one block of the source's channels to the next.
     block_step: usize,

@@ -60,6 +60,12 @@ pub struct Stretch {
     counter: ComptimeOption<Box<[Atomic<u32>]>>,
 }
 
+/// This thread's number, which is also its first stretch's.
+#[cube]
+pub fn thread() -> usize {
+    CUBE_POS * CUBE_DIM as usize + UNIT_POS as usize
+}
+
 /// A thread's place among the items.
 #[derive(CubeType)]
 pub struct Cursor {
@@ -89,7 +95,7 @@ impl Stretch {
             sync_cube();
         }
         let mut cursor = Cursor { item: 0, first: 0, end: 0 };
-        self.enter(&mut cursor, CUBE_POS * CUBE_DIM as usize + UNIT_POS as usize);
+        self.enter(&mut cursor, thread());
         cursor
     }
 

@@ -11,11 +11,12 @@ use crate::{
     internal::Device,
 };
 
-/// The rows in a strip.
+/// The most rows in a strip.
 pub const STRIP: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Strip {
+    pub rows: usize,
     /// The neighbouring taps along the width that share each load, which make a *run*.
     pub together: usize,
     pub row_step: usize,
@@ -28,7 +29,7 @@ impl Strip {
         // A run's weights stay in registers, beside the strip and one value of the source.
         let most = if phases == 1 { device.vector_registers - STRIP - 1 } else { 1 };
         let together = (1..=most).rfind(|&taps| kernel.is_multiple_of(taps)).unwrap_or(1);
-        Self { together, row_step, tap_step: if together > 1 { tap_step } else { 0 } }
+        Self { rows: STRIP, together, row_step, tap_step: if together > 1 { tap_step } else { 0 } }
     }
 
     /// From the first place that a run reads to the first row's first tap.
@@ -45,9 +46,10 @@ impl Strip {
     pub fn products(&self) -> Vec<(usize, Vec<(usize, usize)>)> {
         let place = |&(row, tap): &(usize, usize)| self.place(row, tap);
         let taps = |row| (0..self.together).map(move |tap| (row, tap));
-        let mut products: Vec<_> = (0..STRIP).flat_map(taps).collect();
+        let mut products: Vec<_> = (0..self.rows).flat_map(taps).collect();
         // Places a strip apart serve different rows, so taking them together keeps the sums independent.
-        products.sort_by_key(|product| (place(product) % (STRIP * self.row_step), place(product)));
+        products
+            .sort_by_key(|product| (place(product) % (self.rows * self.row_step), place(product)));
         let sharing = products.chunk_by(|one, other| place(one) == place(other));
         sharing.map(|products| (place(&products[0]), products.into())).collect()
     }

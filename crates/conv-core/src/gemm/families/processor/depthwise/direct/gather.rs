@@ -10,11 +10,8 @@ use crate::{
     gemm::{
         coordinates::{Scatter, ScatterLaunch},
         families::processor::{
-            depthwise::{
-                first_group,
-                strip::{STRIP, add_products},
-            },
-            lines::{Destination, DestinationLaunch, Lines, Steps},
+            depthwise::{first_group, strip::add_products},
+            lines::{Destination, DestinationLaunch, Lines, Steps, store_width},
             stretch::{Stretch, Stretches},
         },
         problem::Problem,
@@ -36,12 +33,16 @@ pub fn direct_fprop(
     let (tensors, reach) = (problem.tensors().chain([&packed]), problem.reach_with([1, 1, PIECE]));
     let (stretches, dispatch) =
         Stretches::new(schedule, items, items.saturating_mul(work), tensors, reach)?;
-    let job = format!("sum {STRIP} outputs of {} groups at a time, with no copy", vector.lanes);
+    let job = format!(
+        "sum {} outputs of {} groups at a time, with no copy",
+        direct.strip.rows, vector.lanes
+    );
     // SAFETY: `Operands` found every tensor inside its buffer, the last vector of groups ends with the
     // last group, and each load and store is tested against its line's ends.
     schedule.push(job, dispatch, move |on| unsafe {
         launch!(processor_direct, on;
             vector.lanes,
+            store_width(&problem, problem.groups, vector.lanes),
             stretches.arg(on),
             ItemsLaunch::new(
                 counts.into(),
@@ -74,17 +75,18 @@ struct Items {
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-fn processor_direct<E: Numeric, A: Numeric, V: Size>(
+fn processor_direct<E: Numeric, A: Numeric, V: Size, N: Size>(
     stretch: &Stretch,
     items: &Items,
     pieces: &Pieces,
     source: &Strided<E, Const<1>>,
     weights: &[Vector<A, V>],
-    output: &mut Destination<E>,
+    output: &mut Destination<E, N>,
     #[define(E, A)] _types: [ElemType; 2],
 ) {
     let (scatter, lines) = (&items.scatter, &items.lines);
     let mut biases = Array::<Vector<A, V>>::new(comptime![items.capacity]);
+    let strip_rows = comptime![pieces.strip.rows];
     let mut runs = Runs::new(comptime![items.capacity]);
 
     let mut cursor = stretch.first();
@@ -111,14 +113,14 @@ fn processor_direct<E: Numeric, A: Numeric, V: Size>(
                 biases[panel - first_panel] = output.finisher.biases::<A, V>(group, 1);
             }
         }
-        for x in range_stepped(0, rows, STRIP) {
+        for x in range_stepped(0, rows, strip_rows) {
             for panel in first_panel..end_panel {
                 let group = first_group::<V>(panel, pieces.groups);
                 let at = (x, group, panel * items.kernel_taps);
                 let sums = sum_strip::<E, A, V>(pieces, &runs, source, weights, at);
                 let biases = biases[panel - first_panel];
                 #[unroll]
-                for row in 0..STRIP {
+                for row in 0..strip_rows {
                     if x + row < rows {
                         let residual = residual + (x + row) * lines.residual_row + group;
                         let residuals = output.finisher.residuals::<A, V>(residual, 1);
@@ -145,9 +147,9 @@ fn sum_strip<E: Numeric, A: Numeric, V: Size>(
     let (x, group, panel) = at;
     let (strip, places) = comptime![(pieces.strip, pieces.strip.products())];
     let (width, pitch) = (pieces.gather.axes.index(2usize).source, source.stride(WIDTH));
-    let mut sums = Array::<Vector<A, V>>::new(STRIP);
+    let mut sums = Array::<Vector<A, V>>::new(strip.rows);
     #[unroll]
-    for row in 0..STRIP {
+    for row in 0..strip.rows {
         sums[row] = Vector::zero();
     }
     for run in 0..runs.count {

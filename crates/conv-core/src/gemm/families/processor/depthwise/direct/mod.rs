@@ -7,7 +7,7 @@ pub mod gather;
 
 use cubecl::prelude::*;
 
-use super::strip::{STRIP, Strip};
+use super::strip::Strip;
 use crate::{
     gemm::{
         coordinates::{Gather, GatherLaunch, Phase, Row, RowGrid, Rows},
@@ -19,6 +19,10 @@ use crate::{
 
 /// The most rows in an item, so that one long line can be shared among threads.
 const PIECE: usize = 128;
+/// A window of up to this many taps is bound by memory. Its strips are short, since the cache
+/// fetches ahead better the nearer a thread keeps to memory's order, as on mobilenet-depthwise.
+const FEW_TAPS: usize = 9;
+const SHORT_STRIP: usize = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Direct {
@@ -44,9 +48,13 @@ impl Direct {
             && problem.groups >= vector.lanes
             && images.all(|image| image.strides[CHANNEL] == 1);
         let panels = vector.panels(problem.groups);
+        let mut strip = Strip::new(device, problem);
+        if problem.phase_taps() <= FEW_TAPS {
+            strip.rows = SHORT_STRIP;
+        }
         fits.then(|| Self {
             vector,
-            strip: Strip::new(device, problem),
+            strip,
             pieces: RowGrid::of(problem, [1, 1, PIECE]),
             panels: panels.div_ceil(panels.div_ceil(capacity / problem.phase_taps())),
             capacity,
@@ -60,7 +68,7 @@ impl Direct {
 
     /// The operations on vectors in one item.
     fn work(&self, problem: &Problem) -> usize {
-        let rows = problem.row_extents()[2].min(PIECE).next_multiple_of(STRIP);
+        let rows = problem.row_extents()[2].min(PIECE).next_multiple_of(self.strip.rows);
         rows * self.panels * (problem.phase_taps() + 4)
     }
 

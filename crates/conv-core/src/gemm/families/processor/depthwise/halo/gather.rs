@@ -102,7 +102,7 @@ fn processor_halo<E: Numeric, A: Numeric, V: Size>(
     halos: &Halos,
     source: &Strided<E, Const<1>>,
     weights: &[Vector<A, V>],
-    output: &mut Destination<E>,
+    output: &mut Destination<E, Const<1>>,
     #[comptime] blueprint: Blueprint,
     #[define(E, A)] _types: [ElemType; 2],
 ) {
@@ -134,8 +134,12 @@ fn processor_halo<E: Numeric, A: Numeric, V: Size>(
             taps.panel_rows[index] = panel + tap.index * gather.channels;
         }
         let (channel, columns) = (group * scatter.group_channels + column, halos.groups - group);
-        let biases =
-            column_biases::<E, A, V>(&output.finisher, channel, scatter.group_channels, columns);
+        let biases = column_biases::<E, Const<1>, A, V>(
+            &output.finisher,
+            channel,
+            scatter.group_channels,
+            columns,
+        );
         let pitch = tile.rows[2].div_ceil(STRIP) * STRIP;
 
         let channels = if one_channel { 1usize.runtime() } else { gather.channels };
@@ -190,7 +194,12 @@ fn processor_halo<E: Numeric, A: Numeric, V: Size>(
                             vector,
                             pitch: 1,
                         };
-                        items.lines.store::<E, A, V>(output, &line, sums.as_slice(), biases);
+                        items.lines.store::<E, Const<1>, A, V>(
+                            output,
+                            &line,
+                            sums.as_slice(),
+                            biases,
+                        );
                     }
                 }
             }
