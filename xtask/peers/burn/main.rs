@@ -11,7 +11,9 @@ mod timing;
 use std::{env, fs, io, panic, path::Path, process};
 
 use anyhow::{Context, Result, bail};
-use burn::tensor::{Device, DeviceKind};
+use burn::tensor::Device;
+#[cfg(feature = "burn-peer")]
+use burn::tensor::DeviceKind;
 
 use self::{
     layers::Lacks,
@@ -41,8 +43,10 @@ fn main() -> Result<()> {
 fn open(runtime: &str) -> Result<Device> {
     Ok(match runtime {
         "flex" => Device::flex(),
+        #[cfg(feature = "burn-peer")]
         "vulkan" => Device::vulkan(DeviceKind::DefaultDevice),
         // Elsewhere this build of Burn would compile to SPIR-V, and we to WGSL.
+        #[cfg(feature = "burn-peer")]
         "wgpu" if cfg!(target_os = "macos") => Device::wgpu(DeviceKind::DefaultDevice),
         #[cfg(feature = "cuda")]
         "cuda" | "cuda-cpp" => Device::cuda(0),
