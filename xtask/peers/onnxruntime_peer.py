@@ -37,10 +37,36 @@ def window(o: Options) -> Options:
     return {"strides": o["stride"], "pads": [*before, *after], "dilations": o["dilation"]}
 
 
+def pads_with_zeros(o: Options) -> bool:
+    modes = o.get("padding_mode") or "zeros"
+    return set([modes] if isinstance(modes, str) else modes) == {"zeros"}
+
+
+def resize(o: Options, arrays: Arrays) -> tuple[str, list[str], Options]:
+    mode, antialias = o.get("mode") or "nearest", bool(o.get("antialias"))
+    centres = "align_corners" if o.get("align_corners") else "half_pixel"
+    attributes = {
+        "mode": next(name for name in ("nearest", "linear", "cubic") if name in mode),
+        "coordinate_transformation_mode": "asymmetric" if mode == "nearest" else centres,
+        "nearest_mode": "floor" if mode == "nearest" else "round_prefer_ceil",
+        "antialias": antialias,
+        "exclude_outside": antialias,
+        "cubic_coeff_a": -0.5 if antialias else -0.75,
+    }
+    if o.get("scale"):
+        arrays["scales"] = numpy.array([1, 1, *o["scale"]], numpy.float32)
+        return "Resize", ["input", "", "scales"], attributes
+    arrays["sizes"] = numpy.array([*arrays["input"].shape[:2], *o["output_size"]], numpy.int64)
+    return "Resize", ["input", "", "", "sizes"], attributes
+
+
 def operator(o: Options, arrays: Arrays) -> tuple[str, list[str], Options]:
     """The node's type, its inputs and its attributes. Constant inputs are added to `arrays`."""
     op = o["op"]
-    if op.startswith("conv") and "residual" not in arrays and not o.get("activation"):
+    if op == "resize":
+        return resize(o, arrays)
+    is_fused = "residual" in arrays or o.get("activation")
+    if op.startswith("conv") and not is_fused and pads_with_zeros(o):
         inputs = [role for role in ("input", "weight", "bias") if role in arrays]
         attributes = window(o) | {"group": o["groups"]}
         if op == "conv":

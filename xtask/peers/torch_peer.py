@@ -23,6 +23,11 @@ Layer = Callable[[Tensors], torch.Tensor]
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "i32": torch.int32}
 MODES = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}
+PARAMETERS = {
+    "leaky_relu": ["negative_slope"],
+    "elu": ["alpha"],
+    "hardtanh": ["min_val", "max_val"],
+}
 
 
 class Lacks(Exception):
@@ -46,6 +51,19 @@ def padded(x: torch.Tensor, options: Options, fill: float) -> tuple[torch.Tensor
     return functional.pad(x, widths, value=fill), 0
 
 
+def padded_in_modes(x: torch.Tensor, options: Options) -> tuple[torch.Tensor, Any]:
+    """As `padded`, for a convolution. Each mode but zeros takes a copy, as in PyTorch's layers."""
+    pairs, modes = options["padding"], options.get("padding_mode") or "zeros"
+    modes = [modes] * len(pairs) if isinstance(modes, str) else modes
+
+    def pairs_of(mode: str) -> list[list[int]]:
+        return [pair if own == mode else [0, 0] for pair, own in zip(pairs, modes, strict=True)]
+
+    for mode in sorted(set(modes) - {"zeros"}):
+        x = functional.pad(x, [width for pair in reversed(pairs_of(mode)) for width in pair], mode)
+    return padded(x, {"padding": pairs_of("zeros")}, 0.0)
+
+
 def only_even(options: Options) -> list[int]:
     if (even := even_padding(options)) is None:
         raise Lacks(f"{options['op']} with uneven padding")
@@ -55,13 +73,19 @@ def only_even(options: Options) -> list[int]:
 def convolve(o: Options, t: Tensors) -> torch.Tensor:
     weight, bias = t["weight"], t.get("bias")
     if o["op"] == "conv":
-        x, padding = padded(t["input"], o, 0.0)
+        x, padding = padded_in_modes(t["input"], o)
         y = of_rank("conv", x)(x, weight, bias, o["stride"], padding, o["dilation"], o["groups"])
     else:
         window = o["stride"], only_even(o), o["output_padding"], o["groups"], o["dilation"]
         y = of_rank("conv_transpose", weight)(t["input"], weight, bias, *window)
     y = y + t["residual"] if "residual" in t else y
-    return getattr(functional, o["activation"])(y) if o.get("activation") else y
+    if not o.get("activation"):
+        return y
+    spelt: str = o["activation"]
+    name = {"hard_swish": "hardswish", "clamp": "hardtanh"}.get(spelt, spelt)
+    return getattr(functional, name)(
+        y, **{key: o[key] for key in PARAMETERS.get(name, []) if key in o}
+    )
 
 
 def pool(o: Options, t: Tensors) -> torch.Tensor:
@@ -103,8 +127,26 @@ def sample(o: Options, t: Tensors) -> torch.Tensor:
     return functional.grid_sample(x.float(), grid, *modes).to(x.dtype)
 
 
+def resize(o: Options, t: Tensors) -> torch.Tensor:
+    x, mode = t["input"], (o.get("mode") or "nearest").replace("_", "-")
+    rank, antialias = x.dim() - 2, bool(o.get("antialias"))
+    size, scale = o.get("output_size"), o.get("scale")
+    if mode.startswith("nearest"):
+        return functional.interpolate(x, size, scale, mode)
+    if rank != 2 and (antialias or "cubic" in mode):
+        raise Lacks(f"this resize in {rank}D")
+    mode = "bicubic" if "cubic" in mode else ["linear", "bilinear", "trilinear"][rank - 1]
+    return functional.interpolate(x, size, scale, mode, o.get("align_corners"), antialias=antialias)
+
+
 def layer_of(options: Options) -> Layer:
-    families = {"conv": convolve, "pool": pool, "sample": sample, "affine_grid": affine_grid}
+    families = {
+        "conv": convolve,
+        "pool": pool,
+        "sample": sample,
+        "affine_grid": affine_grid,
+        "resize": resize,
+    }
     family = next((run for word, run in families.items() if word in options["op"]), columns)
     return lambda tensors: family(options, tensors)
 

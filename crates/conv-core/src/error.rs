@@ -4,7 +4,7 @@ use std::fmt;
 
 use cubecl::prelude::ElemType;
 
-use crate::Variant;
+use crate::{PadMode, Variant};
 
 /// The result of a CubeConv call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -182,6 +182,68 @@ pub enum Error {
     /// A download failed, or an earlier launch that wrote the tensor did.
     #[error("the device failed: {message}")]
     Device { message: String },
+
+    /// A resize's scale is not a finite number above 0.
+    #[error(
+        "the scale is {found} on spatial axis {spatial_axis}; expected a finite number above 0"
+    )]
+    Scale { spatial_axis: usize, found: String },
+
+    /// A nearest resize has an option that only the other modes have.
+    #[error("{option} is set with a nearest mode; expected the linear or the cubic mode")]
+    NearestOption { option: &'static str },
+
+    /// A padding is longer than what its mode can take from the input.
+    #[error("input axis {axis} has {mode} padding of {found}; expected at most {most}")]
+    PaddingForMode { axis: usize, mode: PadMode, most: usize, found: usize },
+
+    /// The views of a GEMM read the input where it lies, and so cannot pad it with its own values.
+    #[error("input axis {axis} has {mode} padding; GEMM arguments can only have zeros")]
+    PaddedGemmArgs { axis: usize, mode: PadMode },
+
+    /// A convolution's first outputs depend on where the signal ends.
+    #[error(
+        "a stream cannot have {option} on its first spatial axis, which needs the whole signal"
+    )]
+    NotStreamable { option: &'static str },
+
+    /// A clamp's bounds are out of order, or one is NaN.
+    #[error("the clamp's bounds are {found}; expected two numbers, the lower first")]
+    ClampBounds { found: String },
+
+    /// A tensor has no such axis.
+    #[error("axis {axis} was asked for; the tensor has {rank} axes")]
+    NoSuchAxis { axis: usize, rank: usize },
+
+    /// A range runs backwards, or past the end of an axis.
+    #[error("{start}..{end} of axis {axis} was asked for; expected a range within 0..{extent}")]
+    AxisRange { axis: usize, start: usize, end: usize, extent: usize },
+
+    /// An order of axes does not name each once.
+    #[error("the axes {found:?} were asked for; expected each of 0..{rank} once")]
+    Permutation { rank: usize, found: Vec<usize> },
+
+    /// A new shape has another number of elements.
+    #[error("a tensor of {from:?} cannot become {to:?}, which has another number of elements")]
+    ReshapeCount { from: Vec<usize>, to: Vec<usize> },
+
+    /// No strides give a tensor's elements a new shape where they lie.
+    #[error(
+        "a tensor of {from:?} with strides {strides:?} cannot be viewed as {to:?}; copy it first"
+    )]
+    ReshapeNeedsCopy { from: Vec<usize>, strides: Vec<usize>, to: Vec<usize> },
+
+    /// There are no tensors to join.
+    #[error("no tensors were given; expected at least 1")]
+    NoTensors,
+
+    /// A call would read or write a tensor that has no memory.
+    #[error("{operand} is a placeholder, which serves only to plan and to pack weights")]
+    Placeholder { operand: Operand },
+
+    /// Another library's options give a resize both a size and a scale, or neither.
+    #[error("a resize needs either an output size or a scale, and not both")]
+    SizeOrScale,
 }
 
 /// A tensor's role in a call.

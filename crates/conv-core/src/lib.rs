@@ -15,12 +15,13 @@ pub mod tensor;
 mod variant;
 
 pub use args::{
-    ConvArgs, ConvTransposeArgs, Padding, PaddingMode, PerAxis, SampleArgs, SampleMode, WindowArgs,
+    ConvArgs, ConvTransposeArgs, PadMode, PadModes, Padding, PaddingMode, PerAxis, SampleArgs,
+    SampleMode, WindowArgs,
 };
 pub use cubecl;
 pub use error::{Argument, Error, Operand, Result};
 #[cfg(feature = "gemm")]
-pub use gemm::{Activation, PackedWeight, Weight};
+pub use gemm::{Activation, PackedWeight, Stream, Weight};
 pub use half;
 pub use plan::{Launch, Plan};
 pub use policy::{Policy, Precision, Strategy};

@@ -1,18 +1,80 @@
-//! What a call would do, for people to read.
+//! What a call would do, for people to read and for compiling ahead.
 
-use std::fmt;
+use std::{fmt, panic::AssertUnwindSafe, sync::Arc};
 
-use crate::Variant;
+use cubecl::prelude::Client;
+
+use crate::{
+    Error, Operand, Result, Variant,
+    internal::{Device, Schedule, expect_within},
+};
 
 /// The kernel that a call would run, its launches, and the temporary memory that it would take.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
-    pub(crate) variant: Variant,
-    pub(crate) launches: Vec<Launch>,
-    pub(crate) workspace: usize,
+    variant: Variant,
+    launches: Vec<Launch>,
+    workspace: usize,
+    remark: Option<&'static str>,
+    rehearsal: Rehearsal,
+}
+
+/// A schedule, and the bytes of each of its operands. It has no part in how plans compare or print.
+#[derive(Clone)]
+struct Rehearsal(Arc<AssertUnwindSafe<Arc<Schedule>>>, Vec<usize>);
+
+impl PartialEq for Rehearsal {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Rehearsal {}
+
+impl fmt::Debug for Rehearsal {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("..")
+    }
 }
 
 impl Plan {
+    #[doc(hidden)]
+    pub fn new(schedule: Arc<Schedule>, operand_bytes: Vec<usize>) -> Self {
+        Self {
+            variant: schedule.variant,
+            launches: schedule.launches(),
+            workspace: schedule.workspace_bytes(),
+            remark: schedule.remark,
+            rehearsal: Rehearsal(Arc::new(AssertUnwindSafe(schedule)), operand_bytes),
+        }
+    }
+
+    /// Compiles the plan's kernels now, so that the call itself does not pause for that.
+    ///
+    /// A plan for [placeholders](crate::tensor::placeholder) needs nothing but shapes. The launches
+    /// run once, on temporary memory as large as the operands, and this waits for them.
+    ///
+    /// # Errors
+    ///
+    /// If the plan was made for another device, if an operand would not fit it, or if a launch fails.
+    pub fn compile(&self, client: &Client) -> Result<()> {
+        let Rehearsal(schedule, operand_bytes) = &self.rehearsal;
+        if !std::ptr::eq(schedule.device, Device::of(client)) {
+            return Err(Error::ForeignDevice { operand: Operand::Input });
+        }
+        let allocate = |&bytes: &usize| {
+            expect_within("bytes in one buffer", bytes, schedule.device.memory.max_page_size)?;
+            // One-byte indices can be bound as words, and not every runtime can allocate nothing.
+            Ok(client.empty(bytes.max(1).next_multiple_of(4)))
+        };
+        // No kernel's accesses depend on its values for staying in bounds.
+        let operands = operand_bytes.iter().map(allocate).collect::<Result<Vec<_>>>()?;
+        schedule.run(client, &operands);
+        let failed = |message| Error::Device { message };
+        cubecl::future::block_on(client.sync()).map_err(|error| failed(error.to_string()))?;
+        client.check(&operands).map_err(|error| failed(error.to_string()))
+    }
+
     /// The kernel.
     pub fn variant(&self) -> Variant {
         self.variant
@@ -35,7 +97,8 @@ impl fmt::Display for Plan {
         for launch in &self.launches {
             write!(formatter, "{launch}; ")?;
         }
-        write!(formatter, "{} bytes of workspace", self.workspace)
+        write!(formatter, "{} bytes of workspace", self.workspace)?;
+        self.remark.map_or(Ok(()), |remark| write!(formatter, "; {remark}"))
     }
 }
 

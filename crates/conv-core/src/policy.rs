@@ -44,7 +44,8 @@ impl Policy {
 
     /// Limits the temporary device memory of a call, in bytes.
     ///
-    /// A call never takes more than its operands' size plus 64 MiB, whatever is set here.
+    /// A call never takes more than its operands' size plus 64 MiB, whatever is set here. The
+    /// padded copy that a [`PadMode`](crate::PadMode) other than zeros needs counts as an operand.
     pub fn workspace_limit(mut self, bytes: usize) -> Self {
         self.workspace_limit = Some(bytes);
         self

@@ -30,7 +30,8 @@ pub type GemmCoordinates = conv_core::gemm::Coordinates;
 /// use `read_checked` and `write_checked`, because padding, and the ragged ends of phases, are out
 /// of bounds even inside a matrix's shape. `examples/matmul.rs` is such a kernel.
 ///
-/// Of the operation's policy only the precision counts, and its activation must be the identity.
+/// Of the operation's policy only the precision counts. Its activation must be the identity, and
+/// its padding must be zeros.
 #[derive(Clone, Debug)]
 pub struct GemmArgs(Matrices);
 

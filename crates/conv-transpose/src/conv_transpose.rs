@@ -1,7 +1,7 @@
 //! The transposed convolution operation.
 
 use conv_core::{
-    ConvTransposeArgs, PackedWeight, Plan, Policy, Result, Weight,
+    ConvTransposeArgs, PackedWeight, Plan, Policy, Result, Stream, Weight,
     gemm::{Convolution, Nonlinearity},
     internal::{
         Call, EitherArgs, NEW,
@@ -40,7 +40,7 @@ impl<const D: usize> ConvTranspose<D> {
     }
 
     conv_core::setters!(args: stride, padding, output_padding, output_size, dilation, groups);
-    conv_core::setters!(nonlinearity: activation, negative_slope);
+    conv_core::setters!(nonlinearity: activation, negative_slope, alpha, clamp_bounds);
     conv_core::policy_setter!();
 
     /// The output's shape, or the error that these shapes would get.
@@ -72,7 +72,9 @@ impl<const D: usize> ConvTranspose<D> {
         weight: impl Into<Weight<'a>>,
         bias: Option<&TensorHandle>,
     ) -> Result<TensorHandle> {
-        self.engine().forward(client, input, weight.into(), [bias, None], NEW).map(Call::result)
+        self.engine()
+            .forward(client, input, weight.into(), [bias, None], NEW)
+            .and_then(Call::result)
     }
 
     /// As [`Self::forward`], overwriting `output`, which may share no memory with another operand.
@@ -86,7 +88,7 @@ impl<const D: usize> ConvTranspose<D> {
     ) -> Result<()> {
         self.engine()
             .forward(client, input, weight.into(), [bias, None], Given(output))
-            .map(Call::launch)
+            .and_then(Call::launch)
     }
 
     /// As [`Self::forward`], adding a tensor of the output's shape before the activation.
@@ -100,10 +102,10 @@ impl<const D: usize> ConvTranspose<D> {
     ) -> Result<TensorHandle> {
         self.engine()
             .forward(client, input, weight.into(), [bias, Some(residual)], NEW)
-            .map(Call::result)
+            .and_then(Call::result)
     }
 
-    /// As [`Self::forward_with_residual`], overwriting `output`, which may not be the residual.
+    /// As [`Self::forward_with_residual`], overwriting `output`, which may be the residual itself.
     pub fn forward_with_residual_into<'a>(
         &self,
         client: &Client,
@@ -115,10 +117,12 @@ impl<const D: usize> ConvTranspose<D> {
     ) -> Result<()> {
         self.engine()
             .forward(client, input, weight.into(), [bias, Some(residual)], Given(output))
-            .map(Call::launch)
+            .and_then(Call::launch)
     }
 
     /// Packs a weight once, for the kernel that suits `input`, whose values are not read.
+    ///
+    /// A [placeholder](crate::tensor::placeholder) of the usual shape will do as that input.
     ///
     /// # Errors
     ///
@@ -130,6 +134,25 @@ impl<const D: usize> ConvTranspose<D> {
         weight: &TensorHandle,
     ) -> Result<PackedWeight> {
         self.engine().pack_weight(client, input, weight)
+    }
+
+    /// Starts on a signal that arrives in chunks along the first spatial axis.
+    ///
+    /// `chunk` stands for the usual chunk, and may be a [placeholder](crate::tensor::placeholder). Other
+    /// lengths work too: a shorter chunk costs as much as the usual one, and a longer one takes several
+    /// launches. This packs the weight and compiles every kernel, so it waits for the device.
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::forward`], and if the first spatial axis has an output size.
+    pub fn stream(
+        &self,
+        client: &Client,
+        chunk: &TensorHandle,
+        weight: &TensorHandle,
+        bias: Option<&TensorHandle>,
+    ) -> Result<Stream<D>> {
+        self.engine().stream(client, chunk, weight, bias)
     }
 
     /// The gradient for an input whose spatial axes are `input_size`, in `grad_output`'s memory order.
@@ -147,7 +170,7 @@ impl<const D: usize> ConvTranspose<D> {
     ) -> Result<TensorHandle> {
         self.engine()
             .backward_input(client, [grad_output, weight], New(input_size))
-            .map(Call::result)
+            .and_then(Call::result)
     }
 
     /// As [`Self::backward_input`], overwriting every element of `grad_input`.
@@ -160,7 +183,7 @@ impl<const D: usize> ConvTranspose<D> {
     ) -> Result<()> {
         self.engine()
             .backward_input(client, [grad_output, weight], Given(grad_input))
-            .map(Call::launch)
+            .and_then(Call::launch)
     }
 
     /// The gradient for a weight whose spatial axes are `kernel`, in the input's memory order.
@@ -177,7 +200,9 @@ impl<const D: usize> ConvTranspose<D> {
         grad_output: &TensorHandle,
         kernel: [usize; D],
     ) -> Result<TensorHandle> {
-        self.engine().backward_weight(client, [input, grad_output], New(kernel)).map(Call::result)
+        self.engine()
+            .backward_weight(client, [input, grad_output], New(kernel))
+            .and_then(Call::result)
     }
 
     /// As [`Self::backward_weight`], overwriting every element of `grad_weight`.
@@ -190,7 +215,7 @@ impl<const D: usize> ConvTranspose<D> {
     ) -> Result<()> {
         self.engine()
             .backward_weight(client, [input, grad_output], Given(grad_weight))
-            .map(Call::launch)
+            .and_then(Call::launch)
     }
 
     /// The sum of each channel of `grad_output`. It has one kernel, whatever the strategy.
@@ -203,7 +228,7 @@ impl<const D: usize> ConvTranspose<D> {
         client: &Client,
         grad_output: &TensorHandle,
     ) -> Result<TensorHandle> {
-        self.engine().backward_bias(client, grad_output, NEW).map(Call::result)
+        self.engine().backward_bias(client, grad_output, NEW).and_then(Call::result)
     }
 
     /// As [`Self::backward_bias`], overwriting `grad_bias`.
@@ -213,7 +238,7 @@ impl<const D: usize> ConvTranspose<D> {
         grad_output: &TensorHandle,
         grad_bias: &TensorHandle,
     ) -> Result<()> {
-        self.engine().backward_bias(client, grad_output, Given(grad_bias)).map(Call::launch)
+        self.engine().backward_bias(client, grad_output, Given(grad_bias)).and_then(Call::launch)
     }
 
     /// What [`Self::forward`] would launch. No `plan` method allocates or runs anything, so

@@ -6,7 +6,8 @@ mod conv_transpose;
 pub use conv_core::burn;
 pub use conv_core::{
     Activation, Argument, ConvTransposeArgs, Error, Launch, Operand, PackedWeight, Padding,
-    PerAxis, Plan, Policy, Precision, Result, Strategy, Variant, Weight, cubecl, half, tensor,
+    PerAxis, Plan, Policy, Precision, Result, Strategy, Stream, Variant, Weight, cubecl, half,
+    tensor,
 };
 pub use conv_transpose::{ConvTranspose, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 

@@ -6,7 +6,7 @@ use cubecl::prelude::*;
 use crate::points::pixel_span;
 
 /// The free parameter of cubic convolution, as in PyTorch and OpenCV.
-const A: f32 = -0.75;
+pub const A: f32 = -0.75;
 /// A coordinate beyond every input, whose product with any size is still finite.
 const FAR: f32 = 1e18;
 
@@ -174,7 +174,7 @@ impl Place {
             (1.0f32.runtime(), 0.0f32.runtime())
         } else if comptime![self.rule.mode == SampleMode::Cubic] {
             let distance = (self.fraction + (1.0 - f32::cast_from(tap))).abs();
-            let (weight, slope) = cubic(distance, (tap == 1) | (tap == 2));
+            let (weight, slope) = cubic(distance, (tap == 1) | (tap == 2), A);
             (weight, select(tap < 2, slope, -slope))
         } else {
             let before = tap == 0;
@@ -185,10 +185,10 @@ impl Place {
 
 /// The cubic convolution kernel and its derivative, at a distance of up to 1 if `near`, or else 2.
 #[cube]
-fn cubic(distance: f32, near: bool) -> (f32, f32) {
-    let inner = ((A + 2.0) * distance - (A + 3.0)) * distance * distance + 1.0;
-    let inner_slope = (3.0 * (A + 2.0) * distance - 2.0 * (A + 3.0)) * distance;
-    let outer = A * (distance - 1.0) * (distance - 2.0) * (distance - 2.0);
-    let outer_slope = A * (distance - 2.0) * (3.0 * distance - 4.0);
+pub fn cubic(distance: f32, near: bool, a: f32) -> (f32, f32) {
+    let inner = ((a + 2.0) * distance - (a + 3.0)) * distance * distance + 1.0;
+    let inner_slope = (3.0 * (a + 2.0) * distance - 2.0 * (a + 3.0)) * distance;
+    let outer = a * (distance - 1.0) * (distance - 2.0) * (distance - 2.0);
+    let outer_slope = a * (distance - 2.0) * (3.0 * distance - 4.0);
     (select(near, inner, outer), select(near, inner_slope, outer_slope))
 }

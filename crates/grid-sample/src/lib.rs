@@ -8,11 +8,13 @@ mod forward;
 mod lines;
 mod methods;
 mod points;
+mod resize;
 mod samplers;
 mod sampling;
 
 pub use self::{
     affine_grid::{AffineGrid, AffineGrid2d, AffineGrid3d},
+    resize::{Resize, Resize1d, Resize2d, Resize3d, ResizeMode, Scale},
     samplers::{
         AffineSample, AffineSample2d, AffineSample3d, FlowSample, FlowSample2d, FlowSample3d,
         GridSample, GridSample2d, GridSample3d,
@@ -25,7 +27,11 @@ pub use conv_core::{
     SampleArgs, SampleMode, Strategy, Variant, cubecl, half, tensor,
 };
 
-/// The kernels that [`Strategy::Force`] can name. [`AffineGrid`] has only the first.
+/// The kernels that [`Strategy::Force`] can name for a sampler. [`AffineGrid`] has only the first.
 ///
 /// With [`Variant::VectorChannels`] neighbouring units share a point and split its channels.
 pub const VARIANTS: &[Variant] = &[Variant::Scalar, Variant::VectorChannels];
+
+/// The kernels that [`Strategy::Force`] can name for a [`Resize`].
+pub const RESIZE_VARIANTS: &[Variant] =
+    &[Variant::Scalar, Variant::VectorChannels, Variant::VectorWidth];

@@ -24,7 +24,7 @@ macro_rules! sampler_methods {
             input: &TensorHandle,
             $points: &TensorHandle,
         ) -> Result<TensorHandle> {
-            self.sampling().forward(client, input, $points, NEW).map(Call::result)
+            self.sampling().forward(client, input, $points, NEW).and_then(Call::result)
         }
 
         /// As [`Self::forward`], overwriting `output`, which may share no memory with an operand.
@@ -35,7 +35,7 @@ macro_rules! sampler_methods {
             $points: &TensorHandle,
             output: &TensorHandle,
         ) -> Result<()> {
-            self.sampling().forward(client, input, $points, Given(output)).map(Call::launch)
+            self.sampling().forward(client, input, $points, Given(output)).and_then(Call::launch)
         }
 
         /// The gradient for an input whose spatial axes are `input_size`, in `grad_output`'s memory order.
@@ -53,7 +53,7 @@ macro_rules! sampler_methods {
             $points: &TensorHandle,
             input_size: [usize; D],
         ) -> Result<TensorHandle> {
-            self.sampling().backward_input(client, grad_output, $points, &input_size).map(Call::result)
+            self.sampling().backward_input(client, grad_output, $points, &input_size).and_then(Call::result)
         }
 
         /// As [`Self::backward_input`], overwriting every element of `grad_input`.
@@ -65,7 +65,7 @@ macro_rules! sampler_methods {
             grad_input: &TensorHandle,
         ) -> Result<()> {
             let (input, wanted) = (Input::Shape(grad_input.shape()), [Some(Given(grad_input)), None]);
-            self.sampling().backward(client, grad_output, input, $points, wanted).map(Call::launch)
+            self.sampling().backward(client, grad_output, input, $points, wanted).and_then(Call::launch)
         }
 
         #[doc = concat!("The gradient for `", stringify!($points), "`, of its type and packed.")]
@@ -83,7 +83,7 @@ macro_rules! sampler_methods {
             $points: &TensorHandle,
         ) -> Result<TensorHandle> {
             let (input, wanted) = (Input::Values(input), [None, Some(NEW)]);
-            self.sampling().backward(client, grad_output, input, $points, wanted).map(Call::result)
+            self.sampling().backward(client, grad_output, input, $points, wanted).and_then(Call::result)
         }
 
         #[doc = concat!("As [`Self::", stringify!($backward), "`], overwriting the last argument.")]
@@ -96,7 +96,7 @@ macro_rules! sampler_methods {
             $grad_points: &TensorHandle,
         ) -> Result<()> {
             let (input, wanted) = (Input::Values(input), [None, Some(Given($grad_points))]);
-            self.sampling().backward(client, grad_output, input, $points, wanted).map(Call::launch)
+            self.sampling().backward(client, grad_output, input, $points, wanted).and_then(Call::launch)
         }
 
         /// Both gradients from one pass over the points. The input's is in the input's memory order.
@@ -112,7 +112,7 @@ macro_rules! sampler_methods {
             $points: &TensorHandle,
         ) -> Result<(TensorHandle, TensorHandle)> {
             let input = Input::Values(input);
-            self.sampling().backward(client, grad_output, input, $points, [Some(NEW); 2]).map(Call::results)
+            self.sampling().backward(client, grad_output, input, $points, [Some(NEW); 2]).and_then(Call::results)
         }
 
         /// As [`Self::backward`], overwriting every element of both gradients.
@@ -126,7 +126,7 @@ macro_rules! sampler_methods {
             $grad_points: &TensorHandle,
         ) -> Result<()> {
             let (input, wanted) = (Input::Values(input), [grad_input, $grad_points].map(Given).map(Some));
-            self.sampling().backward(client, grad_output, input, $points, wanted).map(Call::launch)
+            self.sampling().backward(client, grad_output, input, $points, wanted).and_then(Call::launch)
         }
 
         /// What [`Self::forward`] would launch. It allocates and runs nothing.

@@ -68,7 +68,7 @@ impl<O: ColumnOrder, const D: usize> FromColumns<O, D> {
     ///
     /// If an argument is 0, no window fits, or the columns are not those of whole images.
     pub fn forward(&self, client: &Client, input: &TensorHandle) -> Result<TensorHandle> {
-        self.adjoint.sum(client, FORWARD, input, self.output_size, NEW).map(Call::result)
+        self.adjoint.sum(client, FORWARD, input, self.output_size, NEW).and_then(Call::result)
     }
 
     /// As [`Self::forward`], overwriting every element of an image with any strides.
@@ -78,7 +78,9 @@ impl<O: ColumnOrder, const D: usize> FromColumns<O, D> {
         input: &TensorHandle,
         output: &TensorHandle,
     ) -> Result<()> {
-        self.adjoint.sum(client, FORWARD, input, self.output_size, Given(output)).map(Call::launch)
+        self.adjoint
+            .sum(client, FORWARD, input, self.output_size, Given(output))
+            .and_then(Call::launch)
     }
 
     /// The gradient for the columns, laid out as [`ToColumns::forward`] does.
@@ -91,7 +93,7 @@ impl<O: ColumnOrder, const D: usize> FromColumns<O, D> {
         client: &Client,
         grad_output: &TensorHandle,
     ) -> Result<TensorHandle> {
-        self.backward_call(client, grad_output, NEW).map(Call::result)
+        self.backward_call(client, grad_output, NEW).and_then(Call::result)
     }
 
     /// As [`Self::backward_input`], overwriting `grad_input`.
@@ -101,7 +103,7 @@ impl<O: ColumnOrder, const D: usize> FromColumns<O, D> {
         grad_output: &TensorHandle,
         grad_input: &TensorHandle,
     ) -> Result<()> {
-        self.backward_call(client, grad_output, Given(grad_input)).map(Call::launch)
+        self.backward_call(client, grad_output, Given(grad_input)).and_then(Call::launch)
     }
 
     /// What [`Self::forward`] would launch. It allocates and runs nothing.
@@ -147,6 +149,11 @@ impl<const D: usize> Col2im<D> {
         output: &TensorHandle,
     ) -> Result<()> {
         let problem = self.problem_of_image(Operand::Output, output.shape())?.with_rows(rows)?;
-        call(client, problem, Direction::Add, FORWARD, input, Given(output)).map(Call::launch)
+        call(client, problem, Direction::Add, FORWARD, input, Given(output)).and_then(Call::launch)
     }
+}
+
+#[doc(hidden)]
+impl<O: ColumnOrder, const D: usize> conv_core::internal::LinearMap for FromColumns<O, D> {
+    conv_core::linear_map!();
 }

@@ -63,7 +63,7 @@ impl<O: ColumnOrder, const D: usize> ToColumns<O, D> {
     ///
     /// If an argument is 0, no window fits, or the columns are too large for the device.
     pub fn forward(&self, client: &Client, input: &TensorHandle) -> Result<TensorHandle> {
-        self.spread(client, FORWARD, input, NEW).map(Call::result)
+        self.spread(client, FORWARD, input, NEW).and_then(Call::result)
     }
 
     /// As [`Self::forward`], overwriting columns with any strides. Gaps between rows are left alone.
@@ -73,7 +73,7 @@ impl<O: ColumnOrder, const D: usize> ToColumns<O, D> {
         input: &TensorHandle,
         output: &TensorHandle,
     ) -> Result<()> {
-        self.spread(client, FORWARD, input, Given(output)).map(Call::launch)
+        self.spread(client, FORWARD, input, Given(output)).and_then(Call::launch)
     }
 
     /// The gradient for an input whose spatial axes are `input_size`, laid out as
@@ -88,7 +88,7 @@ impl<O: ColumnOrder, const D: usize> ToColumns<O, D> {
         grad_output: &TensorHandle,
         input_size: [usize; D],
     ) -> Result<TensorHandle> {
-        self.sum(client, BACKWARD, grad_output, input_size, NEW).map(Call::result)
+        self.sum(client, BACKWARD, grad_output, input_size, NEW).and_then(Call::result)
     }
 
     /// As [`Self::backward_input`], overwriting every element of `grad_input`.
@@ -100,7 +100,7 @@ impl<O: ColumnOrder, const D: usize> ToColumns<O, D> {
     ) -> Result<()> {
         let problem = self.problem(Operand::GradInput, grad_input.shape())?;
         call(client, problem, Direction::Sum, BACKWARD, grad_output, Given(grad_input))
-            .map(Call::launch)
+            .and_then(Call::launch)
     }
 
     /// What [`Self::forward`] would launch. It allocates and runs nothing.
@@ -167,7 +167,7 @@ impl<const D: usize> Im2col<D> {
         input: &TensorHandle,
         rows: Range<usize>,
     ) -> Result<TensorHandle> {
-        self.spread_rows(client, input, rows, NEW).map(Call::result)
+        self.spread_rows(client, input, rows, NEW).and_then(Call::result)
     }
 
     /// As [`Self::forward_rows`], overwriting a matrix with that many rows and any strides.
@@ -178,7 +178,7 @@ impl<const D: usize> Im2col<D> {
         rows: Range<usize>,
         output: &TensorHandle,
     ) -> Result<()> {
-        self.spread_rows(client, input, rows, Given(output)).map(Call::launch)
+        self.spread_rows(client, input, rows, Given(output)).and_then(Call::launch)
     }
 
     fn spread_rows<'a>(
@@ -197,4 +197,9 @@ impl<O: ColumnOrder, const D: usize> From<WindowArgs<D>> for ToColumns<O, D> {
     fn from(args: WindowArgs<D>) -> Self {
         Self { args, policy: Policy::new(), order: PhantomData }
     }
+}
+
+#[doc(hidden)]
+impl<O: ColumnOrder, const D: usize> conv_core::internal::LinearMap for ToColumns<O, D> {
+    conv_core::linear_map!(input_size);
 }

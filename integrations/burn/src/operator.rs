@@ -6,7 +6,7 @@ use burn::{
     backend::TensorMetadata,
     tensor::{DType, Shape},
 };
-use conv_core::{Plan, Result, cubecl::prelude::Client, tensor::TensorHandle};
+use conv_core::{Plan, Result, cubecl::prelude::Client, internal::LinearMap, tensor::TensorHandle};
 
 pub trait Operator: Debug + Send + Sync + 'static {
     fn results(&self, operands: &Specs) -> Result<Specs>;
@@ -121,6 +121,28 @@ impl Backward<'_> {
     }
 }
 
+/// Any operation that is linear in its one tensor, and so saves nothing.
+#[derive(Debug)]
+pub struct Linear<M>(pub M);
+
+impl<M: LinearMap> Operator for Linear<M> {
+    fn results(&self, operands: &Specs) -> Result<Specs> {
+        Ok(operands.output(self.0.output_shape(operands.shape(0))?))
+    }
+
+    fn plan(&self, client: &Client, operands: &Handles) -> Result<Plan> {
+        self.0.plan(client, &operands.floats[0])
+    }
+
+    fn forward(&self, client: &Client, operands: &Handles) -> Result<Handles> {
+        self.0.forward(client, &operands.floats[0]).map(Group::one)
+    }
+
+    fn backward(&self, client: &Client, pass: &Backward) -> Result<Vec<TensorHandle>> {
+        Ok(vec![self.0.backward_input(client, pass.grad_output, pass.operands.shape(0))?])
+    }
+}
+
 /// Writes the forward pass of an [`Operator`] over the operation's methods of the same names.
 macro_rules! forward_from {
     ($($operand:literal),+) => {
@@ -154,7 +176,7 @@ mod tests {
         assert_eq!(saved(Conv3d::new(), &[false, true, true]), [0]);
         assert_eq!(saved(GridSample3d::new(), &[true, false]), [1]);
         assert!(saved(MaxPool3d::new(2), &[true]).is_empty());
-        assert!(saved(AvgPool3d::new(2), &[true]).is_empty());
+        assert!(saved(Linear(AvgPool3d::new(2)), &[true]).is_empty());
     }
 
     #[test]

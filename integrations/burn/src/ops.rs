@@ -4,7 +4,7 @@
 pub use conv_core::Activation;
 pub use conv_core::{Padding, PerAxis};
 #[cfg(feature = "conv")]
-pub use conv_gemm_args::{Conv, Conv1d, Conv2d, Conv3d, ConvArgs};
+pub use conv_gemm_args::{Conv, Conv1d, Conv2d, Conv3d, ConvArgs, PadMode, PadModes};
 #[cfg(feature = "conv-transpose")]
 pub use conv_transpose::{
     ConvTranspose, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, ConvTransposeArgs,
@@ -13,7 +13,7 @@ pub use conv_transpose::{
 pub use grid_sample::{
     AffineGrid, AffineGrid2d, AffineGrid3d, AffineSample, AffineSample2d, AffineSample3d,
     FlowSample, FlowSample2d, FlowSample3d, GridSample, GridSample2d, GridSample3d, PaddingMode,
-    SampleArgs, SampleMode,
+    Resize, Resize1d, Resize2d, Resize3d, ResizeMode, SampleArgs, SampleMode, Scale,
 };
 #[cfg(feature = "im2col")]
 pub use im2col::{

@@ -7,7 +7,8 @@ use burn::tensor::{
     DType, Device, Tensor, activation, module,
     ops::{
         AvgPoolOptions, ConvOptions, ConvTransposeOptions, GridSampleOptions,
-        GridSamplePaddingMode, MaxPoolOptions, PadMode, UnfoldOptions,
+        GridSamplePaddingMode, InterpolateMode, InterpolateOptions, MaxPoolOptions, PadMode,
+        UnfoldOptions,
     },
 };
 use serde::de::DeserializeOwned;
@@ -40,6 +41,7 @@ pub fn race(task: &Task, folder: &Path, device: &Device) -> Result<Reply> {
         ("conv", 1) => convolution(loader, o.conv::<1>()?, module::conv1d),
         ("conv", 2) => convolution(loader, o.conv::<2>()?, module::conv2d),
         ("conv", 3) => convolution(loader, o.conv::<3>()?, padded_conv3d),
+        ("resize", 2) => unary(loader, o.resize()?, module::interpolate),
         ("conv_transpose", 1) => convolution(loader, o.transposed()?, module::conv_transpose1d),
         ("conv_transpose", 2) => convolution(loader, o.transposed()?, module::conv_transpose2d),
         ("conv_transpose", 3) => convolution(loader, o.transposed()?, module::conv_transpose3d),
@@ -86,17 +88,24 @@ fn convolution<const R: usize, T: Clone>(
 ) -> Result<Reply> {
     let (input, weight) = (loader.load("input")?, loader.load("weight")?);
     let (bias, residual) = (loader.optional("bias")?, loader.optional("residual")?);
-    let activate: fn(Tensor<R>) -> Tensor<R> = match loader.task.options["activation"].as_str() {
-        Some("relu") => activation::relu,
-        Some("leaky_relu") => |sums| activation::leaky_relu(sums, 0.01),
-        Some("gelu") => activation::gelu,
-        Some("silu") => activation::silu,
-        _ => |sums| sums,
-    };
+    let o = Options(&loader.task.options);
+    let (activate, borders) = (o.activation()?, o.borders()?);
     time(loader, || {
-        let sums = operator(input.clone(), weight.clone(), bias.clone(), options.clone());
+        let sums = operator(
+            borders.iter().fold(input.clone(), pad),
+            weight.clone(),
+            bias.clone(),
+            options.clone(),
+        );
         activate(residual.iter().cloned().fold(sums, Tensor::add))
     })
+}
+
+/// A mode other than zeros, and the padding of each spatial axis that has it.
+type Border = (PadMode, Vec<(usize, usize)>);
+
+fn pad<const R: usize>(input: Tensor<R>, (mode, pairs): &Border) -> Tensor<R> {
+    input.pad(&pairs[..], *mode)
 }
 
 /// Burn's 3D convolution takes only even padding.
@@ -150,11 +159,68 @@ impl Options<'_> {
         Ok(pairs.map(|(before, _)| before))
     }
 
+    /// The padding of the axes that have this mode.
+    fn padding_in(self, mode: &str) -> Result<Vec<(usize, usize)>> {
+        let (pairs, modes) = (self.get::<Vec<(usize, usize)>>("padding")?, &self.0["padding_mode"]);
+        let has =
+            |axis: usize| modes.get(axis).unwrap_or(modes).as_str().unwrap_or("zeros") == mode;
+        Ok((0..pairs.len()).map(|axis| if has(axis) { pairs[axis] } else { (0, 0) }).collect())
+    }
+
+    fn borders(self) -> Result<Vec<Border>> {
+        let pads = |pairs: &[(usize, usize)]| pairs.iter().any(|&pair| pair != (0, 0));
+        if pads(&self.padding_in("circular")?) {
+            bail!(Lacks("circular padding".into()));
+        }
+        let borders = [
+            (PadMode::Reflect, self.padding_in("reflect")?),
+            (PadMode::Edge, self.padding_in("replicate")?),
+        ];
+        Ok(borders.into_iter().filter(|(_, pairs)| pads(pairs)).collect())
+    }
+
+    fn activation<const R: usize>(self) -> Result<Box<dyn Fn(Tensor<R>) -> Tensor<R>>> {
+        let number = |key: &str, default| self.0[key].as_f64().unwrap_or(default);
+        let (slope, alpha) = (number("negative_slope", 0.01), number("alpha", 1.0));
+        let (least, most) = (number("min_val", -1.0), number("max_val", 1.0));
+        Ok(match self.0["activation"].as_str() {
+            None => Box::new(|sums| sums),
+            Some("relu") => Box::new(activation::relu),
+            Some("leaky_relu") => Box::new(move |sums| activation::leaky_relu(sums, slope)),
+            Some("gelu") => Box::new(activation::gelu),
+            Some("silu") => Box::new(activation::silu),
+            Some("tanh") => Box::new(activation::tanh),
+            Some("sigmoid") => Box::new(activation::sigmoid),
+            Some("elu") => Box::new(move |sums| activation::elu(sums, alpha)),
+            Some("hardswish" | "hard_swish") => Box::new(activation::hard_swish),
+            Some("relu6") => Box::new(|sums| sums.clamp(0.0, 6.0)),
+            Some("hardtanh" | "clamp") => Box::new(move |sums| sums.clamp(least, most)),
+            Some(other) => bail!(Lacks(format!("the activation {other}"))),
+        })
+    }
+
+    fn resize(self) -> Result<InterpolateOptions> {
+        if self.0["antialias"] == true {
+            bail!(Lacks("antialiasing".into()));
+        }
+        let mode = match self.0["mode"].as_str().unwrap_or("nearest") {
+            "nearest" => InterpolateMode::Nearest,
+            mode if mode.starts_with("nearest") => InterpolateMode::NearestExact,
+            mode if mode.ends_with("cubic") => InterpolateMode::Bicubic,
+            _ => InterpolateMode::Bilinear,
+        };
+        let mut options =
+            InterpolateOptions::new(mode).with_align_corners(self.0["align_corners"] == true);
+        (options.output_size, options.scale_factor) =
+            (self.get("output_size")?, self.get("scale")?);
+        Ok(options)
+    }
+
     fn conv<const D: usize>(self) -> Result<ConvOptions<D>> {
         let (stride, dilation) = (self.per_axis("stride")?, self.per_axis("dilation")?);
         Ok(ConvOptions::new_with_padding(
             stride,
-            self.per_axis("padding")?,
+            self.padding_in("zeros")?[..].try_into()?,
             dilation,
             self.get("groups")?,
         ))

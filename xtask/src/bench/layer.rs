@@ -156,10 +156,11 @@ mod tests {
         let lists = [
             include_str!("../../layers-cpu.json"),
             include_str!("../../layers-cpu-odd.json"),
+            include_str!("../../layers-cpu-resize.json"),
             include_str!("../../layers-odd.json"),
             include_str!("../../layers-growth.json"),
         ];
-        assert_eq!(lists.map(|list| parse(list.as_bytes()).unwrap().len()), [20, 22, 19, 14]);
+        assert_eq!(lists.map(|list| parse(list.as_bytes()).unwrap().len()), [20, 22, 6, 19, 14]);
     }
 
     #[test]

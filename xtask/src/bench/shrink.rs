@@ -70,8 +70,10 @@ impl Layer {
             layer.shapes.insert("input".into(), maker.output_shape().ok()?);
             return Some(layer);
         }
-        if let (Some("max_unpool"), 2..) = (self.options["op"].as_str(), axis) {
-            let extent = layer.options["output_size"].get_mut(axis - 2)?;
+        if let (Some("max_unpool" | "resize"), 2..) = (self.options["op"].as_str(), axis)
+            && let Some(size) = layer.options.get_mut("output_size").filter(|size| !size.is_null())
+        {
+            let extent = size.get_mut(axis - 2)?;
             *extent = extent.as_u64()?.div_ceil(2).into();
         }
         // A grid has no channel axis before its points.

@@ -1,17 +1,17 @@
 //! Windows as the rows or columns of a matrix, and back.
 
 use anyhow::{Result, ensure};
-use conv_core::{Plan, Policy};
-use cubecl::prelude::Client;
+use conv_core::Policy;
 use im2col::{ColumnOrder, FromColumns, GemmOrder, ToColumns, UnfoldOrder};
 use serde::Deserialize;
 use serde_json::Value;
 use testkit::with_rank;
 
 use super::{
-    Operation, Shapes, Slide, Tensors,
+    Operation, Shapes, Slide,
+    linear::linear,
     options::{array, parse, sliding},
-    pool::{Resize, backward_from, forward_from, input_size},
+    pool::OutputSize,
 };
 
 pub const OPS: &[&str] = &["im2col", "col2im", "unfold", "fold"];
@@ -40,27 +40,18 @@ fn to_columns<O: ColumnOrder>(
     let Options { slide, kernel } = parse(options)?;
     Ok(with_rank!(shapes.spatial_rank(1)?, D in [1, 2, 3] => {
         let operation = ToColumns::<O, D>::new(array::<_, D>("kernel", &kernel)?);
-        Box::new(sliding!(operation, slide).policy(policy))
+        linear(sliding!(operation, slide).policy(policy))
     }))
 }
 
 fn from_columns<O: ColumnOrder>(options: &Value, policy: Policy) -> Result<Box<dyn Operation>> {
-    let (Options { slide, kernel }, Resize { output_size }) = (parse(options)?, parse(options)?);
+    let (Options { slide, kernel }, OutputSize { output_size }) =
+        (parse(options)?, parse(options)?);
     let rank = output_size.len();
     ensure!((1..=3).contains(&rank), "`output_size` has {rank} entries; expected 1 to 3");
     Ok(with_rank!(rank, D in [1, 2, 3] => {
         let size = array::<_, D>("output_size", &output_size)?;
         let operation = FromColumns::<O, D>::new(size, array::<_, D>("kernel", &kernel)?);
-        Box::new(sliding!(operation, slide).policy(policy))
+        linear(sliding!(operation, slide).policy(policy))
     }))
-}
-
-impl<O: ColumnOrder, const D: usize> Operation for ToColumns<O, D> {
-    forward_from!();
-    backward_from!(; input_size);
-}
-
-impl<O: ColumnOrder, const D: usize> Operation for FromColumns<O, D> {
-    forward_from!();
-    backward_from!();
 }

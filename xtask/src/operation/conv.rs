@@ -1,7 +1,7 @@
 //! Convolution and transposed convolution.
 
-use anyhow::Result;
-use conv_core::{Activation, Plan, Policy};
+use anyhow::{Context, Result, ensure};
+use conv_core::{Activation, PadMode, Plan, Policy};
 use conv_gemm_args::Conv;
 use conv_transpose::ConvTranspose;
 use cubecl::prelude::Client;
@@ -24,6 +24,11 @@ struct Options {
     slide: Slide,
     groups: usize,
     activation: Option<ActivationName>,
+    negative_slope: Option<f64>,
+    alpha: Option<f64>,
+    min_val: Option<f64>,
+    max_val: Option<f64>,
+    padding_mode: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -33,6 +38,23 @@ enum ActivationName {
     LeakyRelu,
     Gelu,
     Silu,
+    Tanh,
+    Sigmoid,
+    Elu,
+    #[serde(alias = "hard_swish")]
+    Hardswish,
+    Relu6,
+    #[serde(alias = "clamp")]
+    Hardtanh,
+}
+
+#[derive(Deserialize)]
+#[serde(remote = "PadMode", rename_all = "snake_case")]
+enum PadModeName {
+    Zeros,
+    Reflect,
+    Replicate,
+    Circular,
 }
 
 #[derive(Deserialize)]
@@ -42,27 +64,67 @@ enum Kind {
     ConvTranspose { output_padding: Vec<usize> },
 }
 
+impl Options {
+    fn activation(&self) -> Activation {
+        match self.activation {
+            None => Activation::Identity,
+            Some(ActivationName::Relu) => Activation::Relu,
+            Some(ActivationName::LeakyRelu) => Activation::LeakyRelu,
+            Some(ActivationName::Gelu) => Activation::Gelu,
+            Some(ActivationName::Silu) => Activation::Silu,
+            Some(ActivationName::Tanh) => Activation::Tanh,
+            Some(ActivationName::Sigmoid) => Activation::Sigmoid,
+            Some(ActivationName::Elu) => Activation::Elu,
+            Some(ActivationName::Hardswish) => Activation::HardSwish,
+            Some(ActivationName::Relu6) => Activation::Relu6,
+            Some(ActivationName::Hardtanh) => Activation::Clamp,
+        }
+    }
+
+    /// From one name, or from a list with one for each axis.
+    fn padding_modes<const D: usize>(&self) -> Result<[PadMode; D]> {
+        let mode = |name| PadModeName::deserialize(name).context("`padding_mode` is malformed");
+        match &self.padding_mode {
+            None => Ok([PadMode::Zeros; D]),
+            Some(Value::Array(names)) => {
+                array("padding_mode", &names.iter().map(mode).collect::<Result<Vec<_>>>()?)
+            }
+            Some(name) => Ok([mode(name)?; D]),
+        }
+    }
+}
+
 pub fn build(options: &Value, shapes: &Shapes, policy: Policy) -> Result<Box<dyn Operation>> {
-    let Options { kind, slide, groups, activation } = parse(options)?;
-    let activation = match activation {
-        None => Activation::Identity,
-        Some(ActivationName::Relu) => Activation::Relu,
-        Some(ActivationName::LeakyRelu) => Activation::LeakyRelu,
-        Some(ActivationName::Gelu) => Activation::Gelu,
-        Some(ActivationName::Silu) => Activation::Silu,
-    };
-    Ok(with_rank!(shapes.spatial_rank(1)?, D in [1, 2, 3] => match kind {
-        Kind::Conv => Box::new(
-            sliding!(Conv::<D>::new(), slide).groups(groups).activation(activation).policy(policy),
-        ),
-        Kind::ConvTranspose { output_padding } => Box::new(
-            sliding!(ConvTranspose::<D>::new(), slide)
-                .output_padding(array::<_, D>("output_padding", &output_padding)?)
-                .groups(groups)
-                .activation(activation)
-                .policy(policy),
-        ),
-    }))
+    let options: Options = parse(options)?;
+    with_rank!(shapes.spatial_rank(1)?, D in [1, 2, 3] => of_rank::<D>(&options, policy))
+}
+
+fn of_rank<const D: usize>(options: &Options, policy: Policy) -> Result<Box<dyn Operation>> {
+    macro_rules! configured {
+        ($operation:expr) => {
+            Box::new(
+                sliding!($operation, options.slide)
+                    .groups(options.groups)
+                    .activation(options.activation())
+                    .negative_slope(options.negative_slope.unwrap_or(0.01))
+                    .alpha(options.alpha.unwrap_or(1.0))
+                    .clamp_bounds(options.min_val.unwrap_or(-1.0)..=options.max_val.unwrap_or(1.0))
+                    .policy(policy),
+            )
+        };
+    }
+    let modes = options.padding_modes::<D>()?;
+    Ok(match &options.kind {
+        Kind::Conv => configured!(Conv::<D>::new().padding_mode(modes)),
+        Kind::ConvTranspose { output_padding } => {
+            ensure!(
+                modes == [PadMode::Zeros; D],
+                "a transposed convolution has no `padding_mode` but zeros"
+            );
+            let extra = array::<_, D>("output_padding", output_padding)?;
+            configured!(ConvTranspose::<D>::new().output_padding(extra))
+        }
+    })
 }
 
 /// The two convolutions have the same methods.

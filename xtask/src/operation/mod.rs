@@ -2,8 +2,10 @@
 
 mod columns;
 mod conv;
+mod linear;
 mod options;
 mod pool;
+mod resize;
 mod roles;
 mod sample;
 
@@ -61,6 +63,7 @@ pub fn build(options: &Value, shapes: &Shapes, policy: Policy) -> Result<Box<dyn
         _ if pool::OPS.contains(&op) => pool::build,
         _ if columns::OPS.contains(&op) => columns::build,
         _ if sample::OPS.contains(&op) => sample::build,
+        "resize" => resize::build,
         _ => bail!("no operation is called `{op}`"),
     };
     build(options, shapes, policy)

@@ -1,4 +1,4 @@
-//! The pools, and the calls that they share with the columns.
+//! The pools.
 
 use anyhow::Result;
 use conv_core::{Plan, Policy, WindowArgs};
@@ -10,6 +10,7 @@ use testkit::with_rank;
 
 use super::{
     Operation, Shapes, Slide, Tensors,
+    linear::linear,
     options::{array, parse, sliding},
 };
 
@@ -36,7 +37,7 @@ struct Norm {
 }
 
 #[derive(Deserialize)]
-pub struct Resize {
+pub struct OutputSize {
     pub output_size: Vec<usize>,
 }
 
@@ -45,7 +46,7 @@ pub fn build(options: &Value, shapes: &Shapes, policy: Policy) -> Result<Box<dyn
 }
 
 fn of_rank<const D: usize>(options: &Value, policy: Policy) -> Result<Box<dyn Operation>> {
-    let size = || array::<_, D>("output_size", &parse::<Resize>(options)?.output_size);
+    let size = || array::<_, D>("output_size", &parse::<OutputSize>(options)?.output_size);
     let window = || -> Result<_> {
         let Window { slide, kernel, ceil_mode } = parse(options)?;
         let window = WindowArgs::<D>::new(array::<_, D>("kernel", &kernel)?);
@@ -56,13 +57,13 @@ fn of_rank<const D: usize>(options: &Value, policy: Policy) -> Result<Box<dyn Op
         Some("avg_pool") => {
             let Average { count_include_pad, divisor } = parse(options)?;
             let pool = AvgPool::from(window()?).count_include_pad(count_include_pad);
-            Box::new(pool.divisor(divisor).policy(policy))
+            linear(pool.divisor(divisor).policy(policy))
         }
         Some("lp_pool") => {
             Box::new(LpPool::from_window(parse::<Norm>(options)?.p, window()?).policy(policy))
         }
         Some("adaptive_max_pool") => Box::new(AdaptiveMaxPool::new(size()?).policy(policy)),
-        Some("adaptive_avg_pool") => Box::new(AdaptiveAvgPool::new(size()?).policy(policy)),
+        Some("adaptive_avg_pool") => linear(AdaptiveAvgPool::new(size()?).policy(policy)),
         _ => Box::new(MaxUnpool::new(size()?).policy(policy)),
     })
 }
@@ -104,9 +105,8 @@ macro_rules! backward_from {
         }
     };
 }
-pub(super) use {backward_from, forward_from};
 
-pub fn input_size<const D: usize>(tensors: &Tensors) -> Result<[usize; D]> {
+fn input_size<const D: usize>(tensors: &Tensors) -> Result<[usize; D]> {
     array("grad_input", tensors.get("grad_input")?.shape().get(2..).unwrap_or_default())
 }
 
@@ -132,16 +132,6 @@ macro_rules! max_pools {
     )+};
 }
 max_pools!(MaxPool, AdaptiveMaxPool);
-
-impl<const D: usize> Operation for AvgPool<D> {
-    forward_from!();
-    backward_from!(; input_size);
-}
-
-impl<const D: usize> Operation for AdaptiveAvgPool<D> {
-    forward_from!();
-    backward_from!(; input_size);
-}
 
 impl<const D: usize> Operation for LpPool<D> {
     forward_from!();

@@ -3,10 +3,12 @@
 use std::{env, fs, path::Path, process::Command, thread, time::Duration};
 
 use conv_core::{
-    Policy,
+    PadMode, Policy,
     internal::{Device, DeviceKind},
-    tensor,
+    tensor::{self, MemoryOrder},
 };
+use conv_gemm_args::Conv1d;
+use conv_transpose::ConvTranspose1d;
 use im2col::Unfold1d;
 use testkit::{Dtype, Placement, blank, client, coverage};
 
@@ -19,12 +21,49 @@ const STORAGE_BUFFERS: usize = 8;
 
 #[test]
 fn new_sizes_compile_nothing_and_no_kernel_binds_more_than_webgpu_allows() {
-    let obstacle = (Device::of(client()).kind == DeviceKind::Processor)
-        .then(|| "the runtime logs no kernels".into());
-    coverage::unless(obstacle, "every operator", "compiled once", Dtype::F32, check_the_log);
+    with_a_log("every operator", check_every_operator);
 }
 
-fn check_the_log() {
+#[test]
+fn neither_a_stream_nor_a_call_that_was_compiled_ahead_compiles_anything() {
+    with_a_log("streams", |log| {
+        let [weight, signal] = [[8, 8, 4], [1, 8, 300]].map(|shape| blank(&shape, Dtype::F32));
+        let unbacked = |frames| {
+            tensor::placeholder(client(), [1, 8, frames], signal.dtype, MemoryOrder::ChannelsFirst)
+        };
+        let (chunk, conv) = (
+            unbacked(16).unwrap(),
+            Conv1d::new().stride(2).padding(2).padding_mode(PadMode::Reflect),
+        );
+        let streams = [
+            conv.stream(client(), &chunk, &weight, None),
+            ConvTranspose1d::new().stride(2).padding(1).stream(client(), &chunk, &weight, None),
+        ];
+        conv.plan(client(), &unbacked(300).unwrap(), &weight, None)
+            .unwrap()
+            .compile(client())
+            .unwrap();
+        let ahead = compiled(log, 1);
+
+        conv.forward(client(), &signal, &weight, None).unwrap();
+        for mut stream in streams.map(Result::unwrap) {
+            for frames in [1, 16, 1, 2, 3, 300, 7] {
+                stream.push(&tensor::narrow(&signal, 2, ..frames).unwrap()).unwrap();
+            }
+            stream.flush().unwrap();
+        }
+        assert!(ahead.len() > 3, "the log has only {} kernels", ahead.len());
+        expect_none_after(&ahead, log);
+    });
+}
+
+fn with_a_log(subject: &str, check: fn(&Path)) {
+    let obstacle = (Device::of(client()).kind == DeviceKind::Processor)
+        .then(|| "the runtime logs no kernels".into());
+    coverage::unless(obstacle, subject, "compiled once", Dtype::F32, || in_own_process(check));
+}
+
+fn in_own_process(check: fn(&Path)) {
     // CubeCL reads the variable once, so the test runs again in a process of its own.
     let Some(log) = env::var_os(LOG_VARIABLE) else {
         let (log, this) = (tempfile::NamedTempFile::new().unwrap(), thread::current());
@@ -37,7 +76,10 @@ fn check_the_log() {
         let report = String::from_utf8_lossy(&output.stdout);
         return assert!(output.status.success() && report.contains(" 1 passed"), "{report}");
     };
+    check(log.as_ref());
+}
 
+fn check_every_operator(log: &Path) {
     let run_all = |image, size| {
         let args =
             Args { image, size, policy: Policy::new().deterministic(true), ..Args::default() };
@@ -47,15 +89,19 @@ fn check_the_log() {
         }
     };
     run_all([3, 4, 5, 10, 14], [3, 4, 5]);
-    let first = compiled(log.as_ref(), 1);
+    let first = compiled(log, 1);
     run_all([4, 4, 7, 10, 18], [4, 4, 7]);
-    let later = compiled(log.as_ref(), 2).split_off(first.len());
 
     assert!(first.len() > 20, "the log has only {} kernels", first.len());
-    assert!(later.is_empty(), "{:#?}", Vec::from_iter(later.iter().map(|kernel| heading(kernel))));
+    expect_none_after(&first, log);
     for kernel in first {
         assert!(kernel.matches("var<storage").count() <= STORAGE_BUFFERS, "{}", heading(&kernel));
     }
+}
+
+fn expect_none_after(first: &[String], log: &Path) {
+    let later = compiled(log, 2).split_off(first.len());
+    assert!(later.is_empty(), "{:#?}", Vec::from_iter(later.iter().map(|kernel| heading(kernel))));
 }
 
 /// The log's entries so far. It is written in the background, so each call compiles a marker, of a

@@ -18,3 +18,4 @@ mod packing;
 #[path = "../../../crates/pool3d/tests/suite/main.rs"]
 mod pool3d;
 mod sizes;
+mod streaming;

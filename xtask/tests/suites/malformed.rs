@@ -113,8 +113,10 @@ fn each_defect_of_each_operand_is_named_and_nothing_is_written() {
         for &role in &roles {
             let others = || roles.iter().filter(|&&other| other != role);
             let of_a_result = OF_A_RESULT.iter().filter(|_| entry.results.contains(&role));
-            let with_others =
-                of_a_result.flat_map(|&defect| others().map(move |other| (defect, Some(other))));
+            // An output may be its own residual.
+            let with_others = of_a_result
+                .flat_map(|&defect| others().map(move |other| (defect, Some(other))))
+                .filter(|&pair| pair != (OverlapsAnOperand, Some(&"residual")));
             for (defect, other) in
                 OF_ANY.map(|defect| (defect, None)).into_iter().chain(with_others)
             {

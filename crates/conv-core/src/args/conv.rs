@@ -1,8 +1,11 @@
 //! The arguments of convolution and transposed convolution.
 
-use super::slide::{Axis, End, Slide, output_shape, three_axes};
+use super::{
+    Border,
+    slide::{Axis, End, Slide, output_shape, three_axes},
+};
 use crate::{
-    Error, Operand, PerAxis, Result,
+    Error, Operand, PadMode, PadModes, PerAxis, Result,
     internal::{element_count, expect_extent, expect_filled, expect_image},
 };
 
@@ -10,17 +13,23 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct ConvArgs<const D: usize> {
-    slide: Slide<D>,
+    pub(super) slide: Slide<D>,
+    pub(super) modes: [PadMode; D],
     groups: usize,
 }
 
 impl<const D: usize> ConvArgs<D> {
     /// Stride 1, no padding, no dilation and one group.
     pub fn new() -> Self {
-        Self { slide: Slide::new(), groups: 1 }
+        Self { slide: Slide::new(), modes: [PadMode::Zeros; D], groups: 1 }
     }
 
     crate::setters!(slide: stride, padding, dilation);
+
+    /// Sets what the padding holds, for all axes or for each. The default is zeros.
+    pub fn padding_mode(self, padding_mode: impl Into<PadModes<D>>) -> Self {
+        Self { modes: padding_mode.into().0, ..self }
+    }
 
     /// Splits the channels into groups that do not mix. The default is 1.
     pub fn groups(self, groups: usize) -> Self {
@@ -31,7 +40,8 @@ impl<const D: usize> ConvArgs<D> {
     ///
     /// # Errors
     ///
-    /// If an argument is 0, the shapes disagree, no window fits, or a size overflows.
+    /// If an argument is 0, the shapes disagree, no window fits, a padding is too long for its mode,
+    /// or a size overflows.
     pub fn output_shape(&self, input: &[usize], weight: &[usize]) -> Result<Vec<usize>> {
         Ok(self.geometry(input, weight)?.output_shape)
     }
@@ -44,7 +54,17 @@ impl<const D: usize> ConvArgs<D> {
         let axes = three_axes::<D>(|index| {
             self.slide.sliding(index, input[index + 2], weight[index + 2], false)
         })?;
-        self.resolved(false, input[0], weight[0], axes)
+        let mut geometry = self.resolved(false, input[0], weight[0], axes)?;
+        for (index, mode) in self.modes.into_iter().enumerate() {
+            let axis = axes[3 - D + index];
+            let (before, after) = self.slide.sliding_padding(index, axis.input, axis.span());
+            mode.expect_serves(index + 2, axis.input, before.max(after))?;
+            if mode != PadMode::Zeros && axis.leaves_input() {
+                let after = axis.reach() - axis.input - before;
+                geometry.borders[3 - D + index] = Border { mode, before, after };
+            }
+        }
+        Ok(geometry)
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
@@ -78,7 +98,8 @@ impl<const D: usize> ConvArgs<D> {
     ) -> Result<ConvGeometry> {
         let output_shape = output_shape(batch, channels, &axes, D);
         element_count(Operand::Output, &output_shape)?;
-        Ok(ConvGeometry { transposed, groups: self.groups, axes, output_shape })
+        let borders = [Border::default(); 3];
+        Ok(ConvGeometry { transposed, groups: self.groups, axes, borders, output_shape })
     }
 }
 
@@ -94,8 +115,8 @@ impl<const D: usize> Default for ConvArgs<D> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct ConvTransposeArgs<const D: usize> {
-    conv: ConvArgs<D>,
-    ends: [End; D],
+    pub(super) conv: ConvArgs<D>,
+    pub(super) ends: [End; D],
 }
 
 impl<const D: usize> ConvTransposeArgs<D> {
@@ -227,6 +248,7 @@ pub struct ConvGeometry {
     pub transposed: bool,
     pub groups: usize,
     pub axes: [Axis; 3],
+    pub borders: [Border; 3],
     pub output_shape: Vec<usize>,
 }
 
@@ -234,6 +256,6 @@ impl ConvGeometry {
     /// The convolution of the other kind that takes an output's gradient to this input's.
     pub fn reversed(&self, input: &[usize]) -> Self {
         let axes = self.axes.map(Axis::reversed);
-        Self { transposed: !self.transposed, groups: self.groups, axes, output_shape: input.into() }
+        Self { transposed: !self.transposed, axes, output_shape: input.into(), ..*self }
     }
 }

@@ -34,6 +34,18 @@ macro_rules! setters {
         $crate::setters!(@pass $field, negative_slope, f64,
             "Sets the slope of [`Activation::LeakyRelu`](crate::Activation::LeakyRelu). The default is 0.01.");
     };
+    (@alpha $field:ident) => {
+        $crate::setters!(@pass $field, alpha, f64,
+            "Sets the factor of [`Activation::Elu`](crate::Activation::Elu). The default is 1.");
+    };
+    (@clamp_bounds $field:ident) => {
+        $crate::setters!(@pass $field, clamp_bounds, std::ops::RangeInclusive<f64>,
+            "Sets the bounds of [`Activation::Clamp`](crate::Activation::Clamp). The default is `-1.0..=1.0`.");
+    };
+    (@pad_mode $field:ident) => {
+        $crate::setters!(@pass $field, padding_mode, impl Into<$crate::PadModes<D>>,
+            "Sets what the padding holds, for all axes or for each. The default is zeros.");
+    };
     (@groups $field:ident) => {
         $crate::setters!(@pass $field, groups, usize,
             "Splits the channels into groups that do not mix. The default is 1.");

@@ -75,14 +75,15 @@ pub enum End {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slide<const D: usize> {
     pub stride: [usize; D],
-    padding: Padding<D>,
+    /// `None` is [`Padding::Same`].
+    pub padding: [Option<(usize, usize)>; D],
     dilation: [usize; D],
 }
 
 impl<const D: usize> Slide<D> {
     pub fn new() -> Self {
         const { assert!(1 <= D && D <= 3, "operations have one to three spatial axes") };
-        Self { stride: [1; D], padding: 0.into(), dilation: [1; D] }
+        Self { stride: [1; D], padding: [Some((0, 0)); D], dilation: [1; D] }
     }
 
     pub fn stride(self, stride: impl Into<PerAxis<D>>) -> Self {
@@ -90,7 +91,11 @@ impl<const D: usize> Slide<D> {
     }
 
     pub fn padding(self, padding: impl Into<Padding<D>>) -> Self {
-        Self { padding: padding.into(), ..self }
+        let padding = match padding.into() {
+            Padding::Explicit(pairs) => pairs.map(Some),
+            Padding::Same => [None; D],
+        };
+        Self { padding, ..self }
     }
 
     pub fn dilation(self, dilation: impl Into<PerAxis<D>>) -> Self {
@@ -109,10 +114,20 @@ impl<const D: usize> Slide<D> {
 
     /// The padding after spatial axis `index`, unless it is whatever the last window needs.
     pub fn fixed_padding_after(&self, index: usize) -> Option<usize> {
-        match self.padding {
-            Padding::Explicit(pairs) => Some(pairs[index].1),
-            Padding::Same => None,
-        }
+        self.padding[index].map(|(_, after)| after)
+    }
+
+    /// The padding of an input that windows of this span slide over.
+    pub fn sliding_padding(&self, index: usize, input: usize, span: usize) -> (usize, usize) {
+        let same = || halves(span.saturating_sub((input - 1) % self.stride[index] + 1));
+        self.padding[index].unwrap_or_else(same)
+    }
+
+    /// How far a transposed convolution's last window reaches, and what its padding crops.
+    pub fn spreading_padding(&self, index: usize, span: usize) -> (usize, (usize, usize)) {
+        let stride = self.stride[index];
+        let same = (span.max(stride), halves(span.saturating_sub(stride)));
+        self.padding[index].map_or(same, |pair| (span, pair))
     }
 
     /// floor((input + before + after - span) / stride) + 1 windows, or rounded up in ceil mode.
@@ -120,10 +135,7 @@ impl<const D: usize> Slide<D> {
         let overflow = || Error::Overflow { operand: Operand::Input, axis: index + 2 };
         let stride = self.stride[index];
         let span = self.span(index, kernel).ok_or_else(overflow)?;
-        let (before, after) = match self.padding {
-            Padding::Explicit(pairs) => pairs[index],
-            Padding::Same => halves(span.saturating_sub((input - 1) % stride + 1)),
-        };
+        let (before, after) = self.sliding_padding(index, input, span);
         let padded = input.checked_add(before).and_then(|sum| sum.checked_add(after));
         let padded = padded.ok_or_else(overflow)?;
 
@@ -143,10 +155,7 @@ impl<const D: usize> Slide<D> {
         let overflow = || Error::Overflow { operand: Operand::Output, axis: index + 2 };
         let stride = self.stride[index];
         let span = self.span(index, kernel).ok_or_else(overflow)?;
-        let (last_span, (before, after)) = match self.padding {
-            Padding::Explicit(pairs) => (span, pairs[index]),
-            Padding::Same => (span.max(stride), halves(span.saturating_sub(stride))),
-        };
+        let (last_span, (before, after)) = self.spreading_padding(index, span);
         let last_start = (input - 1).checked_mul(stride);
         let reached = last_start.and_then(|start| start.checked_add(last_span));
         let (reached, padding) = (reached.ok_or_else(overflow)?, before.saturating_add(after));
@@ -169,7 +178,7 @@ impl<const D: usize> Slide<D> {
         Ok(Axis { input, output, kernel, stride, dilation: self.tap_step(index, kernel), before })
     }
 
-    fn span(&self, index: usize, kernel: usize) -> Option<usize> {
+    pub fn span(&self, index: usize, kernel: usize) -> Option<usize> {
         self.dilation[index].checked_mul(kernel - 1)?.checked_add(1)
     }
 

@@ -1,5 +1,7 @@
 //! What a convolution may apply to its sums before it rounds them.
 
+use std::ops::RangeInclusive;
+
 use cubecl::prelude::*;
 
 use crate::{Error, Operand, Result, tensor::Element};
@@ -19,19 +21,35 @@ pub enum Activation {
     Gelu,
     /// x/(1 + e⁻ˣ). Not for i32 or f64.
     Silu,
+    /// tanh x. Not for i32 or f64.
+    Tanh,
+    /// 1/(1 + e⁻ˣ). Not for i32 or f64.
+    Sigmoid,
+    /// x, and α·(eˣ - 1) where it is negative. Not for i32 or f64.
+    Elu,
+    /// x·min(max(x + 3, 0), 6)/6. Not for i32.
+    #[doc(alias = "hardswish")]
+    HardSwish,
+    /// min(max(x, 0), 6)
+    Relu6,
+    /// x, held between two bounds. Not for i32.
+    #[doc(alias = "hardtanh")]
+    Clamp,
 }
 
-/// An activation with its parameter.
+/// An activation with its parameters, which are held as bits so that operations can be compared and hashed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Nonlinearity {
     activation: Activation,
-    /// As bits, so that operations can be compared and hashed.
     slope: u64,
+    alpha: u64,
+    bounds: [u64; 2],
 }
 
 impl Default for Nonlinearity {
     fn default() -> Self {
-        Self { activation: Activation::Identity, slope: 0.01f64.to_bits() }
+        let [slope, alpha, least, most] = [0.01, 1.0, -1.0, 1.0].map(f64::to_bits);
+        Self { activation: Activation::Identity, slope, alpha, bounds: [least, most] }
     }
 }
 
@@ -44,16 +62,36 @@ impl Nonlinearity {
         Self { slope: slope.to_bits(), ..self }
     }
 
+    pub fn alpha(self, alpha: f64) -> Self {
+        Self { alpha: alpha.to_bits(), ..self }
+    }
+
+    pub fn clamp_bounds(self, bounds: RangeInclusive<f64>) -> Self {
+        Self { bounds: [bounds.start().to_bits(), bounds.end().to_bits()], ..self }
+    }
+
     pub fn expect_identity(&self) -> Result<()> {
         if self.activation == Activation::Identity { Ok(()) } else { Err(Error::FusedActivation) }
     }
 
     pub fn expect_defined_for(&self, found: ElemType) -> Result<()> {
+        let [least, most] = self.bounds.map(f64::from_bits);
+        // Vulkan has no exponential in f64, and one in f32 would spoil the other digits.
+        let (is_integer, lacks_exponential) =
+            (found == i32::TYPE, found == i32::TYPE || found == f64::TYPE);
         let expected = match self.activation {
-            Activation::LeakyRelu if found == i32::TYPE => "a float under a leaky ReLU",
-            // Vulkan has no exponential in f64, and one in f32 would spoil the other digits.
-            Activation::Gelu | Activation::Silu if found == i32::TYPE || found == f64::TYPE => {
+            Activation::Clamp if (least..=most).is_empty() => {
+                return Err(Error::ClampBounds { found: format!("{least} and {most}") });
+            }
+            Activation::LeakyRelu if is_integer => "a float under a leaky ReLU",
+            Activation::HardSwish | Activation::Clamp if is_integer => {
+                "a float under a hard swish or a clamp"
+            }
+            Activation::Gelu | Activation::Silu if lacks_exponential => {
                 "f32, f16 or bf16 under GELU or SiLU"
+            }
+            Activation::Tanh | Activation::Sigmoid | Activation::Elu if lacks_exponential => {
+                "f32, f16 or bf16 under tanh, a sigmoid or ELU"
             }
             _ => return Ok(()),
         };
@@ -61,16 +99,21 @@ impl Nonlinearity {
     }
 
     pub(super) fn arg(&self, sum: ElemType) -> ActivatorLaunch {
-        let leaks = self.activation == Activation::LeakyRelu;
-        let slope = leaks.then(|| InputScalar::new(f64::from_bits(self.slope), sum));
-        ActivatorLaunch::new(slope.into(), self.activation)
+        let parameters: &[u64] = match self.activation {
+            Activation::LeakyRelu => &[self.slope],
+            Activation::Elu => &[self.alpha],
+            Activation::Clamp => &self.bounds,
+            _ => &[],
+        };
+        let scalar = |&bits: &u64| InputScalar::new(f64::from_bits(bits), sum);
+        ActivatorLaunch::new(parameters.iter().map(scalar).collect(), self.activation)
     }
 }
 
 /// A [`Nonlinearity`] on the device.
 #[derive(CubeType, CubeLaunch)]
 pub struct Activator {
-    slope: ComptimeOption<InputScalar>,
+    parameters: Sequence<InputScalar>,
     #[cube(comptime)]
     activation: Activation,
 }
@@ -78,22 +121,57 @@ pub struct Activator {
 #[cube]
 impl Activator {
     pub fn apply<A: Numeric, N: Size>(&self, sums: Vector<A, N>) -> Vector<A, N> {
-        let x = Vector::<f32, N>::cast_from(sums);
-        let one = Vector::<f32, N>::new(1.0);
-        if comptime![self.activation == Activation::Identity] {
+        let activation = comptime![self.activation];
+        let (zero, six) = (Vector::<A, N>::zero(), Vector::<A, N>::new(A::from_int(6)));
+        if comptime![activation == Activation::Identity] {
             sums
-        } else if comptime![self.activation == Activation::Gelu] {
-            let erf = (x * Vector::new(std::f32::consts::FRAC_1_SQRT_2)).erf();
-            Vector::cast_from(x * Vector::new(0.5) * (one + erf))
-        } else if comptime![self.activation == Activation::Silu] {
-            Vector::cast_from(x / (one + (-x).exp()))
+        } else if comptime![activation == Activation::Relu] {
+            select_many(sums.less_than(&zero), zero, sums)
+        } else if comptime![activation == Activation::LeakyRelu] {
+            select_many(sums.less_than(&zero), sums * self.parameter::<A, N>(0usize), sums)
+        } else if comptime![activation == Activation::Relu6] {
+            held::<A, N>(sums, zero, six)
+        } else if comptime![activation == Activation::Clamp] {
+            held::<A, N>(sums, self.parameter::<A, N>(0usize), self.parameter::<A, N>(1usize))
+        } else if comptime![activation == Activation::HardSwish] {
+            sums * (held::<A, N>(sums + Vector::new(A::from_int(3)), zero, six) / six)
         } else {
-            #[comptime]
-            let below = match &self.slope {
-                ComptimeOption::Some(slope) => sums * Vector::new(slope.get::<A>()),
-                ComptimeOption::None => Vector::<A, N>::zero(),
-            };
-            select_many(sums.less_than(&Vector::zero()), below, sums)
+            Vector::cast_from(self.transcendental::<N>(Vector::cast_from(sums)))
         }
     }
+
+    fn transcendental<N: Size>(&self, x: Vector<f32, N>) -> Vector<f32, N> {
+        let activation = comptime![self.activation];
+        let one = Vector::<f32, N>::new(1.0);
+        if comptime![activation == Activation::Gelu] {
+            let erf = (x * Vector::new(std::f32::consts::FRAC_1_SQRT_2)).erf();
+            x * Vector::new(0.5) * (one + erf)
+        } else if comptime![activation == Activation::Silu] {
+            x / (one + (-x).exp())
+        } else if comptime![activation == Activation::Sigmoid] {
+            one / (one + (-x).exp())
+        } else if comptime![activation == Activation::Tanh] {
+            // Some drivers overflow to NaN long after the result has become 1, and some lose a NaN.
+            let limit = Vector::<f32, N>::new(10.0);
+            select_many(x.is_nan(), x, held::<f32, N>(x, -limit, limit).tanh())
+        } else {
+            let below = self.parameter::<f32, N>(0usize) * x.exp_m1();
+            select_many(x.less_than(&Vector::zero()), below, x)
+        }
+    }
+
+    fn parameter<A: Numeric, N: Size>(&self, #[comptime] index: usize) -> Vector<A, N> {
+        Vector::new(self.parameters.index(index).get::<A>())
+    }
+}
+
+/// A clamp that keeps a NaN, which `min` and `max` would drop.
+#[cube]
+fn held<A: Numeric, N: Size>(
+    values: Vector<A, N>,
+    least: Vector<A, N>,
+    most: Vector<A, N>,
+) -> Vector<A, N> {
+    let below_most = select_many(values.greater_than(&most), most, values);
+    select_many(values.less_than(&least), least, below_most)
 }

@@ -20,9 +20,11 @@ mod calls;
 mod coordinates;
 mod families;
 mod heuristic;
+mod padding;
 mod parts;
 mod problem;
 mod routes;
+mod stream;
 mod tensor_maps;
 mod views;
 
@@ -35,4 +37,5 @@ pub use calls::{
 pub use coordinates::Coordinates;
 pub use families::VARIANTS;
 pub use problem::Problem;
+pub use stream::Stream;
 pub use views::Matrices;

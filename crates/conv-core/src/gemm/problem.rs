@@ -3,7 +3,7 @@
 use cubecl::prelude::ElemType;
 
 use crate::{
-    gemm::activation::Nonlinearity,
+    gemm::{activation::Nonlinearity, padding::PaddedCopy},
     internal::{
         Axis, BATCH, CHANNEL, ConvGeometry, Layout, WIDTH, dividing_width, saturating_product,
     },
@@ -180,6 +180,8 @@ impl GatherAxis {
 pub struct Finish {
     pub bias: Option<Layout>,
     pub residual: Option<Layout>,
+    /// Whether the residual is what the output already holds. `residual` is then `None`.
+    pub in_place: bool,
     pub nonlinearity: Nonlinearity,
 }
 
@@ -196,6 +198,8 @@ pub struct Problem {
     pub weight_group_stride: usize,
     pub finish: Finish,
     pub output: Layout,
+    /// Present where the source or the output is a padded copy of the caller's tensor.
+    pub padded: Option<PaddedCopy>,
 }
 
 impl Problem {
@@ -225,6 +229,7 @@ impl Problem {
             weight_group_stride,
             finish: Finish::default(),
             output,
+            padded: None,
         }
     }
 
@@ -377,7 +382,8 @@ impl Problem {
 
     pub fn operand_bytes(&self) -> usize {
         let other_groups = self.weight.bytes().saturating_mul(self.groups - 1);
-        self.tensors().map(Layout::bytes).fold(other_groups, usize::saturating_add)
+        let images = self.padded.iter().map(|padded| &padded.image);
+        self.tensors().chain(images).map(Layout::bytes).fold(other_groups, usize::saturating_add)
     }
 
     /// As [`Self::reach`], where rows and taps are rounded up to spatial tiles of this size.

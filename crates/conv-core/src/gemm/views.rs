@@ -4,7 +4,7 @@ use cubecl::prelude::*;
 use cubecl_std::tensor::launch::ViewArg;
 
 use crate::{
-    Error, Operand, Result,
+    Error, Operand, PadMode, Result,
     gemm::{
         calls::convolution::Convolution,
         coordinates::{
@@ -14,7 +14,8 @@ use crate::{
         tensor_maps::{Im2colMap, Load, MappedTensor},
     },
     internal::{
-        Device, Dispatch, Layout, OffsetsLaunch, Target, expect_float, rewound, saturating_product,
+        Device, Dispatch, Layout, OffsetsLaunch, Target, expect_float, expect_memory, rewound,
+        saturating_product,
     },
     tensor::TensorHandle,
 };
@@ -97,6 +98,14 @@ impl Matrices {
         [source, weight, output]: [&TensorHandle; 3],
         bias: Option<&TensorHandle>,
     ) -> Result<Self> {
+        let borders = problem.padded.iter().flat_map(|padded| &padded.borders[3 - D..]);
+        if let Some((axis, border)) =
+            (2..).zip(borders).find(|(_, border)| border.mode != PadMode::Zeros)
+        {
+            return Err(Error::PaddedGemmArgs { axis, mode: border.mode });
+        }
+        let mut tensors = [source, weight, output].into_iter().chain(bias);
+        tensors.try_for_each(|tensor| expect_memory(Operand::Tensor, tensor))?;
         let matrix =
             |role, tensor: &TensorHandle, layout| Matrix { role, tensor: tensor.clone(), layout };
         let bias = bias.zip(problem.finish.bias).map(|(bias, mut layout)| {

@@ -151,7 +151,7 @@ impl<'a> Operands<'a> {
 pub type Runner<'a> = &'a (dyn Fn(&Schedule) + Sync);
 type Tuner<'a> = Box<dyn FnOnce(Runner) + 'a>;
 
-/// A call that is known to run. Nothing has been allocated or launched yet.
+/// A call that can run, unless an operand is a placeholder. Nothing has been allocated or launched yet.
 #[must_use]
 pub struct Call<'a> {
     operands: Operands<'a>,
@@ -166,42 +166,46 @@ impl<'a> Call<'a> {
     }
 
     pub fn plan(self) -> Plan {
-        self.schedule.plan()
+        let bytes = |memory: &Memory| match memory {
+            Memory::Checked(stored) => stored.bound_bytes(),
+            Memory::Own(handle) => handle.size_in_used() as usize,
+            Memory::Unallocated(packed) => packed.bytes(),
+        };
+        Plan::new(self.schedule, self.operands.buffers.iter().map(bytes).collect())
     }
 
     /// Launches a call that writes only the caller's tensors.
-    pub fn launch(self) {
-        self.run();
+    pub fn launch(self) -> Result<()> {
+        self.run().map(drop)
     }
 
     /// Launches a call, and returns its one new tensor.
-    pub fn result(self) -> TensorHandle {
-        self.run().0.swap_remove(0)
+    pub fn result(self) -> Result<TensorHandle> {
+        self.run().map(|(mut new, _)| new.swap_remove(0))
     }
 
     /// Launches a call, and returns its two new tensors.
-    pub fn results(self) -> (TensorHandle, TensorHandle) {
-        let (mut new, _) = self.run();
-        (new.swap_remove(0), new.swap_remove(0))
+    pub fn results(self) -> Result<(TensorHandle, TensorHandle)> {
+        self.run().map(|(mut new, _)| (new.swap_remove(0), new.swap_remove(0)))
     }
 
     /// Launches a call, and returns its first buffer of workspace for the caller to keep.
-    pub fn workspace(self) -> Handle {
-        self.run().1.swap_remove(0)
+    pub fn workspace(self) -> Result<Handle> {
+        self.run().map(|(_, mut workspace)| workspace.swap_remove(0))
     }
 
-    fn run(self) -> (Vec<TensorHandle>, Vec<Handle>) {
+    fn run(self) -> Result<(Vec<TensorHandle>, Vec<Handle>)> {
         let (client, mut new) = (self.operands.client, Vec::new());
         let handle = |memory: &Memory| match memory {
-            Memory::Checked(stored) => stored.aligned_handle(),
-            Memory::Own(handle) => Handle::clone(handle),
-            Memory::Unallocated(packed) => new.push_mut(packed.allocate(client)).handle.clone(),
+            Memory::Checked(stored) => stored.expect_memory().map(|()| stored.aligned_handle()),
+            Memory::Own(handle) => Ok(Handle::clone(handle)),
+            Memory::Unallocated(packed) => Ok(new.push_mut(packed.allocate(client)).handle.clone()),
         };
-        let operands: Vec<_> = self.operands.buffers.iter().map(handle).collect();
+        let operands = self.operands.buffers.iter().map(handle).collect::<Result<Vec<_>>>()?;
         let Some(tuner) = self.tuner else {
-            return (new, self.schedule.run(client, &operands));
+            return Ok((new, self.schedule.run(client, &operands)));
         };
         tuner(&|schedule| drop(schedule.run(client, &operands)));
-        (new, Vec::new())
+        Ok((new, Vec::new()))
     }
 }

@@ -50,6 +50,16 @@ impl Layout {
         Self::new(&[1, 1, length], &[0, 0, 1], 0, dtype)
     }
 
+    /// A tensor without gaps, in logical order but for `lane_axis`, which is the fastest.
+    pub fn packed(shape: [usize; 5], lane_axis: usize, dtype: ElemType) -> Self {
+        let (mut strides, mut stride) = ([0; 5], 1usize);
+        for axis in [lane_axis].into_iter().chain((0..5).rev().filter(|&axis| axis != lane_axis)) {
+            strides[axis] = stride;
+            stride = stride.saturating_mul(shape[axis]);
+        }
+        Self::new(&shape, &strides, 0, dtype)
+    }
+
     /// The same memory under other axes, which must reach no further.
     pub fn with_axes(&self, shape: &[usize], strides: &[usize]) -> Self {
         Self { buffer: self.buffer, ..Self::new(shape, strides, self.start, self.dtype) }

@@ -3,22 +3,26 @@
 mod call;
 mod cells;
 mod checks;
+mod copy;
 mod device;
 mod dispatch;
 mod fill;
 mod layout;
+mod linear_map;
 mod runs;
 mod schedule;
 mod stencil;
 mod storage;
 mod strided;
+mod transfer;
 mod window;
 
 pub use self::{
-    call::*, cells::*, checks::*, device::*, dispatch::*, fill::*, layout::*, runs::*, schedule::*,
-    stencil::*, storage::*, strided::*, window::*,
+    call::*, cells::*, checks::*, copy::*, device::*, dispatch::*, fill::*, layout::*,
+    linear_map::*, runs::*, schedule::*, stencil::*, storage::*, strided::*, transfer::*,
+    window::*,
 };
 pub use crate::{
-    args::{Axis, ConvGeometry, EitherArgs, WindowGeometry},
+    args::{Axis, Border, ConvGeometry, EitherArgs, Framing, WindowGeometry},
     launch,
 };

@@ -36,6 +36,11 @@ impl Runs {
         Ok(Self { variant, axis, widest, bytes })
     }
 
+    /// Vectors along the fastest axis of a tensor, as far as layouts allow them.
+    pub fn along(device: &Device, leading: &Layout) -> Result<Self> {
+        Self::new(streaming_preference(leading)[0], device, leading.dtype)
+    }
+
     /// The run of channels that a unit takes, contiguous or not.
     pub fn of_channels(&self, channels: usize) -> usize {
         dividing_width(channels, self.widest)

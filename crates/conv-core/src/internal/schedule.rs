@@ -5,7 +5,7 @@
 use cubecl::{prelude::*, server::Handle};
 
 use super::{Buffer, Device, Dispatch, Layout, OffsetsLaunch, StridedLaunch, expect_within};
-use crate::{Error, Launch, Plan, Policy, Result, Strategy, Variant};
+use crate::{Error, Launch, Policy, Result, Strategy, Variant};
 
 type Launcher = Box<dyn Fn(&Bindings) + Send + Sync>;
 
@@ -14,6 +14,8 @@ pub struct Schedule {
     pub policy: Policy,
     /// The kernel that is being planned, or that was chosen.
     pub variant: Variant,
+    /// What else selects the compiled kernel, in words meant for people.
+    pub remark: Option<&'static str>,
     launches: Vec<(String, Dispatch, Launcher)>,
     workspace: Vec<Layout>,
     allowance: usize,
@@ -25,7 +27,15 @@ impl Schedule {
         let limit = policy.workspace_limit.unwrap_or(usize::MAX);
         let allowance = operand_bytes.saturating_add(64 << 20).min(limit);
         let (launches, workspace) = Default::default();
-        Self { device, policy, variant: Variant::Scalar, launches, workspace, allowance }
+        Self {
+            device,
+            policy,
+            variant: Variant::Scalar,
+            remark: None,
+            launches,
+            workspace,
+            allowance,
+        }
     }
 
     /// Schedules the policy's forced variant, or else the first of `preferred` that can run.
@@ -97,21 +107,17 @@ impl Schedule {
         Ok(Layout { buffer: Buffer::Workspace(self.workspace.len() - 1), ..layout })
     }
 
-    pub fn plan(&self) -> Plan {
-        let launches = self.launches.iter().map(|(job, dispatch, _)| Launch {
+    pub(crate) fn launches(&self) -> Vec<Launch> {
+        let launch = |(job, dispatch, _): &(String, Dispatch, Launcher)| Launch {
             job: job.clone(),
             cubes: dispatch.cubes,
             units: dispatch.units,
-        });
-        Plan {
-            variant: self.variant,
-            launches: launches.collect(),
-            workspace: self.workspace_bytes(),
-        }
+        };
+        self.launches.iter().map(launch).collect()
     }
 
     /// Allocates the workspace, queues every launch, and returns the workspace.
-    pub(super) fn run(&self, client: &Client, operands: &[Handle]) -> Vec<Handle> {
+    pub(crate) fn run(&self, client: &Client, operands: &[Handle]) -> Vec<Handle> {
         // Not every runtime can allocate nothing.
         let allocate = |layout: &Layout| client.empty(layout.bytes().max(layout.dtype.size()));
         let workspace: Vec<_> = self.workspace.iter().map(allocate).collect();
@@ -121,7 +127,7 @@ impl Schedule {
         workspace
     }
 
-    fn workspace_bytes(&self) -> usize {
+    pub fn workspace_bytes(&self) -> usize {
         self.workspace.iter().map(Layout::bytes).sum()
     }
 }

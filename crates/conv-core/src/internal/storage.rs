@@ -27,20 +27,11 @@ pub struct Stored<'a> {
 
 impl<'a> Stored<'a> {
     pub fn check(client: &Client, operand: Operand, tensor: &'a TensorHandle) -> Result<Self> {
-        let (shape, strides, handle) = (tensor.shape(), tensor.strides(), &tensor.handle);
+        let handle = &tensor.handle;
         if handle.service != client.service_id() {
             return Err(Error::ForeignDevice { operand });
         }
-        if tensor.metadata.is_tiled() {
-            return Err(Error::Tiled { operand });
-        }
-        if strides.len() != shape.len() {
-            return Err(Error::StrideCount {
-                operand,
-                expected: shape.len(),
-                found: strides.len(),
-            });
-        }
+        expect_strides(operand, tensor)?;
         let (offset, element_size) = (handle.offset_start.unwrap_or(0), tensor.dtype.size());
         if !offset.is_multiple_of(element_size as u64) {
             return Err(Error::Misaligned { operand, offset, element_size });
@@ -69,14 +60,48 @@ impl<'a> Stored<'a> {
         Layout::new(self.tensor.shape(), self.tensor.strides(), self.start(), self.tensor.dtype)
     }
 
-    /// Refuses two tensors whose byte ranges meet, even if their elements interleave.
+    /// Refuses a placeholder.
+    pub fn expect_memory(&self) -> Result<()> {
+        expect_memory(self.operand, self.tensor)
+    }
+
+    /// The bytes of [`Self::aligned_handle`] that the tensor needs.
+    pub fn bound_bytes(&self) -> usize {
+        (self.lead + self.bytes.end - self.bytes.start) as usize
+    }
+
+    /// Refuses two tensors unless they can be shown to share no byte.
     pub fn expect_apart_from(&self, other: &Self) -> Result<()> {
-        let allocation = |stored: &Self| stored.tensor.handle.memory.descriptor().id;
         let meet = self.bytes.start.max(other.bytes.start) < self.bytes.end.min(other.bytes.end);
-        if meet && allocation(self) == allocation(other) {
+        if meet && share_allocation(self.tensor, other.tensor) && !self.interleaves_with(other) {
             return Err(Error::Aliased { operand: self.operand, other: other.operand });
         }
         Ok(())
+    }
+
+    /// Whether there is a stride within each step of which the two keep to different bytes.
+    fn interleaves_with(&self, other: &Self) -> bool {
+        // Single bytes may be written as whole words.
+        let has_words = [self, other].iter().all(|stored| stored.tensor.dtype.size() > 1);
+        let is_period = |period: u64| {
+            let gap = (other.bytes.start % period + period - self.bytes.start % period) % period;
+            self.span_within(period) <= gap && other.span_within(period) <= period - gap
+        };
+        has_words && self.axes().chain(other.axes()).map(|(_, stride)| stride).any(is_period)
+    }
+
+    /// The bytes that the tensor spans, apart from its steps by whole periods.
+    fn span_within(&self, period: u64) -> u64 {
+        let steps = self.axes().map(|(extent, stride)| (extent - 1) * (stride % period));
+        self.tensor.dtype.size() as u64 + steps.sum::<u64>()
+    }
+
+    /// The extent, and the stride in bytes, of each axis that moves.
+    fn axes(&self) -> impl Iterator<Item = (u64, u64)> {
+        let size = self.tensor.dtype.size();
+        let axes = self.tensor.shape().iter().zip(self.tensor.strides().iter());
+        axes.filter(|&(&extent, &stride)| extent > 1 && stride > 0)
+            .map(move |(&extent, &stride)| (extent as u64, (stride * size) as u64))
     }
 
     /// Requires each axis to step over all that the axes with smaller strides span.
@@ -97,6 +122,36 @@ impl<'a> Stored<'a> {
         }
         Ok(())
     }
+}
+
+/// The size that marks a placeholder's buffer. No device has one as large.
+pub const PLACEHOLDER_BYTES: u64 = 1 << 62;
+
+pub fn expect_memory(operand: Operand, tensor: &TensorHandle) -> Result<()> {
+    if tensor.handle.size() == PLACEHOLDER_BYTES {
+        return Err(Error::Placeholder { operand });
+    }
+    Ok(())
+}
+
+/// Requires one plain stride for each axis.
+pub fn expect_strides(operand: Operand, tensor: &TensorHandle) -> Result<()> {
+    let (expected, found) = (tensor.shape().len(), tensor.strides().len());
+    if tensor.metadata.is_tiled() {
+        return Err(Error::Tiled { operand });
+    }
+    if found == expected { Ok(()) } else { Err(Error::StrideCount { operand, expected, found }) }
+}
+
+/// Whether each element of one tensor is the same element of the other.
+pub fn is_same_view(one: &TensorHandle, other: &TensorHandle) -> bool {
+    let start = |tensor: &TensorHandle| tensor.handle.offset_start.unwrap_or(0);
+    share_allocation(one, other)
+        && (start(one), one.dtype, &one.metadata) == (start(other), other.dtype, &other.metadata)
+}
+
+fn share_allocation(one: &TensorHandle, other: &TensorHandle) -> bool {
+    one.handle.memory.descriptor().id == other.handle.memory.descriptor().id
 }
 
 /// The tensor's handle, moved back by `start` elements.
@@ -150,6 +205,10 @@ impl Packed {
             stride *= shape[axis].max(1);
         }
         Ok(Self { shape: shape.into(), strides, dtype, bytes })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn strides(&self) -> &[usize] {

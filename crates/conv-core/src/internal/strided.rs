@@ -32,6 +32,16 @@ impl Offsets {
         self.start + batch * self.strides[0] + channel * self.strides[1]
     }
 
+    /// The offset of the element with these five coordinates.
+    pub fn at(&self, place: &Sequence<usize>) -> usize {
+        let mut offset = self.start;
+        #[unroll]
+        for axis in 0..5usize {
+            offset += place[axis] * self.strides[axis];
+        }
+        offset
+    }
+
     /// How far an element lies from the tensor's first.
     pub fn distance(&self, batch: usize, channel: usize, position: &Sequence<usize>) -> usize {
         batch * self.strides[0] + channel * self.strides[1] + self.spatial(position)

@@ -7,3 +7,4 @@ mod operands;
 mod selection;
 mod shapes;
 mod tensor;
+mod views;

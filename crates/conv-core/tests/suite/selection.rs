@@ -95,7 +95,8 @@ fn plan(
     };
     let problem =
         Problem::new(&geometry, layout(&input), layout(&weight), layout(&geometry.output_shape));
-    Ok(Job::Gather(problem).schedule(Device::new(device.clone().into()), policy)?.plan())
+    let schedule = Job::Gather(problem).schedule(Device::new(device.clone().into()), policy)?;
+    Ok(Plan::new(schedule.into(), Vec::new()))
 }
 
 fn variant(

@@ -5,10 +5,12 @@ mod epilogue;
 mod gemm_args;
 mod nvidia;
 mod packed;
+mod padding;
 mod planning;
 mod processor;
 mod refusals;
 mod routes;
+mod sharing;
 mod tensor_maps;
 
 use conv_gemm_args::{Activation, Conv, Plan, Policy, Precision, Strategy, Variant};

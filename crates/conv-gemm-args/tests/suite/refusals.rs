@@ -1,6 +1,8 @@
 //! Bad arguments get a typed error, and leave the output alone.
 
-use conv_gemm_args::{Activation, Argument, Conv1d, Error, Operand, Policy, Strategy, Variant};
+use conv_gemm_args::{
+    Activation, Argument, Conv1d, Error, Operand, Policy, Strategy, Variant, tensor,
+};
 use testkit::{Dtype, blank, client, refusal};
 
 /// The error for an input of `[1, 4, 8]` and an output of `[1, 6, 6]`.
@@ -104,7 +106,7 @@ fn gradients_that_fit_no_forward_pass() {
 }
 
 #[test]
-fn a_residual_of_another_shape_or_in_the_output() {
+fn a_residual_of_another_shape_or_elsewhere_in_the_output() {
     let [x, w] = [[1, 1, 4], [1, 1, 1]].map(|shape| blank(&shape, Dtype::F32));
     let call = |residual: &_, output: &_| {
         Conv1d::new().forward_with_residual_into(client(), &x, &w, None, residual, output)
@@ -113,8 +115,9 @@ fn a_residual_of_another_shape_or_in_the_output() {
         refusal(&[1, 1, 4], |output| call(&w, output)),
         Error::Extent { operand: Operand::Residual, axis: 2, expected: 4, found: 1 }
     );
+    let first = |output: &_| tensor::expand(&tensor::narrow(output, 2, ..1)?, [1, 1, 4]);
     assert_eq!(
-        refusal(&[1, 1, 4], |both| call(both, both)),
+        refusal(&[1, 1, 4], |output| call(&first(output)?, output)),
         Error::Aliased { operand: Operand::Output, other: Operand::Residual }
     );
 }

@@ -69,7 +69,7 @@ impl<const D: usize> AffineGrid<D> {
     ///
     /// If `theta` has another shape, or if the grid has an empty axis or does not fit the device.
     pub fn forward(&self, client: &Client, theta: &TensorHandle) -> Result<TensorHandle> {
-        self.forward_call(client, theta, NEW).map(Call::result)
+        self.forward_call(client, theta, NEW).and_then(Call::result)
     }
 
     /// As [`Self::forward`], overwriting `output`, which may share no memory with `theta`.
@@ -79,7 +79,7 @@ impl<const D: usize> AffineGrid<D> {
         theta: &TensorHandle,
         output: &TensorHandle,
     ) -> Result<()> {
-        self.forward_call(client, theta, Given(output)).map(Call::launch)
+        self.forward_call(client, theta, Given(output)).and_then(Call::launch)
     }
 
     /// The gradient for `theta`, with the same bits on every run.
@@ -92,7 +92,7 @@ impl<const D: usize> AffineGrid<D> {
         client: &Client,
         grad_output: &TensorHandle,
     ) -> Result<TensorHandle> {
-        self.backward_call(client, grad_output, NEW).map(Call::result)
+        self.backward_call(client, grad_output, NEW).and_then(Call::result)
     }
 
     /// As [`Self::backward_theta`], overwriting `grad_theta`.
@@ -102,7 +102,7 @@ impl<const D: usize> AffineGrid<D> {
         grad_output: &TensorHandle,
         grad_theta: &TensorHandle,
     ) -> Result<()> {
-        self.backward_call(client, grad_output, Given(grad_theta)).map(Call::launch)
+        self.backward_call(client, grad_output, Given(grad_theta)).and_then(Call::launch)
     }
 
     /// What [`Self::forward`] would launch. It allocates and runs nothing.

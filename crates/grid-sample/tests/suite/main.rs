@@ -6,3 +6,4 @@ mod deterministic;
 mod differential;
 mod edges;
 mod refusals;
+mod resize;

@@ -72,3 +72,8 @@ impl<const D: usize> AdaptiveAvgPool<D> {
         Problem::adaptive(kind, &self.output_size, self.policy, input)
     }
 }
+
+#[doc(hidden)]
+impl<const D: usize> conv_core::internal::LinearMap for AdaptiveAvgPool<D> {
+    conv_core::linear_map!(input_size);
+}

@@ -29,7 +29,7 @@ macro_rules! forward_methods {
         ///
         /// If an argument is out of range, no window fits, or no kernel fits the device and policy.
         pub fn forward(&self, client: &Client, input: &TensorHandle) -> Result<TensorHandle> {
-            self.forward_call(client, input, NEW, None).map(Call::result)
+            self.forward_call(client, input, NEW, None).and_then(Call::result)
         }
 
         /// As [`Self::forward`], overwriting `output`, which may share no memory with the input.
@@ -39,7 +39,7 @@ macro_rules! forward_methods {
             input: &TensorHandle,
             output: &TensorHandle,
         ) -> Result<()> {
-            self.forward_call(client, input, Given(output), None).map(Call::launch)
+            self.forward_call(client, input, Given(output), None).and_then(Call::launch)
         }
 
         /// What [`Self::forward`] would launch. It allocates and runs nothing.
@@ -77,7 +77,7 @@ macro_rules! backward_methods {
             $($tensor: &TensorHandle,)?
             input_size: [usize; D],
         ) -> Result<TensorHandle> {
-            self.backward_call(client, grad_output, $($tensor,)? New(input_size)).map(Call::result)
+            self.backward_call(client, grad_output, $($tensor,)? New(input_size)).and_then(Call::result)
         }
 
         /// As [`Self::backward_input`], overwriting every element of `grad_input`.
@@ -88,7 +88,7 @@ macro_rules! backward_methods {
             $($tensor: &TensorHandle,)?
             grad_input: &TensorHandle,
         ) -> Result<()> {
-            self.backward_call(client, grad_output, $($tensor,)? Given(grad_input)).map(Call::launch)
+            self.backward_call(client, grad_output, $($tensor,)? Given(grad_input)).and_then(Call::launch)
         }
 
         /// What [`Self::backward_input`] would launch. It allocates and runs nothing.
@@ -140,7 +140,7 @@ macro_rules! max_methods {
             input: &TensorHandle,
             index_type: IndexType,
         ) -> Result<(TensorHandle, TensorHandle)> {
-            self.forward_call(client, input, NEW, Some(New(index_type.dtype()))).map(Call::results)
+            self.forward_call(client, input, NEW, Some(New(index_type.dtype()))).and_then(Call::results)
         }
 
         /// As [`Self::forward_with_indices`], overwriting `output` and `indices`, whose type decides.
@@ -151,7 +151,7 @@ macro_rules! max_methods {
             output: &TensorHandle,
             indices: &TensorHandle,
         ) -> Result<()> {
-            self.forward_call(client, input, Given(output), Some(Given(indices))).map(Call::launch)
+            self.forward_call(client, input, Given(output), Some(Given(indices))).and_then(Call::launch)
         }
 
         /// What [`Self::forward_with_indices`] would launch. It allocates and runs nothing.

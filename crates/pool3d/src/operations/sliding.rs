@@ -113,6 +113,11 @@ impl<const D: usize> AvgPool<D> {
     }
 }
 
+#[doc(hidden)]
+impl<const D: usize> conv_core::internal::LinearMap for AvgPool<D> {
+    conv_core::linear_map!(input_size);
+}
+
 impl<const D: usize> From<WindowArgs<D>> for AvgPool<D> {
     fn from(args: WindowArgs<D>) -> Self {
         Self { args, count_include_pad: true, divisor: None, policy: Policy::new() }
@@ -160,7 +165,7 @@ impl<const D: usize> LpPool<D> {
         grad_output: &TensorHandle,
         input: &TensorHandle,
     ) -> Result<TensorHandle> {
-        self.backward_call(client, grad_output, input, NEW).map(Call::result)
+        self.backward_call(client, grad_output, input, NEW).and_then(Call::result)
     }
 
     /// As [`Self::backward_input`], overwriting every element of `grad_input`.
@@ -171,7 +176,7 @@ impl<const D: usize> LpPool<D> {
         input: &TensorHandle,
         grad_input: &TensorHandle,
     ) -> Result<()> {
-        self.backward_call(client, grad_output, input, Given(grad_input)).map(Call::launch)
+        self.backward_call(client, grad_output, input, Given(grad_input)).and_then(Call::launch)
     }
 
     /// What [`Self::backward_input`] would launch. It allocates and runs nothing.

@@ -69,7 +69,7 @@ impl<const D: usize> MaxUnpool<D> {
         input: &TensorHandle,
         indices: &TensorHandle,
     ) -> Result<TensorHandle> {
-        self.call(client, Direction::Forward, input, indices, NEW).map(Call::result)
+        self.call(client, Direction::Forward, input, indices, NEW).and_then(Call::result)
     }
 
     /// As [`Self::forward`], overwriting every element of `output`.
@@ -80,7 +80,7 @@ impl<const D: usize> MaxUnpool<D> {
         indices: &TensorHandle,
         output: &TensorHandle,
     ) -> Result<()> {
-        self.call(client, Direction::Forward, input, indices, Given(output)).map(Call::launch)
+        self.call(client, Direction::Forward, input, indices, Given(output)).and_then(Call::launch)
     }
 
     /// The gradient for the input, which has the shape of `indices`. A skipped index gets 0.
@@ -94,7 +94,7 @@ impl<const D: usize> MaxUnpool<D> {
         grad_output: &TensorHandle,
         indices: &TensorHandle,
     ) -> Result<TensorHandle> {
-        self.call(client, Direction::Backward, grad_output, indices, NEW).map(Call::result)
+        self.call(client, Direction::Backward, grad_output, indices, NEW).and_then(Call::result)
     }
 
     /// As [`Self::backward_input`], overwriting every element of `grad_input`.
@@ -106,7 +106,7 @@ impl<const D: usize> MaxUnpool<D> {
         grad_input: &TensorHandle,
     ) -> Result<()> {
         self.call(client, Direction::Backward, grad_output, indices, Given(grad_input))
-            .map(Call::launch)
+            .and_then(Call::launch)
     }
 
     /// What [`Self::forward`] would launch. It allocates and runs nothing.

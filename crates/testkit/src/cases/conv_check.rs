@@ -3,7 +3,10 @@
 use cubecl::std::tensor::TensorHandle;
 
 use super::{ConvCase, ConvKind, Direction};
-use crate::{Dtype, Failure, Placement, Poisoned, Values, client, eighths, reference};
+use crate::{
+    Dtype, Failure, Placement, Poisoned, Values, Window, client, eighths,
+    reference::{self, Fill},
+};
 
 /// What an `_into` call takes. In a backward direction `output` is the gradient that is read, and
 /// the operand that the direction names is the one to write.
@@ -27,12 +30,24 @@ pub struct ConvCheck {
     pub activation: fn(f64) -> f64,
     /// The error allowed beside one rounding.
     pub absolute: f64,
+    /// What the padding of each axis holds, for a plain convolution.
+    pub fills: [Fill; 3],
+    /// Whether a forward pass takes its output as the residual.
+    pub in_place: bool,
 }
 
 impl ConvCheck {
     /// On values that f32 sums exactly, with no activation.
     pub fn new(direction: Direction, dtype: Dtype) -> Self {
-        Self { direction, dtype, values: eighths, activation: |sum| sum, absolute: 0.0 }
+        Self {
+            direction,
+            dtype,
+            values: eighths,
+            activation: |sum| sum,
+            absolute: 0.0,
+            fills: [Fill::Zeros; 3],
+            in_place: false,
+        }
     }
 
     /// Calls `run` on the case's tensors, and compares what it wrote with the reference.
@@ -58,19 +73,28 @@ impl ConvCheck {
         let bias = case.bias.or((direction == Direction::Bias).then_some(case.weight));
         let bias = bias.map(|placement| place(Some(Direction::Bias), &shape[1..2], 3, placement));
         let residual = case.residual.map(|placement| place(None, &shape, 4, placement));
-        let output = place(Some(Direction::Forward), &shape, 5, case.output);
+        let output = place((!self.in_place).then_some(Direction::Forward), &shape, 5, case.output);
+        let residual = if self.in_place { Some(&output) } else { residual.as_ref() };
 
         let outcome = run(ConvTensors {
             direction,
             input: &input.tensor,
             weight: &weight.tensor,
             bias: bias.as_ref().map(|bias| &bias.tensor),
-            residual: residual.as_ref().map(|residual| &residual.tensor),
+            residual: residual.map(|residual| &residual.tensor),
             output: &output.tensor,
         });
         let outcome = outcome.map_err(Into::into)?;
 
-        let (x, w, windows, groups) = (input.values(), weight.values(), &case.windows, case.groups);
+        // Zeros stay in the windows, since there can be more of them than memory holds.
+        let (mut windows, mut padding) = (case.windows.clone(), Vec::new());
+        for (Window { padding: pair, .. }, fill) in windows.iter_mut().zip(self.fills) {
+            padding.push((fill, if fill == Fill::Zeros { (0, 0) } else { std::mem::take(pair) }));
+        }
+        let padding = Some(&padding[..]).filter(|_| self.fills != [Fill::Zeros; 3]);
+        let x = padding
+            .map_or_else(|| input.values(), |padding| reference::pad(&input.values(), padding));
+        let (w, windows, groups) = (weight.values(), &windows, case.groups);
         let gradients = || match case.kind {
             ConvKind::Plain => reference::conv_backward(&x, &w, &output.values(), windows, groups),
             ConvKind::Transposed => {
@@ -78,7 +102,12 @@ impl ConvCheck {
             }
         };
         let (written, expected) = match (direction, &bias) {
-            (Direction::Input, _) => (&input, gradients().0),
+            (Direction::Input, _) => match padding {
+                Some(padding) => {
+                    (&input, reference::pad_backward(&gradients().0, padding, &case.size))
+                }
+                None => (&input, gradients().0),
+            },
             (Direction::Weight, _) => (&weight, gradients().1),
             (Direction::Bias, Some(bias)) => (bias, reference::bias_backward(&output.values())),
             _ => {

@@ -5,15 +5,19 @@
 
 mod columns;
 mod conv;
+mod pad;
 mod pool;
+mod resize;
 mod sample;
 
 pub use columns::*;
 pub use conv::*;
+pub use pad::*;
 pub use pool::*;
+pub use resize::*;
 pub use sample::*;
 
-use ndarray::{Dimension, IxDyn, indices};
+use ndarray::{Array2, Axis, Dimension, IxDyn, indices};
 
 use crate::Window;
 
@@ -48,6 +52,26 @@ fn meetings<'a>(
 
 fn window_counts(windows: &[Window], size: &[usize], ceil_mode: bool) -> Vec<usize> {
     windows.iter().zip(size).map(|(window, &size)| window.count(size, ceil_mode)).collect()
+}
+
+/// A tensor with each spatial axis multiplied by its matrix of `[new length, old length]`.
+///
+/// A weight of 0 leaves its term out.
+fn along_each_axis(
+    values: &crate::Values,
+    matrices: impl Iterator<Item = Array2<f64>>,
+) -> crate::Values {
+    (2..).zip(matrices).fold(values.clone(), |values, (axis, matrix)| {
+        let mut shape = values.shape().to_vec();
+        shape[axis] = matrix.nrows();
+        let mut result = crate::Values::zeros(shape);
+        for ((new, old), &weight) in matrix.indexed_iter().filter(|&(_, &weight)| weight != 0.0) {
+            result
+                .index_axis_mut(Axis(axis), new)
+                .scaled_add(weight, &values.index_axis(Axis(axis), old));
+        }
+        result
+    })
 }
 
 /// A tensor with its spatial axes flattened into one.

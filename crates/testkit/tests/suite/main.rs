@@ -3,6 +3,7 @@
 mod answers;
 mod conv;
 mod judging;
+mod resize;
 mod sample;
 mod windows;
 

@@ -9,11 +9,10 @@ use burn_fusion::{
     custom::{CustomOpIr, HandleContainer, Operation, OperationIr, StreamId, TensorIr},
 };
 use conv_core::{
-    Error, Operand, Result,
+    Error, Result,
     burn::element_type,
-    cubecl::{prelude::Client, server::Handle},
-    internal::Packed,
-    tensor::{MemoryOrder, TensorHandle},
+    cubecl::prelude::Client,
+    tensor::{MemoryOrder, placeholder},
 };
 
 use super::{Call, Extension, Outcome, Pass, Tensors};
@@ -48,10 +47,8 @@ where
 
 /// Plans the call on tensors that own no memory, so that its error is returned now and not on a read.
 fn check(client: &Client, call: &Call, operands: Specs) -> Result<()> {
-    let stand_in = |spec: Spec| -> Result<TensorHandle> {
-        let (dtype, order) = (element_type(spec.dtype)?, MemoryOrder::ChannelsFirst);
-        let packed = Packed::new(client.properties(), Operand::Tensor, &spec.shape, dtype, order)?;
-        Ok(packed.over(Handle::new(client.service_id(), StreamId::current(), u64::MAX)))
+    let stand_in = |spec: Spec| {
+        placeholder(client, &spec.shape[..], element_type(spec.dtype)?, MemoryOrder::ChannelsFirst)
     };
     // An expanded operand can be larger than any buffer, and strides decide whether a forced
     // variant can run. Neither is known until the call runs.

@@ -7,7 +7,7 @@ use conv_core::{Operand, Plan, Result, cubecl::prelude::Client, tensor::TensorHa
 use pool3d::{AdaptiveAvgPool, AdaptiveMaxPool, AvgPool, IndexType, LpPool, MaxPool, MaxUnpool};
 
 use super::request::Request;
-use crate::operator::{Backward, Group, Handles, Operator, Spec, Specs, forward_from};
+use crate::operator::{Backward, Group, Handles, Linear, Operator, Spec, Specs, forward_from};
 
 /// A max pool that also writes indices.
 #[derive(Debug)]
@@ -85,33 +85,18 @@ max_pool! {
     adaptive_max_pool_with_indices, try_adaptive_max_pool_with_indices
 }
 
-macro_rules! average_pool {
-    (#[$doc:meta] $pool:ident: $function:ident, $fallible:ident) => {
-        function! {
-            #[$doc]
-            fn $function, $fallible(input: Tensor<R>, operation: $pool<D>) -> Tensor<R> |name| {
-                Request::new(name).float(Operand::Input, input).run(operation)
-            }
-        }
-
-        impl<const D: usize> Operator for $pool<D> {
-            forward_from!(0);
-
-            fn backward(&self, client: &Client, pass: &Backward) -> Result<Vec<TensorHandle>> {
-                Ok(vec![self.backward_input(client, pass.grad_output, pass.size(0))?])
-            }
-        }
-    };
-}
-
-average_pool! {
+function! {
     /// The mean of each window.
-    AvgPool: avg_pool, try_avg_pool
+    fn avg_pool, try_avg_pool(input: Tensor<R>, operation: AvgPool<D>) -> Tensor<R> |name| {
+        Request::new(name).float(Operand::Input, input).run(Linear(operation))
+    }
 }
 
-average_pool! {
+function! {
     /// The mean of each of a chosen number of windows.
-    AdaptiveAvgPool: adaptive_avg_pool, try_adaptive_avg_pool
+    fn adaptive_avg_pool, try_adaptive_avg_pool(input: Tensor<R>, operation: AdaptiveAvgPool<D>) -> Tensor<R> |name| {
+        Request::new(name).float(Operand::Input, input).run(Linear(operation))
+    }
 }
 
 function! {

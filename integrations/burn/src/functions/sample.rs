@@ -1,11 +1,11 @@
-//! Sampling by a grid, a flow or a matrix, and affine grids.
+//! Sampling by a grid, a flow or a matrix, affine grids, and resizing.
 
 use burn::tensor::Tensor;
 use conv_core::{Operand, Plan, Result, cubecl::prelude::Client, tensor::TensorHandle};
-use grid_sample::{AffineGrid, AffineSample, FlowSample, GridSample};
+use grid_sample::{AffineGrid, AffineSample, FlowSample, GridSample, Resize};
 
 use super::request::Request;
-use crate::operator::{Backward, Group, Handles, Operator, Specs, forward_from};
+use crate::operator::{Backward, Group, Handles, Linear, Operator, Specs, forward_from};
 
 const INPUT: usize = 0;
 const POINTS: usize = 1;
@@ -70,5 +70,13 @@ impl<const D: usize> Operator for AffineGrid<D> {
 
     fn backward(&self, client: &Client, pass: &Backward) -> Result<Vec<TensorHandle>> {
         Ok(vec![self.backward_theta(client, pass.grad_output)?])
+    }
+}
+
+function! {
+    /// Resizes the spatial axes of `[N, C, *size]`, as PyTorch's `interpolate` does.
+    #[doc(alias = "interpolate", alias = "upsample", alias = "bilinear", alias = "trilinear")]
+    fn resize, try_resize(input: Tensor<R>, operation: Resize<D>) -> Tensor<R> |name| {
+        Request::new(name).float(Operand::Input, input).run(Linear(operation))
     }
 }

@@ -14,13 +14,15 @@ use conv_core::{
 use super::padding::ToPadding;
 use crate::{extension::fail, ops};
 
-/// Writes a layer and its config. `$own` are the fields that only one of the two kinds has.
+/// Writes a layer and its config. `$own` are the fields that only one of the two kinds has, and
+/// `$more` is one that Burn's layer lacks.
 macro_rules! layer {
     (
         $layer:ident, $config:ident, $function:ident, $fallible:ident, $rank:literal, $d:literal,
         $extents:ty, $ones:tt, channels { $($channel_fields:tt)* } => |$this:ident| $channels:expr,
         transposed: $transposed:literal,
         own { $(#[doc = $doc:tt] $own:ident: $own_type:ty = $default:tt,)+ },
+        unrecorded { $(#[doc = $more_doc:tt] $more:ident: $more_type:ty = $initial:expr, $setter:ident,)? },
         operation: |$module:ident| $operation:expr
     ) => {
         #[doc = concat!("How to make a [`", stringify!($layer), "`].")]
@@ -82,6 +84,7 @@ macro_rules! layer {
                     dilation: self.dilation,
                     groups: self.groups,
                     $($own: self.$own.to_owned(),)+
+                    $($more: $initial,)?
                     policy: Policy::new(),
                 })
             }
@@ -109,6 +112,11 @@ macro_rules! layer {
                 #[module(skip)]
                 pub $own: $own_type,
             )+
+            $(
+                #[doc = $more_doc]
+                #[module(skip)]
+                pub $more: $more_type,
+            )?
             /// How it may be computed. No record holds this.
             #[module(skip)]
             pub policy: Policy,
@@ -138,6 +146,14 @@ macro_rules! layer {
                 Self { policy, ..self }
             }
 
+            $(
+                #[doc = concat!("The same layer with another [`Self::", stringify!($more), "`].")]
+                #[must_use]
+                pub fn $setter(self, $more: impl Into<$more_type>) -> Self {
+                    Self { $more: $more.into(), ..self }
+                }
+            )?
+
             fn operation(&self) -> ops::$layer {
                 let $module = self;
                 $operation.stride(self.stride).dilation(self.dilation).groups(self.groups).policy(self.policy)
@@ -147,7 +163,7 @@ macro_rules! layer {
         impl From<burn::nn::conv::$layer> for $layer {
             fn from(layer: burn::nn::conv::$layer) -> Self {
                 let burn::nn::conv::$layer { weight, bias, stride, kernel_size, dilation, groups, $($own,)+ .. } = layer;
-                Self { weight, bias, stride, kernel_size, dilation, groups, $($own,)+ policy: Policy::new() }
+                Self { weight, bias, stride, kernel_size, dilation, groups, $($own,)+ $($more: $initial,)? policy: Policy::new() }
             }
         }
     };
@@ -173,7 +189,11 @@ macro_rules! conv_layer {
                 #[doc = "The padding. Unlike Burn's, `Same` allows for the dilation."]
                 padding: $padding = $valid,
             },
-            operation: |layer| ops::$layer::new().padding(layer.padding.to_padding())
+            unrecorded {
+                #[doc = "What the padding holds: zeros at first. No config or record holds this."]
+                padding_mode: ops::PadModes<$d> = ops::PadMode::Zeros.into(), with_padding_mode,
+            },
+            operation: |layer| ops::$layer::new().padding(layer.padding.to_padding()).padding_mode(layer.padding_mode)
         }
     };
 }
@@ -224,6 +244,7 @@ macro_rules! transposed_layer {
                 #[doc = "How much is added to the end of each output axis."]
                 padding_out: $extents = $zeros,
             },
+            unrecorded {},
             operation: |layer| ops::$layer::new().padding(layer.padding).output_padding(layer.padding_out)
         }
     };

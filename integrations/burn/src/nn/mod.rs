@@ -4,6 +4,8 @@
 mod columns;
 #[cfg(any(feature = "conv", feature = "conv-transpose"))]
 pub mod conv;
+#[cfg(feature = "grid-sample")]
+pub mod interpolate;
 mod padding;
 #[cfg(feature = "pool")]
 pub mod pool;

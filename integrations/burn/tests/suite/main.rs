@@ -6,6 +6,7 @@ mod layers;
 mod learning;
 mod references;
 mod refusals;
+mod upsampling;
 
 use burn::tensor::{Device, Gradients, Tensor, TensorData};
 use testkit::{Dtype, Values, compare};

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
-use conv_core::{Plan, Result, tensor::TensorHandle};
+use conv_core::{Plan, Result, internal::LinearMap, tensor::TensorHandle};
 use conv_gemm_args::{Conv3d, GemmArgs};
 use conv_transpose::ConvTranspose3d;
-use grid_sample::{AffineGrid3d, AffineSample3d, FlowSample3d, GridSample3d};
+use grid_sample::{AffineGrid3d, AffineSample3d, FlowSample3d, GridSample3d, Resize3d, ResizeMode};
 use im2col::{Col2im3d, Fold3d, Im2col3d, Unfold3d};
 use pool3d::{
     AdaptiveAvgPool3d, AdaptiveMaxPool3d, AvgPool3d, IndexType, LpPool3d, MaxPool3d, MaxUnpool3d,
@@ -85,13 +85,10 @@ operations! { a;
     conv: Conv3d = sliding!(Conv3d::new(), a).groups(a.groups);
     transposed: ConvTranspose3d = sliding!(ConvTranspose3d::new(), a).groups(a.groups).output_padding(a.output_padding);
     max: MaxPool3d = sliding!(MaxPool3d::new(a.kernel()), a).ceil_mode(a.ceil_mode);
-    average: AvgPool3d = sliding!(AvgPool3d::new(a.kernel()), a).ceil_mode(a.ceil_mode).divisor(a.divisor);
     norm: LpPool3d = sliding!(LpPool3d::new(a.p, a.kernel()), a).ceil_mode(a.ceil_mode);
     adaptive_max: AdaptiveMaxPool3d = AdaptiveMaxPool3d::new(a.size);
-    adaptive_average: AdaptiveAvgPool3d = AdaptiveAvgPool3d::new(a.size);
     unpool: MaxUnpool3d = MaxUnpool3d::new(a.size);
     unfold: Unfold3d = sliding!(Unfold3d::new(a.kernel()), a);
-    fold: Fold3d = sliding!(Fold3d::new(a.spatial(), a.kernel()), a);
     im2col: Im2col3d = sliding!(Im2col3d::new(a.kernel()), a);
     col2im: Col2im3d = sliding!(Col2im3d::new(a.spatial(), a.kernel()), a);
     by_grid: GridSample3d = GridSample3d::new();
@@ -99,6 +96,26 @@ operations! { a;
     by_matrix: AffineSample3d = AffineSample3d::new(a.size);
     affine_grid: AffineGrid3d = AffineGrid3d::new(a.size);
 }
+
+type Build = fn(&Args) -> Box<dyn LinearMap>;
+
+/// The operations whose calls all follow from their construction.
+const LINEAR_MAPS: &[(Family, Build)] = &[
+    (Family::AvgPool, |a| {
+        let pool = sliding!(AvgPool3d::new(a.kernel()), a).ceil_mode(a.ceil_mode);
+        Box::new(pool.divisor(a.divisor).policy(a.policy))
+    }),
+    (Family::AdaptiveAvgPool, |a| Box::new(AdaptiveAvgPool3d::new(a.size).policy(a.policy))),
+    (Family::Unfold, |a| Box::new(unfold(a))),
+    (Family::Fold, |a| {
+        Box::new(sliding!(Fold3d::new(a.spatial(), a.kernel()), a).policy(a.policy))
+    }),
+    (Family::Im2col, |a| Box::new(im2col(a))),
+    (Family::Col2im, |a| Box::new(col2im(a))),
+    (Family::Resize, |a| {
+        Box::new(Resize3d::to_size(a.size).mode(ResizeMode::Linear).policy(a.policy))
+    }),
+];
 
 impl Family {
     /// The shape of each role. `otherwise` has the last word on the one that `output_shape` derives.
@@ -119,17 +136,17 @@ impl Family {
             Self::Conv => conv(a).output_shape(&image, &weight),
             Self::ConvTranspose => transposed(a).output_shape(&image, &weight),
             Self::MaxPool => max(a).output_shape(&image),
-            Self::AvgPool => average(a).output_shape(&image),
             Self::LpPool => norm(a).output_shape(&image),
             Self::AdaptiveMaxPool => adaptive_max(a).output_shape(&image),
-            Self::AdaptiveAvgPool => adaptive_average(a).output_shape(&image),
             Self::MaxUnpool => unpool(a).output_shape(&image),
-            Self::Unfold | Self::Fold => unfold(a).output_shape(&image),
-            Self::Im2col | Self::Col2im | Self::Rows => im2col(a).output_shape(&image),
+            Self::Fold => unfold(a).output_shape(&image),
+            Self::Col2im | Self::Rows => im2col(a).output_shape(&image),
             Self::GridSample => by_grid(a).output_shape(&image, &points),
             Self::FlowSample => by_flow(a).output_shape(&image, &points),
             Self::AffineSample => by_matrix(a).output_shape(&image, &points),
             Self::AffineGrid => affine_grid(a).output_shape(&points),
+            _ => LINEAR_MAPS.iter().find(|(family, _)| *family == self).unwrap().1(a)
+                .output_shape(&image),
         });
         let (input, output) = match self {
             Self::Fold | Self::Col2im => (derived, image),
@@ -233,11 +250,35 @@ pub fn all() -> &'static [Entry] {
         let mut list = Vec::new();
         add_convolutions(&mut list);
         add_pools(&mut list);
-        add_columns(&mut list);
+        add_rows(&mut list);
         add_samplers(&mut list);
+        LINEAR_MAPS.iter().for_each(|&(family, build)| add_linear_map(&mut list, family, build));
         list
     });
     &ALL
+}
+
+fn add_linear_map(list: &mut Vec<Entry>, family: Family, build: Build) {
+    macro_rules! add {
+        ($kind:ident, $results:expr, |$a:pat_param, $t:ident| $method:ident($($argument:expr),+)) => {
+            list.push(Entry {
+                family,
+                method: stringify!($method),
+                kind: Kind::$kind,
+                results: $results,
+                call: Box::new(move |args, $t| {
+                    let $a = args;
+                    build(args).$method($t.client, $($argument),+).map(Returned::from)
+                }),
+            })
+        };
+    }
+    add!(New, &["output"], |_, t| forward(&t["input"]));
+    add!(Into, &["output"], |_, t| forward_into(&t["input"], &t["output"]));
+    add!(Plan, &[], |_, t| plan(&t["input"]));
+    add!(New, &["grad_input"], |a, t| backward_input(&t["grad_output"], &a.image));
+    add!(Into, &["grad_input"], |_, t| backward_input_into(&t["grad_output"], &t["grad_input"]));
+    add!(Plan, &[], |a, t| plan_backward_input(&t["grad_output"], &a.image));
 }
 
 fn add_convolutions(list: &mut Vec<Entry>) {
@@ -276,19 +317,13 @@ fn add_convolutions(list: &mut Vec<Entry>) {
 fn add_pools(list: &mut Vec<Entry>) {
     max_pool!(list, MaxPool, max);
     max_pool!(list, AdaptiveMaxPool, adaptive_max);
-    unary!(list, AvgPool, average, |a, t| () a.spatial());
-    unary!(list, AdaptiveAvgPool, adaptive_average, |a, t| () a.spatial());
     unary!(list, LpPool, norm, |a, t| (&t["input"]));
     calls!(list, MaxUnpool, unpool, |a, t| forward forward_into plan (&t["input"], &t["indices"]) => "output");
     calls!(list, MaxUnpool, unpool, |a, t| backward_input backward_input_into plan_backward_input
         (&t["grad_output"], &t["indices"]) => "grad_input");
 }
 
-fn add_columns(list: &mut Vec<Entry>) {
-    unary!(list, Unfold, unfold, |a, t| () a.spatial());
-    unary!(list, Im2col, im2col, |a, t| () a.spatial());
-    unary!(list, Fold, fold, |a, t| ());
-    unary!(list, Col2im, col2im, |a, t| ());
+fn add_rows(list: &mut Vec<Entry>) {
     entry!(list, Rows, New, forward_rows, ["output"], |a, t| im2col(a).forward_rows(
         t.client,
         &t["input"],

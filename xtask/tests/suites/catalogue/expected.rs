@@ -3,7 +3,9 @@
 use testkit::{
     Values,
     ndarray::s,
-    reference::{self, Between, Divisor, Outside, Pooling, Sampler},
+    reference::{
+        self, Between, Divisor, Interpolation, Outside, Pooling, Resized, Resizer, Sampler,
+    },
 };
 
 use super::{Family::*, Scene};
@@ -36,6 +38,8 @@ impl Scene<'_> {
             args.divisor.filter(|_| family == AvgPool).map_or(Divisor::WithPadding, Divisor::Fixed);
         let (source, spreads) =
             (if is_output { &x } else { &dy }, is_output == matches!(family, Unfold | Im2col));
+        let (resizer, resized) =
+            (Resizer::new(Interpolation::Linear), Resized::To(args.size.into()));
         match family {
             Conv | ConvTranspose => self.convolved(role, &x, &dy),
             MaxPool | AdaptiveMaxPool => match role {
@@ -69,6 +73,8 @@ impl Scene<'_> {
                 reference::affine_grid(&self.values("points"), &args.size, false)
             }
             AffineGrid => reference::affine_grid_backward(&dy, false),
+            Resize if is_output => resizer.forward(&x, &resized),
+            Resize => resizer.backward(&dy, &args.spatial(), &resized),
         }
     }
 

@@ -34,6 +34,7 @@ pub enum Family {
     FlowSample,
     AffineSample,
     AffineGrid,
+    Resize,
 }
 
 /// The arguments of any operation. Each takes those that it has.

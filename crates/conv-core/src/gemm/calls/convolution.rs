@@ -14,17 +14,19 @@ use crate::{
         bias::bias_gradient,
         families::family_of,
         heuristic,
+        padding::PaddedCopy,
         problem::{Finish, Problem},
         routes::Routes,
     },
     internal::{
         Buffer, Call, EitherArgs, Layout, NEW, Operands, Schedule, Target, expect_image,
-        expect_type,
+        expect_type, is_same_view,
     },
     tensor::{Element, MemoryOrder, TensorHandle},
 };
 
 /// An operation of either op crate.
+#[derive(Clone, Copy, Debug)]
 pub struct Convolution<const D: usize> {
     pub args: EitherArgs<D>,
     pub nonlinearity: Nonlinearity,
@@ -133,7 +135,7 @@ impl<const D: usize> Convolution<D> {
             Ok((Packing { variant, format }, packed))
         })?;
         Ok(PackedWeight {
-            handle: operands.call(schedule.into()).workspace(),
+            handle: operands.call(schedule.into()).workspace()?,
             packed,
             packing,
             transposed: matches!(self.args, EitherArgs::Transposed(_)),
@@ -152,7 +154,7 @@ impl<const D: usize> Convolution<D> {
         output: Target<'a>,
     ) -> Checked<'a> {
         let (dtype, (weight_shape, weight_type)) = (input.dtype, weight.shape_and_type());
-        let geometry = self.args.geometry(input.shape(), weight_shape)?;
+        let mut geometry = self.args.geometry(input.shape(), weight_shape)?;
         let shape = &geometry.output_shape;
         expect_summable(Operand::Input, dtype)?;
         expect_type(Operand::Weight, dtype, weight_type)?;
@@ -169,11 +171,16 @@ impl<const D: usize> Convolution<D> {
             tensor.map(|tensor| operands.matching(operand, tensor, shape, dtype)).transpose()
         };
         let bias = optional(Operand::Bias, bias, &shape[1..2])?;
-        let residual = optional(Operand::Residual, residual, shape)?;
+        let in_place = matches!((residual, output), (Some(residual), Target::Given(output)) if is_same_view(residual, output));
+        let residual = optional(Operand::Residual, residual.filter(|_| !in_place), shape)?;
         let output =
             operands.output(Operand::Output, output, shape, dtype, MemoryOrder::of(input))?;
-        let finish = Finish { bias, residual, nonlinearity: self.nonlinearity };
-        Ok((operands, Problem { finish, ..Problem::new(&geometry, source, weight, output) }))
+        let finish = Finish { bias, residual, in_place, nonlinearity: self.nonlinearity };
+        let (source, padded) = PaddedCopy::of_input(operands.device, &mut geometry, source)?;
+        Ok((
+            operands,
+            Problem { finish, padded, ..Problem::new(&geometry, source, weight, output) },
+        ))
     }
 
     /// The forward pass of the other convolution, over the gradient.
@@ -186,7 +193,8 @@ impl<const D: usize> Convolution<D> {
         self.nonlinearity.expect_identity()?;
         let size = grad_input.size(Operand::GradInput)?;
         let shape = self.args.input_shape(grad_output.shape(), weight.shape(), size)?;
-        let (geometry, dtype) = (self.args.geometry(&shape, weight.shape())?, grad_output.dtype);
+        let (mut geometry, dtype) =
+            (self.args.geometry(&shape, weight.shape())?, grad_output.dtype);
         expect_summable(Operand::GradOutput, dtype)?;
         expect_type(Operand::Weight, dtype, weight.dtype)?;
 
@@ -195,7 +203,9 @@ impl<const D: usize> Convolution<D> {
             operands.matching(Operand::GradOutput, grad_output, &geometry.output_shape, dtype)?;
         let weight = operands.input(Operand::Weight, weight)?;
         let result = operands.output(Operand::GradInput, grad_input, &shape, dtype, order)?;
-        Ok((operands, Problem::new(&geometry.reversed(&shape), source, weight, result)))
+        let (result, padded) = PaddedCopy::of_gradient(operands.device, &mut geometry, result)?;
+        let problem = Problem::new(&geometry.reversed(&shape), source, weight, result);
+        Ok((operands, Problem { padded, ..problem }))
     }
 
     /// For a transposed convolution, that of the plain one with its images swapped.
@@ -208,7 +218,7 @@ impl<const D: usize> Convolution<D> {
         self.nonlinearity.expect_identity()?;
         let kernel = grad_weight.size(Operand::GradWeight)?;
         let shape = self.args.weight_shape(input.shape(), grad_output.shape(), kernel)?;
-        let (geometry, dtype) = (self.args.geometry(input.shape(), &shape)?, input.dtype);
+        let (mut geometry, dtype) = (self.args.geometry(input.shape(), &shape)?, input.dtype);
         expect_summable(Operand::Input, dtype)?;
 
         let (mut operands, order) = (Operands::new(client), MemoryOrder::of(input));
@@ -216,11 +226,12 @@ impl<const D: usize> Convolution<D> {
         let gradient =
             operands.matching(Operand::GradOutput, grad_output, &geometry.output_shape, dtype)?;
         let result = operands.output(Operand::GradWeight, grad_weight, &shape, dtype, order)?;
+        let (image, padded) = PaddedCopy::of_input(operands.device, &mut geometry, image)?;
         let problem = match geometry.transposed {
             true => Problem::new(&geometry.reversed(input.shape()), gradient, result, image),
             false => Problem::new(&geometry, image, result, gradient),
         };
-        Ok((operands, problem))
+        Ok((operands, Problem { padded, ..problem }))
     }
 }
 

@@ -30,6 +30,8 @@ impl Job {
             Self::Reduction(_) => heuristic::reduction(device, problem),
         };
         let mut schedule = Schedule::new(device, policy, problem.operand_bytes());
+        schedule.remark = problem.leaves_source().then_some("checks for padding");
+        problem.padded.map(|padded| padded.prepare(&mut schedule)).transpose()?;
         schedule.choose(&preferred, |schedule| match self {
             Self::Gather(_) => family_of(schedule.variant).gather(schedule, problem),
             Self::Reduction(_) => family_of(schedule.variant).reduction(schedule, problem),
@@ -38,6 +40,7 @@ impl Job {
             }
             Self::Packed(..) => Err(Error::PackedForAnother),
         })?;
+        problem.padded.map(|padded| padded.finish(&mut schedule)).transpose()?;
         Ok(schedule)
     }
 
@@ -58,6 +61,10 @@ impl Job {
             key.remember(schedule.clone());
             return Ok(operands.call(schedule));
         };
+        // Trials would add such a residual again and again.
+        if matches!(&key.job, Self::Gather(problem) if problem.finish.in_place) {
+            return Ok(operands.call(candidates.winner().unwrap_or(schedule)));
+        }
         Ok(operands.call(candidates.winner().unwrap_or(schedule)).tuned_by(move |run| {
             candidates.launch_fastest(run);
             if let Some(winner) = candidates.winner() {

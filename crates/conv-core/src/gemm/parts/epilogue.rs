@@ -50,6 +50,7 @@ impl<E: Numeric, N: Size> FinisherLaunch<E, N> {
             finish.bias.map(|bias| on.bind(&bias)).into(),
             finish.residual.map(|residual| on.bind(&residual)).into(),
             finish.nonlinearity.arg(accumulator_type(dtype)),
+            finish.in_place,
         )
     }
 }
@@ -68,6 +69,8 @@ pub struct Finisher<E: Numeric, N: Size> {
     bias: ComptimeOption<Strided<E, Const<1>>>,
     residual: ComptimeOption<Strided<E, N>>,
     activator: Activator,
+    #[cube(comptime)]
+    in_place: bool,
 }
 
 #[cube]
@@ -112,6 +115,21 @@ impl<E: Numeric, N: Size> Finisher<E, N> {
         }
     }
 
+    /// The residual of the run at `offset` in an output, wherever it lies. A kernel that writes each
+    /// element once can take it from that output.
+    pub fn residuals_for<A: Numeric, R: Size>(
+        &self,
+        output: &Strided<E, N>,
+        offset: usize,
+        residual_offset: usize,
+    ) -> Vector<A, R> {
+        if comptime![self.in_place] {
+            output.read::<A, R>(offset, 0)
+        } else {
+            self.residuals::<A, R>(residual_offset, 0)
+        }
+    }
+
     pub fn apply<A: Numeric, R: Size>(
         &self,
         sums: Vector<A, R>,
@@ -122,7 +140,7 @@ impl<E: Numeric, N: Size> Finisher<E, N> {
         if comptime![self.bias.is_some()] {
             values += biases;
         }
-        if comptime![self.residual.is_some()] {
+        if comptime![self.residual.is_some() || self.in_place] {
             values += residuals;
         }
         self.activator.apply::<A, R>(values)
@@ -290,10 +308,12 @@ impl<E: Numeric, N: Size> Epilogue<E, N> {
             for lane in 0..width {
                 values.insert(lane, sums.extract(comptime![access * width + lane]));
             }
+            let offset = row.offset + column.offset;
+            let residual_offset = row.residual_offset + column.residual_offset;
             let residuals =
-                self.finisher.residuals::<A, N>(row.residual_offset + column.residual_offset, 0);
+                self.finisher.residuals_for::<A, N>(&self.output, offset, residual_offset);
             let values = self.finisher.apply::<A, N>(values, biases, residuals);
-            self.output.write::<A, N>(row.offset + column.offset, 0, values);
+            self.output.write::<A, N>(offset, 0, values);
         }
     }
 }

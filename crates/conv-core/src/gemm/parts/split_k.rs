@@ -139,8 +139,8 @@ fn add_partial_sums<A: Numeric, T: Numeric, R: Size>(
         sums += from.read::<A, R>(within + index * from.stride(BATCH), 1);
     }
     let residual_offset = finisher.residual_offset(cell.batch, cell.channel, &cell.position);
-    let (biases, residuals) =
-        (finisher.biases::<A, R>(cell.channel, 0), finisher.residuals::<A, R>(residual_offset, 0));
     let (offset, step) = (to.offset(&cell), to.stride(BATCH));
+    let biases = finisher.biases::<A, R>(cell.channel, 0);
+    let residuals = finisher.residuals_for::<A, R>(&*to, offset, residual_offset);
     to.write::<A, R>(offset, step, finisher.apply::<A, R>(sums, biases, residuals));
 }

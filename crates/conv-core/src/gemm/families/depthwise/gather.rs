@@ -14,13 +14,13 @@ use crate::{
 
 /// A cell's channel counts runs of groups first, then the output channels of a group.
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub fn depthwise_gather<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size>(
+pub fn depthwise_gather<E: Numeric, A: Numeric, T: Numeric, Load: Size, R: Size, Store: Size>(
     cells: &Cells,
     by_group_runs: FastDivmod<usize>,
     operands: &GatherOperands<E, Load, A, R>,
-    epilogue: &mut Epilogue<E, Store>,
+    epilogue: &mut Epilogue<T, Store>,
     #[comptime] strip: Strip,
-    #[define(E, A)] _types: [ElemType; 2],
+    #[define(E, A, T)] _types: [ElemType; 3],
 ) {
     let (gather, source, weights) = (&operands.gather, &operands.source, &operands.weights);
     let cell = cells.claim();
@@ -80,7 +80,7 @@ pub fn depthwise_gather<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size
             }
         }
     }
-    store_strip::<E, A, R, Store>(&accumulators, epilogue, &first, &phase, (group, column), strip);
+    store_strip::<T, A, R, Store>(&accumulators, epilogue, &first, &phase, (group, column), strip);
 }
 
 #[cube]

@@ -147,7 +147,7 @@ impl Format for ByGroups {
                 GatherOperandsLaunch::of(on, &problem, rows, matrix.bind(on, &packed), matrix.channels),
                 EpilogueLaunch::of(on, &problem, rows),
                 strip,
-                [problem.source.dtype, matrix.dtype],
+                [problem.source.dtype, matrix.dtype, problem.output.dtype],
             );
         });
         Ok(())

@@ -20,15 +20,15 @@ use crate::gemm::parts::{
 const PANEL_BYTES: usize = PANEL * PANEL * 2;
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub fn warpgroup_gather<E: Numeric, Store: Size>(
+pub fn warpgroup_gather<E: Numeric, T: Numeric, Store: Size>(
     tiles: &Tiles,
     operands: &TmaGather<E>,
-    epilogue: &mut Epilogue<E, Store>,
+    epilogue: &mut Epilogue<T, Store>,
     #[comptime] pipeline: Pipeline,
-    #[define(E)] _dtype: ElemType,
+    #[define(E, T)] _types: [ElemType; 2],
 ) {
     let tile = tiles.claim(&operands.gather, comptime![pipeline.tile]);
-    sum_tile::<E, TmaGather<E>, E, Store>(operands, &tile, epilogue, pipeline);
+    sum_tile::<E, TmaGather<E>, T, Store>(operands, &tile, epilogue, pipeline);
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]

@@ -124,7 +124,7 @@ impl Format for Panels {
                 TmaGatherLaunch::new(GatherLaunch::of(&problem), rows.arg(), source, weights),
                 EpilogueLaunch::of(on, &problem, rows),
                 pipeline,
-                matrix.dtype,
+                [matrix.dtype, problem.output.dtype],
             );
         });
         Ok(())

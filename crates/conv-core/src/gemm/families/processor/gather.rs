@@ -20,7 +20,7 @@ use crate::{
     gemm::{
         coordinates::{Gather, GatherLaunch, RowGrid, Scatter, ScatterLaunch, TapCounter},
         parts::tile::{Extent, Tile, TileGrid, Tiles},
-        problem::Problem,
+        problem::{Finish, Problem},
     },
     internal::{
         CHANNEL, Layout, Offsets, Schedule, Strided, WIDTH, dividing_width, launch,
@@ -44,6 +44,8 @@ struct Blueprint {
     unrolled: usize,
     single_turn: bool,
     load_along_channels: bool,
+    /// Whether sums start as the output, which is its own residual.
+    in_place: bool,
 }
 
 /// Without a `packed` weight, each thread packs the problem's own as it goes.
@@ -73,6 +75,7 @@ pub fn schedule_gather(
         unrolled: if channels <= 4 { channels } else { dividing_width(channels, 4) },
         single_turn: channels <= 4,
         load_along_channels: problem.source.strides[CHANNEL] == 1,
+        in_place: problem.finish.in_place,
     };
     let finds_interior = taps <= MOST_TAPS && (channels < LONG_TAP || !problem.leaves_source());
     let for_each_tap = (blueprint.capacity + 2).saturating_mul(channels / microkernel.rows + 8);
@@ -140,7 +143,7 @@ pub fn schedule_gather(
             on.bind(&problem.source),
             packed.is_none().then(|| UnpackedLaunch::of(on, &problem)).into(),
             on.buffer(&panels, panels.reach()),
-            DestinationLaunch::of(on, &problem.output, &problem.finish),
+            DestinationLaunch::of(on, &problem.output, &Finish { in_place: false, ..problem.finish }),
             blueprint,
             [problem.source.dtype, problem.weight.dtype, microkernel.dtype, problem.output.dtype],
         );
@@ -217,8 +220,20 @@ fn processor_gather<E: Numeric, W: Numeric, A: Numeric, T: Numeric, V: Size, N: 
         let panel = (tile.group * blocks.panels + tile.first_column / width) * blocks.panel_size;
         let tap_count = tile.phase.tap_count();
         // Where one sweep reaches every slot, no stores need queue behind the last block's.
-        sums.overwrites = (windows.border == 0) & (tap_count > 0) & (blocks.merged == 1);
+        let is_one_sweep = (windows.border == 0) & (tap_count > 0) & (blocks.merged == 1);
+        sums.overwrites = is_one_sweep & comptime![!blueprint.in_place].runtime();
         sums.clear(select(sums.overwrites, 0, places.slots));
+        if comptime![blueprint.in_place] {
+            let (first, values) = (tile.first_column, sums.values.as_mut_slice());
+            places.load::<T, N, A, V>(
+                &blocks.lines,
+                &output.tensor,
+                first,
+                scatter.channels,
+                values,
+                runs,
+            );
+        }
         for residue in 0..blocks.merged {
             sums.shift = residue;
             let mut counter = TapCounter::start();

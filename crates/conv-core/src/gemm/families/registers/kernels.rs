@@ -24,13 +24,13 @@ use crate::{
 
 /// Each unit sums a few rows by all the tile's columns.
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub fn register_gather<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size>(
+pub fn register_gather<E: Numeric, A: Numeric, T: Numeric, Load: Size, R: Size, Store: Size>(
     tiles: &Tiles,
     operands: &GatherOperands<E, Load, A, R>,
-    epilogue: &mut Epilogue<E, Store>,
+    epilogue: &mut Epilogue<T, Store>,
     #[comptime] units: Extent,
     #[comptime] extent: Extent,
-    #[define(E, A)] _types: [ElemType; 2],
+    #[define(E, A, T)] _types: [ElemType; 3],
 ) {
     let (gather, source, weights) = (&operands.gather, &operands.source, &operands.weights);
     let run = R::value();
@@ -74,7 +74,7 @@ pub fn register_gather<E: Numeric, A: Numeric, Load: Size, R: Size, Store: Size>
         }
         counter.advance(&tile.phase);
     }
-    accumulators.store::<E, Store>(&tile, epilogue, (UNIT_POS as usize, 0), units, 1usize);
+    accumulators.store::<T, Store>(&tile, epilogue, (UNIT_POS as usize, 0), units, 1usize);
 }
 
 /// Each unit sums all the tile's output channels by a run of taps and channels.

@@ -82,7 +82,7 @@ impl Format for RegisterFormat {
                 EpilogueLaunch::of(on, &problem, rows),
                 Extent::new(units, 1),
                 share,
-                [problem.source.dtype, matrix.dtype],
+                [problem.source.dtype, matrix.dtype, problem.output.dtype],
             );
         });
         Ok(())

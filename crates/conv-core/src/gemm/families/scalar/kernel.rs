@@ -15,14 +15,14 @@ use crate::{
 };
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-pub fn scalar_convolution<E: Numeric, A: Numeric>(
+pub fn scalar_convolution<E: Numeric, A: Numeric, T: Numeric>(
     cells: &Cells,
     gather: &Gather,
     by_columns: FastDivmod<usize>,
     source: &Strided<E, Const<1>>,
     weights: &WeightInPlace<E>,
-    epilogue: &mut Epilogue<E, Const<1>>,
-    #[define(E, A)] _types: [ElemType; 2],
+    epilogue: &mut Epilogue<T, Const<1>>,
+    #[define(E, A, T)] _types: [ElemType; 3],
 ) {
     let cell = cells.claim();
     let (group, column) = by_columns.div_mod(cell.channel);

@@ -47,7 +47,7 @@ impl Family for Scalar {
                 on.bind(&problem.source),
                 WeightInPlaceLaunch::of(on, &problem),
                 EpilogueLaunch::of(on, &problem, RowGrid::of(&problem, [1; 3])),
-                [problem.source.dtype, problem.accumulator_type()],
+                [problem.source.dtype, problem.accumulator_type(), problem.output.dtype],
             );
         });
         Ok(())

@@ -14,7 +14,7 @@ use super::microkernel::Microkernel;
 use crate::{
     Result,
     gemm::problem::Problem,
-    internal::{Device, Layout, Schedule},
+    internal::{CHANNEL, Copying, Device, Layout, Schedule, copy},
 };
 
 /// A halo serves every layout, and the fprop and dgrad of a channels-last layer need none.
@@ -33,7 +33,21 @@ impl DepthwisePlan {
         Some(Self { vector, halo, direct: Direct::new(device, problem, vector, halo.capacity) })
     }
 
-    pub fn gather(self, schedule: &mut Schedule, problem: Problem, packed: Layout) -> Result<()> {
+    pub fn gather(
+        self,
+        schedule: &mut Schedule,
+        mut problem: Problem,
+        packed: Layout,
+    ) -> Result<()> {
+        // Overlapping vectors write some outputs twice, and would add such a residual twice.
+        if std::mem::take(&mut problem.finish.in_place) {
+            let Layout { shape, dtype, .. } = problem.output;
+            let lane_axis =
+                if self.direct.is_some() { CHANNEL } else { problem.output.lane_axis() };
+            let residual = schedule.workspace(Layout::packed(shape, lane_axis, dtype))?;
+            copy(schedule, "copy the residual", [&problem.output, &residual], Copying::Fastest)?;
+            problem.finish.residual = Some(residual);
+        }
         match self.direct {
             Some(direct) => direct_fprop(schedule, problem, direct, packed),
             None => halo_fprop(schedule, problem, self.halo, self.vector, packed),

@@ -56,7 +56,7 @@ pub fn direct_fprop(
             on.bind(&problem.source),
             on.buffer(&packed, packed.reach()),
             DestinationLaunch::of(on, &problem.output, &problem.finish),
-            [problem.source.dtype, vector.dtype],
+            [problem.source.dtype, vector.dtype, problem.output.dtype],
         );
     });
     Ok(())
@@ -75,14 +75,14 @@ struct Items {
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-fn processor_direct<E: Numeric, A: Numeric, V: Size, N: Size>(
+fn processor_direct<E: Numeric, A: Numeric, T: Numeric, V: Size, N: Size>(
     stretch: &Stretch,
     items: &Items,
     pieces: &Pieces,
     source: &Strided<E, Const<1>>,
     weights: &[Vector<A, V>],
-    output: &mut Destination<E, N>,
-    #[define(E, A)] _types: [ElemType; 2],
+    output: &mut Destination<T, N>,
+    #[define(E, A, T)] _types: [ElemType; 3],
 ) {
     let (scatter, lines) = (&items.scatter, &items.lines);
     let mut biases = Array::<Vector<A, V>>::new(comptime![items.capacity]);

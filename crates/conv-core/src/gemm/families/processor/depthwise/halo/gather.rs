@@ -69,7 +69,7 @@ pub fn halo_fprop(
             on.buffer(&packed, packed.reach()),
             DestinationLaunch::of(on, &problem.output, &problem.finish),
             blueprint,
-            [problem.source.dtype, vector.dtype],
+            [problem.source.dtype, vector.dtype, problem.output.dtype],
         );
     });
     Ok(())
@@ -96,15 +96,15 @@ struct Items {
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-fn processor_halo<E: Numeric, A: Numeric, V: Size>(
+fn processor_halo<E: Numeric, A: Numeric, T: Numeric, V: Size>(
     stretch: &Stretch,
     items: &Items,
     halos: &Halos,
     source: &Strided<E, Const<1>>,
     weights: &[Vector<A, V>],
-    output: &mut Destination<E, Const<1>>,
+    output: &mut Destination<T, Const<1>>,
     #[comptime] blueprint: Blueprint,
-    #[define(E, A)] _types: [ElemType; 2],
+    #[define(E, A, T)] _types: [ElemType; 3],
 ) {
     let (gather, scatter) = (&halos.gather, &items.scatter);
     let (capacity, one_channel, together) =
@@ -134,7 +134,7 @@ fn processor_halo<E: Numeric, A: Numeric, V: Size>(
             taps.panel_rows[index] = panel + tap.index * gather.channels;
         }
         let (channel, columns) = (group * scatter.group_channels + column, halos.groups - group);
-        let biases = column_biases::<E, Const<1>, A, V>(
+        let biases = column_biases::<T, Const<1>, A, V>(
             &output.finisher,
             channel,
             scatter.group_channels,
@@ -194,7 +194,7 @@ fn processor_halo<E: Numeric, A: Numeric, V: Size>(
                             vector,
                             pitch: 1,
                         };
-                        items.lines.store::<E, Const<1>, A, V>(
+                        items.lines.store::<T, Const<1>, A, V>(
                             output,
                             &line,
                             sums.as_slice(),

@@ -1,17 +1,26 @@
-//! Moving tensors between host and device.
+//! Making tensors, viewing and copying them, and moving them between host and device.
 //!
 //! Values on the host are always in logical row-major order, whatever the strides on the device.
+
+mod copies;
+mod views;
 
 use cubecl::{
     ir::{FloatKind, IntKind, UIntKind},
     prelude::{Client, ElemType},
+    server::Handle,
 };
+use cubecl_environment::stream::StreamId;
 pub use cubecl_std::tensor::TensorHandle;
 use half::{bf16, f16};
 
+pub use self::{
+    copies::{concat, copy_into, zeros},
+    views::{expand, narrow, permute, reshape},
+};
 use crate::{
     Error, Operand, Result,
-    internal::{Packed, Stored, element_count, expect_type},
+    internal::{PLACEHOLDER_BYTES, Packed, Stored, element_count, expect_type},
 };
 
 /// The order of a tensor's axes in memory. Its logical order is always N, C, spatial.
@@ -87,6 +96,24 @@ pub fn empty(
     Ok(packed.allocate(client))
 }
 
+/// A tensor as [`empty`] would lay it out, with no memory behind it.
+///
+/// It stands for an input wherever only a shape is needed: in `plan`, `pack_weight` and `stream`.
+/// A call that would read or write it gets [`Error::Placeholder`].
+///
+/// # Errors
+///
+/// As [`empty`].
+pub fn placeholder(
+    client: &Client,
+    shape: impl AsRef<[usize]>,
+    dtype: ElemType,
+    order: MemoryOrder,
+) -> Result<TensorHandle> {
+    let packed = Packed::new(client.properties(), Operand::Tensor, shape.as_ref(), dtype, order)?;
+    Ok(packed.over(Handle::new(client.service_id(), StreamId::current(), PLACEHOLDER_BYTES)))
+}
+
 /// Copies values to a new channels-first tensor.
 ///
 /// # Errors
@@ -141,6 +168,7 @@ pub fn upload_as<T: Element>(
 pub fn download<T: Element>(client: &Client, tensor: &TensorHandle) -> Result<Vec<T>> {
     expect_type(Operand::Tensor, T::TYPE, tensor.dtype)?;
     let stored = Stored::check(client, Operand::Tensor, tensor)?;
+    stored.expect_memory()?;
     let count = element_count(Operand::Tensor, tensor.shape())?;
     if count == 0 {
         return Ok(Vec::new());

@@ -1,0 +1,146 @@
+//! Planning a resize as passes over its axes.
+//!
+//! Axes with few taps share one pass. Each other axis gets its own, through f32 workspace, so that
+//! the work grows with the sum of the taps and not with their product.
+
+use conv_core::{
+    Result, Variant,
+    internal::{
+        BATCH, CHANNEL, DeviceKind, Dispatch, Layout, Movement, Runs, Schedule, Transfer, WIDTH,
+        launch, nested_iterations,
+    },
+    tensor::Element,
+};
+
+use super::{
+    args::{Filter, ResizedAxis},
+    bands::Tables,
+    kernels::{Blueprint, StripsLaunch, resize_strips},
+    weights::schedule_weights,
+};
+
+const DEPTH: usize = 2;
+const HEIGHT: usize = 3;
+/// The most taps that an axis may have in a kernel that unrolls them.
+const MOST_UNROLLED: usize = 4;
+/// The most runs in a unit's strip. On unet-upsample a longer one would save under a tenth of the loads.
+const LONGEST_STRIP: usize = 16;
+
+/// Which axes a pass resizes.
+type Pass = [bool; 5];
+
+pub fn schedule(
+    schedule: &mut Schedule,
+    axes: [Option<ResizedAxis>; 3],
+    filter: Filter,
+    [source, target]: [Layout; 2],
+) -> Result<()> {
+    let mut runs = Runs::new(schedule.variant, schedule.device, source.dtype)?;
+    if runs.variant == Variant::Scalar {
+        runs.axis = target.lane_axis();
+    }
+    let widest =
+        |tensor| Transfer::new(schedule.device, &runs, [tensor; 2], Movement::Together).run;
+    runs.expect_vectors(widest(&source).max(widest(&target)))?;
+    if source.shape[BATCH] == 0 {
+        return Ok(());
+    }
+    let tables = Tables::new(schedule, axes, filter)?;
+    schedule_weights(schedule, axes, filter, tables)?;
+
+    let mut passes = in_order(&tables, runs.axis, [&source, &target]);
+    let mut between = Vec::new();
+    for pass in &passes[..passes.len() - 1] {
+        let before = between.last().unwrap_or(&source).shape;
+        let shape =
+            std::array::from_fn(|axis| if pass[axis] { target.shape[axis] } else { before[axis] });
+        between.push(Layout::packed(shape, runs.axis, f32::TYPE));
+    }
+    if between.iter().map(Layout::bytes).fold(0, usize::saturating_add) > schedule.room() {
+        (passes, between) = (vec![tables.bands.map(|band| band.taps > 0)], Vec::new());
+    }
+    let (mut from, mut between) = (source, between.into_iter());
+    for pass in passes {
+        let to = between.next().map_or(Ok(target), |layout| schedule.workspace(layout))?;
+        schedule_pass(schedule, &runs, tables, pass, [from, to])?;
+        from = to;
+    }
+    Ok(())
+}
+
+/// At least one pass, with those that shrink the tensor most coming first.
+fn in_order(tables: &Tables, lane_axis: usize, [source, target]: [&Layout; 2]) -> Vec<Pass> {
+    let taps = tables.bands.map(|band| band.taps);
+    let wide = (DEPTH..=WIDTH).filter(|&axis| taps[axis] > MOST_UNROLLED);
+    let mut passes: Vec<Pass> = wide.map(|wide| std::array::from_fn(|axis| axis == wide)).collect();
+    let narrow = taps.map(|taps| (1..=MOST_UNROLLED).contains(&taps));
+    if passes.is_empty() || narrow.contains(&true) {
+        passes.push(narrow);
+    }
+    let growth = |pass: &Pass| {
+        let axes = (DEPTH..=WIDTH).filter(|&axis| pass[axis]);
+        let growth: f64 =
+            axes.map(|axis| target.shape[axis] as f64 / source.shape[axis] as f64).product();
+        // Lanes that gather are slow, so they are better left to where the tensor is small.
+        if pass[lane_axis] { growth.sqrt() } else { growth }
+    };
+    passes.sort_by(|one, other| growth(one).total_cmp(&growth(other)));
+    passes
+}
+
+fn schedule_pass(
+    schedule: &mut Schedule,
+    runs: &Runs,
+    tables: Tables,
+    pass: Pass,
+    [source, target]: [Layout; 2],
+) -> Result<()> {
+    let (device, lane_axis) = (schedule.device, runs.axis);
+    let taps: [usize; 5] =
+        std::array::from_fn(|axis| if pass[axis] { tables.bands[axis].taps } else { 1 });
+    let unrolls = taps.iter().all(|&taps| taps <= MOST_UNROLLED);
+    // Where the width shrinks, runs would spread a plane's loads over many more sectors.
+    let spreads = !unrolls || source.shape[lane_axis] > target.shape[lane_axis];
+    let movement = match pass[lane_axis] {
+        false => Movement::Together,
+        true if spreads && device.kind != DeviceKind::Processor => Movement::Apart,
+        true => Movement::Gathered,
+    };
+    let transfer = Transfer::new(device, runs, [&source, &target], movement);
+
+    let resized = [HEIGHT, WIDTH, DEPTH].into_iter().filter(|&axis| pass[axis]);
+    let others = [HEIGHT, CHANNEL].into_iter().filter(|&axis| target.shape[axis] > 1);
+    let strip_axis = resized.chain(others).find(|&axis| axis != lane_axis).unwrap_or(BATCH);
+    let for_a_run =
+        if unrolls { MOST_UNROLLED } else { nested_iterations([taps[2], taps[3], taps[4]]) };
+    let for_a_run = for_a_run.saturating_add(2);
+    device.expect_loops_finish(for_a_run)?;
+    let length = (transfer.cells(target.shape).count() / device.busy_units())
+        .min(device.quirks.most_iterations / for_a_run)
+        .clamp(1, LONGEST_STRIP);
+    let mut strips = target.shape;
+    strips[strip_axis] = strips[strip_axis].div_ceil(length);
+
+    let tensors = [&source, &target, &tables.weights];
+    let reach = target.shape[strip_axis] + LONGEST_STRIP;
+    let dispatch = Dispatch::flat(device, transfer.cells(strips).count(), tensors, reach)?;
+    let blueprint = Blueprint { strip_axis, unrolled: unrolls.then_some(taps) };
+    let job =
+        format!("resize by {}x{}x{} taps in runs of {}", taps[2], taps[3], taps[4], transfer.run);
+    // SAFETY: `Operands` found both ends inside their buffers, the widths divide the layouts, every
+    // row's taps lie within its axis, and a strip stops at the last row.
+    schedule.push(job, dispatch, move |on| unsafe {
+        launch!(resize_strips, on;
+            transfer.run,
+            transfer.load,
+            transfer.store,
+            StripsLaunch::new(transfer.arg(strips), length, target.shape[strip_axis]),
+            tables.arg(on, pass, lane_axis),
+            on.bind(&source),
+            on.bind(&target),
+            blueprint,
+            [source.dtype, target.dtype],
+        );
+    });
+    Ok(())
+}
