@@ -91,7 +91,7 @@ fn concat_joins_any_layouts_and_zeros_are_zeros() {
         let joined = tensor::concat(client(), parts.iter().map(|part| &part.tensor), axis)?;
         assert_eq!(MemoryOrder::of(&joined), MemoryOrder::ChannelsLast);
         let values = parts.each_ref().map(Poisoned::values);
-        expect(&joined, &concatenate(Axis(axis), &values.each_ref().map(Values::view))?)?;
+        expect(&joined, &concatenate(Axis(axis), &values.each_ref().map(|part| part.view()))?)?;
 
         // Its memory is likely to be what the next tensor gets.
         let shape = joined.shape().to_vec();
