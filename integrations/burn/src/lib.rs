@@ -10,6 +10,7 @@
     allow(unused, reason = "each family uses a part of what they share")
 )]
 
+mod accelerate;
 mod extension;
 mod functions;
 pub mod nn;
@@ -18,8 +19,11 @@ pub mod ops;
 
 pub use conv_core::{Error, Operand, Policy, Precision, Result, Strategy, Variant};
 
-pub use self::functions::*;
+pub use self::{
+    accelerate::{AccelerateError, Report, accelerate, accelerate_with, report},
+    functions::*,
+};
 
-#[cfg(all(doctest, feature = "conv-transpose", feature = "pool"))]
+#[cfg(all(doctest, feature = "fusion", feature = "conv-transpose", feature = "pool"))]
 #[doc = include_str!("../../../docs/burn.md")]
 struct Manual;

@@ -17,7 +17,8 @@ impl<B: Extension, C: CheckpointStrategy> Extension for Autodiff<B, C> {
         Outcome::of(|| match operands.floats.len() {
             1 => record::<B, C, 1>(operands, call),
             2 => record::<B, C, 2>(operands, call),
-            _ => record::<B, C, 3>(operands, call),
+            3 => record::<B, C, 3>(operands, call),
+            _ => unreachable!("a `Request` has one to three floats"),
         })
     }
 }

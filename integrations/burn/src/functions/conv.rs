@@ -29,8 +29,8 @@ macro_rules! convolution {
                 bias: Option<Tensor<1>>,
                 operation: ops::$operation<D>,
             ) -> Tensor<R> |name| {
-                let request = Request::new(name).float(Operand::Input, input);
-                request.float(Operand::Weight, weight).float::<1>(Operand::Bias, bias).run(operation)
+                let request = Request::new(name, Operand::Input, input);
+                request.second(Operand::Weight, weight).third(Operand::Bias, bias).run(operation)
             }
         }
 

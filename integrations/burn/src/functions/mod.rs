@@ -16,6 +16,8 @@ macro_rules! function {
         #[doc = concat!("If [`", stringify!($fallible), "`] would return an error.")]
         #[track_caller]
         pub fn $function<const R: usize, const D: usize>($($argument: $type),+) -> $output {
+            // Here too, so that the compiler's error names the caller's line.
+            const { assert!(R == D + 2, "a tensor with D spatial axes has D + 2 axes in all") };
             match $fallible::<R, D>($($argument),+) {
                 Ok(output) => output,
                 Err(error) => $crate::extension::fail(stringify!($function), &error),

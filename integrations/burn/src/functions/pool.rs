@@ -20,7 +20,7 @@ macro_rules! max_pool {
             ///
             /// For the gradient it keeps one byte for each output, if the window has at most 255 taps.
             fn $function, $fallible(input: Tensor<R>, operation: $pool<D>) -> Tensor<R> |name| {
-                Request::new(name).float(Operand::Input, input).run(operation)
+                Request::new(name, Operand::Input, input).run(operation)
             }
         }
 
@@ -31,7 +31,7 @@ macro_rules! max_pool {
             fn $indexed, $try_indexed(input: Tensor<R>, operation: $pool<D>) -> (Tensor<R>, Tensor<R, Int>) |name| {
                 let is_wide = input.device().settings().int_dtype == IntDType::I64;
                 let operator = Indexed(operation, if is_wide { IndexType::I64 } else { IndexType::I32 });
-                Request::new(name).float(Operand::Input, input).run_with_indices(operator)
+                Request::new(name, Operand::Input, input).run_with_indices(operator)
             }
         }
 
@@ -88,21 +88,21 @@ max_pool! {
 function! {
     /// The mean of each window.
     fn avg_pool, try_avg_pool(input: Tensor<R>, operation: AvgPool<D>) -> Tensor<R> |name| {
-        Request::new(name).float(Operand::Input, input).run(Linear(operation))
+        Request::new(name, Operand::Input, input).run(Linear(operation))
     }
 }
 
 function! {
     /// The mean of each of a chosen number of windows.
     fn adaptive_avg_pool, try_adaptive_avg_pool(input: Tensor<R>, operation: AdaptiveAvgPool<D>) -> Tensor<R> |name| {
-        Request::new(name).float(Operand::Input, input).run(Linear(operation))
+        Request::new(name, Operand::Input, input).run(Linear(operation))
     }
 }
 
 function! {
     /// The p-norm of each window.
     fn lp_pool, try_lp_pool(input: Tensor<R>, operation: LpPool<D>) -> Tensor<R> |name| {
-        Request::new(name).float(Operand::Input, input).run(operation)
+        Request::new(name, Operand::Input, input).run(operation)
     }
 }
 
@@ -125,7 +125,7 @@ function! {
         indices: Tensor<R, Int>,
         operation: MaxUnpool<D>,
     ) -> Tensor<R> |name| {
-        Request::new(name).float(Operand::Input, input).indices(indices).run(operation)
+        Request::new(name, Operand::Input, input).indices(indices).run(operation)
     }
 }
 

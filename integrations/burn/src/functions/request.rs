@@ -14,24 +14,41 @@ use crate::{
 };
 
 /// The operands of a call, with the roles that its errors name.
-pub struct Request {
+///
+/// `N` counts its floats. Only the third may be absent, so none can take another's place, and there
+/// cannot be more than autodiff records.
+pub struct Request<const N: usize> {
     name: &'static str,
     operands: Group<(Operand, DispatchTensor), (Operand, DispatchTensor)>,
 }
 
-impl Request {
-    pub fn new(name: &'static str) -> Self {
-        Self { name, operands: Group { floats: Vec::new(), indices: None } }
+impl Request<1> {
+    pub fn new<const R: usize>(name: &'static str, role: Operand, tensor: Tensor<R>) -> Self {
+        Request::<0> { name, operands: Group { floats: Vec::new(), indices: None } }
+            .and(role, Some(tensor))
     }
 
-    pub fn float<const R: usize>(
+    pub fn second<const R: usize>(self, role: Operand, tensor: Tensor<R>) -> Request<2> {
+        self.and(role, Some(tensor))
+    }
+}
+
+impl Request<2> {
+    pub fn third<const R: usize>(self, role: Operand, tensor: Option<Tensor<R>>) -> Request<3> {
+        self.and(role, tensor)
+    }
+}
+
+impl<const N: usize> Request<N> {
+    fn and<const R: usize, const M: usize>(
         mut self,
         role: Operand,
-        tensor: impl Into<Option<Tensor<R>>>,
-    ) -> Self {
-        let tensor = tensor.into().map(|tensor| (role, tensor.dequantize().into_dispatch()));
-        self.operands.floats.extend(tensor);
-        self
+        tensor: Option<Tensor<R>>,
+    ) -> Request<M> {
+        self.operands
+            .floats
+            .extend(tensor.map(|tensor| (role, tensor.dequantize().into_dispatch())));
+        Request { name: self.name, operands: self.operands }
     }
 
     pub fn indices<const R: usize>(mut self, indices: Tensor<R, Int>) -> Self {

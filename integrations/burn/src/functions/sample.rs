@@ -20,7 +20,7 @@ macro_rules! sampler {
             ///
             #[doc = concat!("`", stringify!($points), "` is f32 or of the input's type.")]
             fn $function, $fallible(input: Tensor<R>, $points: $type, operation: $sampler<D>) -> Tensor<R> |name| {
-                Request::new(name).float(Operand::Input, input).float(Operand::$role, $points).run(operation)
+                Request::new(name, Operand::Input, input).second(Operand::$role, $points).run(operation)
             }
         }
 
@@ -61,7 +61,7 @@ sampler! {
 function! {
     /// The grid of `[N, *size, D]` that a `theta` of `[N, D, D + 1]` makes of the output's coordinates.
     fn affine_grid, try_affine_grid(theta: Tensor<3>, operation: AffineGrid<D>) -> Tensor<R> |name| {
-        Request::new(name).float(Operand::Theta, theta).run(operation)
+        Request::new(name, Operand::Theta, theta).run(operation)
     }
 }
 
@@ -77,6 +77,6 @@ function! {
     /// Resizes the spatial axes of `[N, C, *size]`, as PyTorch's `interpolate` does.
     #[doc(alias = "interpolate", alias = "upsample", alias = "bilinear", alias = "trilinear")]
     fn resize, try_resize(input: Tensor<R>, operation: Resize<D>) -> Tensor<R> |name| {
-        Request::new(name).float(Operand::Input, input).run(Linear(operation))
+        Request::new(name, Operand::Input, input).run(Linear(operation))
     }
 }

@@ -1,8 +1,10 @@
 //! Convolution layers. Each has the fields of Burn's layer of its name, and so loads its records.
 
+#[doc(no_inline)]
+pub use burn::nn::conv::*;
 use burn::{
     config::Config,
-    module::{Initializer, Module, Param},
+    module::{Content, DisplaySettings, Initializer, Module, ModuleDisplay, Param},
     nn::{PaddingConfig1d, PaddingConfig2d, PaddingConfig3d},
     tensor::{Device, Tensor},
 };
@@ -93,6 +95,7 @@ macro_rules! layer {
         #[doc = concat!("[`", stringify!($function), "`](crate::", stringify!($function), "()) with learned parameters.")]
         #[doc = concat!("[`", stringify!($config), "`] makes one, and Burn's layer converts into one.")]
         #[derive(Module, Debug)]
+        #[module(custom_display)]
         #[non_exhaustive]
         pub struct $layer {
             /// The weight, shaped as in Burn's layer and in PyTorch's.
@@ -160,6 +163,31 @@ macro_rules! layer {
             }
         }
 
+        impl ModuleDisplay for $layer {
+            fn custom_settings(&self) -> Option<DisplaySettings> {
+                DisplaySettings::new().with_new_line_after_attribute(false).optional()
+            }
+
+            fn custom_content(&self, content: Content) -> Option<Content> {
+                let shape = self.weight.dims();
+                let (whole, split) = (shape[0], shape[1] * self.groups);
+                let (inputs, outputs) = if $transposed { (whole, split) } else { (split, whole) };
+                let content = content
+                    .add("ch_in", &inputs)
+                    .add("ch_out", &outputs)
+                    .add_debug_attribute("stride", &self.stride)
+                    .add_debug_attribute("kernel_size", &self.kernel_size)
+                    .add_debug_attribute("dilation", &self.dilation)
+                    .add("groups", &self.groups)
+                    $(.add_debug_attribute(stringify!($own), &self.$own))+;
+                $(
+                    let is_set = self.$more != $initial;
+                    let content = if is_set { content.add_debug_attribute(stringify!($more), &self.$more) } else { content };
+                )?
+                content.optional()
+            }
+        }
+
         impl From<burn::nn::conv::$layer> for $layer {
             fn from(layer: burn::nn::conv::$layer) -> Self {
                 let burn::nn::conv::$layer { weight, bias, stride, kernel_size, dilation, groups, $($own,)+ .. } = layer;
@@ -191,7 +219,7 @@ macro_rules! conv_layer {
             },
             unrecorded {
                 #[doc = "What the padding holds: zeros at first. No config or record holds this."]
-                padding_mode: ops::PadModes<$d> = ops::PadMode::Zeros.into(), with_padding_mode,
+                padding_mode: ops::PadModes<$d> = ops::PadModes::from(ops::PadMode::Zeros), with_padding_mode,
             },
             operation: |layer| ops::$layer::new().padding(layer.padding.to_padding()).padding_mode(layer.padding_mode)
         }

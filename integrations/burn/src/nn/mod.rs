@@ -1,4 +1,6 @@
 //! Layers and their configs. Those that Burn also has keep its paths, names and config fields.
+//!
+//! The rest of `burn::nn` is here too, so that this module can stand in for it in any import.
 
 #[cfg(feature = "im2col")]
 mod columns;
@@ -13,5 +15,12 @@ pub mod pool;
 pub mod sample;
 mod stateless;
 
+#[doc(no_inline)]
+pub use burn::nn::*;
+
+// By name, so that they hide Burn's layers of the same names.
 #[cfg(feature = "im2col")]
-pub use self::columns::*;
+pub use self::columns::{
+    Fold3d, Fold3dConfig, Fold4d, Fold4dConfig, Fold5d, Fold5dConfig, Unfold3d, Unfold3dConfig,
+    Unfold4d, Unfold4dConfig, Unfold5d, Unfold5dConfig,
+};

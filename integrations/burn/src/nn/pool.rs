@@ -122,3 +122,27 @@ pools! {
     AdaptiveMaxPool3d AdaptiveMaxPool3dConfig, AdaptiveAvgPool3d AdaptiveAvgPool3dConfig,
     MaxUnpool3d MaxUnpool3dConfig
 }
+
+/// Converts each of Burn's pools that we have too.
+macro_rules! from_burn {
+    ($($layer:ident)+: |$pool:ident, $operation:ident| $convert:expr) => {$(
+        impl From<burn::nn::pool::$layer> for $layer {
+            fn from($pool: burn::nn::pool::$layer) -> Self {
+                use ops::$layer as $operation;
+                $convert.into()
+            }
+        }
+    )+};
+}
+
+from_burn!(MaxPool1d MaxPool2d: |pool, Operation| Operation::new(pool.kernel_size)
+    .stride(pool.stride)
+    .padding(pool.padding.to_padding())
+    .dilation(pool.dilation)
+    .ceil_mode(pool.ceil_mode));
+from_burn!(AvgPool1d AvgPool2d: |pool, Operation| Operation::new(pool.kernel_size)
+    .stride(pool.stride)
+    .padding(pool.padding.to_padding())
+    .count_include_pad(pool.count_include_pad)
+    .ceil_mode(pool.ceil_mode));
+from_burn!(AdaptiveAvgPool1d AdaptiveAvgPool2d AdaptiveAvgPool3d: |pool, Operation| Operation::new(pool.output_size));

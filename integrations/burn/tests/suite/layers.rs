@@ -9,6 +9,7 @@ use burn::{
     },
 };
 use cubeconv_burn::{
+    AccelerateError,
     nn::{Fold5dConfig, Unfold3dConfig, conv::*, pool::*, sample::*},
     ops::{self, Padding, PaddingMode, SampleMode},
 };
@@ -40,6 +41,33 @@ fn a_file_that_burns_transposed_layer_saved_loads_and_gives_its_output() {
     let expected = values(&theirs.forward(input.clone()));
     expect(&loaded.forward(input.clone()), &expected, 1e-5);
     expect(&converted.forward(input), &expected, 1e-5);
+}
+
+#[test]
+fn our_module_stands_in_for_burns_in_a_mixed_import_and_prints_as_it_does() {
+    use cubeconv_burn::nn::{BatchNormConfig, PaddingConfig2d, conv::DeformConv2dConfig};
+    let _: (nn::BatchNormConfig, nn::conv::DeformConv2dConfig) =
+        (BatchNormConfig::new(4), DeformConv2dConfig::new([1, 1], [1, 1]));
+    let theirs = nn::conv::Conv2dConfig::new([6, 4], [3, 3])
+        .with_groups(2)
+        .with_padding(PaddingConfig2d::Same)
+        .init(&device());
+    assert_eq!(Conv2d::from(theirs.clone()).to_string(), theirs.to_string());
+
+    let pool =
+        nn::pool::MaxPool2dConfig::new([3, 2]).with_strides([2, 1]).with_ceil_mode(true).init();
+    assert_eq!(
+        MaxPool2d::from(pool).operation,
+        ops::MaxPool2d::new([3, 2]).stride([2, 1]).ceil_mode(true)
+    );
+}
+
+#[test]
+fn accelerating_too_late_or_without_fusion_is_refused() {
+    values(&constant::<1>(&eighths(&[2], 1), &device()).exp());
+    let expected =
+        if cfg!(feature = "fusion") { AccelerateError::TooLate } else { AccelerateError::NoFusion };
+    assert_eq!(cubeconv_burn::accelerate(), Err(expected));
 }
 
 #[test]

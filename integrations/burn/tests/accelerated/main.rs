@@ -1,0 +1,73 @@
+//! Burn's own functions under `accelerate`, against the same functions on Burn's Flex backend.
+
+mod epilogues;
+mod operations;
+mod training;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use burn::tensor::{Device, Tensor, TensorData};
+use cubeconv_burn::{Report, accelerate, report};
+use testkit::{Dtype, Values, compare, eighths};
+
+/// The report counts for the whole process, so tests take turns.
+fn turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    accelerate().unwrap();
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn settled() -> Report {
+    Device::default().sync().unwrap();
+    report()
+}
+
+fn drawn<const R: usize>(shape: [usize; R], device: &Device) -> Tensor<R> {
+    let seed = shape.iter().sum::<usize>() as u64;
+    let singles = Vec::from_iter(eighths(&shape, seed).iter().map(|&value| value as f32 / 4.0));
+    Tensor::from_data(TensorData::new(singles, shape), device)
+}
+
+fn values<const R: usize>(tensor: &Tensor<R>) -> Values {
+    Values::from_shape_vec(&tensor.dims()[..], tensor.try_to_vec_as().unwrap()).unwrap()
+}
+
+/// What one run added to the report.
+struct Counted {
+    before: Report,
+    after: Report,
+}
+
+impl Counted {
+    /// Requires `program` to give the same values on the accelerated device as on Flex.
+    #[track_caller]
+    fn matching_flex(program: impl Fn(&Device) -> Vec<Values>) -> Self {
+        let (before, found) = (settled(), program(&Device::default()));
+        let (after, expected) = (settled(), program(&Device::flex()));
+        assert_eq!(found.len(), expected.len());
+        for (index, (found, expected)) in found.iter().zip(&expected).enumerate() {
+            compare(expected, found, Dtype::F32, 2e-5)
+                .unwrap_or_else(|failure| panic!("result {index}: {failure}"));
+        }
+        Self { before, after }
+    }
+
+    fn taken(&self, name: &str) -> usize {
+        let count = |report: &Report| {
+            report.taken().find(|&(taken, _)| taken == name).map_or(0, |(_, calls)| calls)
+        };
+        count(&self.after) - count(&self.before)
+    }
+
+    fn fused(&self) -> usize {
+        self.after.fused() - self.before.fused()
+    }
+
+    /// Requires each of these to have run on our kernels, and nothing to have been left to Burn's.
+    #[track_caller]
+    fn took(&self, names: &[&str]) -> &Self {
+        assert!(names.iter().all(|name| self.taken(name) > 0), "{names:?} in\n{}", self.after);
+        assert!(self.after.left().eq(self.before.left()), "{}", self.after);
+        self
+    }
+}
