@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use burn::{
     backend::{
-        Autodiff, Cube, Flex,
+        Autodiff, Flex,
         autodiff::{
             checkpoint::{base::Checkpointer, strategy::NoCheckpointing},
             grads::Gradients,
@@ -16,7 +16,7 @@ use burn::{
         },
         tensor::FloatTensor,
     },
-    tensor::{Device, Tensor},
+    tensor::Tensor,
 };
 
 use crate::{
@@ -101,5 +101,9 @@ fn seeded<const R: usize>(output: Tensor<R>, gradient: &Tensor<R>) -> Result<Ten
             )
         }};
     }
-    Ok(if gradient.device() == Device::flex() { on!(Flex) } else { on!(Cube) })
+    #[cfg(feature = "burn-peer")]
+    if gradient.device() != burn::tensor::Device::flex() {
+        return Ok(on!(burn::backend::Cube));
+    }
+    Ok(on!(Flex))
 }
