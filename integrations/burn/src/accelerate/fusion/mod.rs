@@ -60,7 +60,8 @@ impl Claim {
 
     /// Of the first of these operations, or of the first few.
     fn of(operations: &[OperationIr]) -> Option<Self> {
-        let families: &[fn(&[OperationIr]) -> Option<Self>] = &[
+        type Family = fn(&[OperationIr]) -> Option<Claim>;
+        let families: &[Family] = &[
             #[cfg(any(feature = "conv", feature = "conv-transpose"))]
             conv::claim,
             #[cfg(feature = "pool")]
