@@ -114,12 +114,14 @@ impl Scene<'_> {
         } else {
             points
         };
-        let [dx, dfield] = sampler.backward(dy, x, &field);
+        // An operand that the call does not take need not fit the others.
+        let image = || Values::zeros([&dy.shape()[..2], &self.args.spatial()].concat());
+        let dfield = || sampler.backward(dy, x, &field)[1].clone();
         match role {
             "output" => sampler.forward(x, &field),
-            "grad_input" => dx,
-            _ if family == AffineSample => reference::affine_grid_backward(&dfield, false),
-            _ => dfield,
+            "grad_input" => sampler.backward(dy, &image(), &field)[0].clone(),
+            _ if family == AffineSample => reference::affine_grid_backward(&dfield(), false),
+            _ => dfield(),
         }
     }
 }
