@@ -1,6 +1,6 @@
 //! One axis of the input: from a coordinate to the pixels beside it, their weights and slopes.
 
-use conv_core::{PaddingMode, SampleArgs, SampleMode};
+use conv_core::{PaddingMode, SampleArgs, SampleMode, internal::is_processor};
 use cubecl::prelude::*;
 
 use crate::points::pixel_span;
@@ -154,9 +154,15 @@ impl Place {
     fn pad(&self, pixel: isize) -> (usize, bool) {
         let rule = comptime![self.rule];
         if comptime![rule.mode != SampleMode::Cubic || rule.padding_mode == PaddingMode::Zeros] {
-            // A pixel below zero wraps around, so one comparison covers both edges.
-            let index = usize::cast_from(pixel);
-            (min(index, self.size - 1), index < self.size)
+            if is_processor() {
+                // There `usize` always has 64 bits, which would halve the points in a vector.
+                let index = clamp(pixel, isize::cast_from(0usize), isize::cast_from(self.size - 1));
+                (usize::cast_from(index), index == pixel)
+            } else {
+                // A pixel below zero wraps around, so one comparison covers both edges.
+                let index = usize::cast_from(pixel);
+                (min(index, self.size - 1), index < self.size)
+            }
         } else {
             let (last, gap) = (isize::cast_from(self.size - 1), isize::cast_from(self.gap));
             let mut padded = pixel;

@@ -195,8 +195,14 @@ impl Run<'_> {
             };
             let mut variants: Vec<_> = plans.iter().map(|plan| plan.variant().name()).collect();
             variants.dedup();
-            let micros = subject.steady_micros(self.peer.is_some())?;
-            let race = self.peer.as_mut().map(|peer| peer.race(client, &layer, pass, &operands));
+            let (micros, race) = match &mut self.peer {
+                Some(peer) => {
+                    let ours = || subject.steady_micros(true);
+                    let (micros, race) = peer.race(client, &layer, pass, &operands, ours)?;
+                    (micros, Some(race))
+                }
+                None => (subject.steady_micros(false)?, None),
+            };
             let row = Row {
                 name: layer.name.clone(),
                 class: layer.class.clone(),
@@ -209,7 +215,7 @@ impl Run<'_> {
                 workspace_bytes: plans.iter().map(Plan::workspace).max().unwrap_or(0),
                 scaled,
                 device: describe_device(client),
-                peer: race.transpose()?.map(Into::into),
+                peer: race.map(Into::into),
             };
             self.print(row.to_string().trim_end());
             self.rows.push(row);

@@ -1,6 +1,7 @@
 //! The arguments of each family of operations, and the shapes that follow from them.
 
 mod conv;
+mod getters;
 mod pad_mode;
 mod per_axis;
 mod sample;

@@ -76,7 +76,7 @@ macro_rules! setters {
     };
 }
 
-/// Writes the setter for an operation's `policy` field.
+/// Writes the setter and the getter for an operation's `policy` field.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! policy_setter {
@@ -86,5 +86,7 @@ macro_rules! policy_setter {
             self.policy = policy;
             self
         }
+
+        $crate::getters!(get_policy = policy);
     };
 }

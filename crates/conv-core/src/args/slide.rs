@@ -102,6 +102,13 @@ impl<const D: usize> Slide<D> {
         Self { dilation: dilation.into().0, ..self }
     }
 
+    crate::getters!(get_stride = stride, get_dilation = dilation);
+
+    pub fn get_padding(&self) -> Padding<D> {
+        let is_explicit = self.padding.iter().all(Option::is_some);
+        if is_explicit { self.padding.map(Option::unwrap_or_default).into() } else { Padding::Same }
+    }
+
     pub fn validate(&self) -> Result<()> {
         expect_nonzero(Argument::Stride, &self.stride)?;
         expect_nonzero(Argument::Dilation, &self.dilation)

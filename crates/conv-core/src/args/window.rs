@@ -22,6 +22,8 @@ impl<const D: usize> WindowArgs<D> {
     }
 
     crate::setters!(slide: stride, padding, dilation);
+    crate::getters!(slide: get_stride, get_padding, get_dilation);
+    crate::getters!(get_kernel = kernel, get_ceil_mode = ceil_mode);
 
     /// Keeps a last window that overhangs, unless it starts past the input.
     pub fn ceil_mode(self, ceil_mode: bool) -> Self {

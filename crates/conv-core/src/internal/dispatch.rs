@@ -14,6 +14,7 @@ pub struct Dispatch {
     pub cubes: usize,
     pub units: usize,
     pub address: AddressType,
+    least_address: AddressType,
     grid: [u32; 3],
 }
 
@@ -46,10 +47,15 @@ impl Dispatch {
         expect_within("addresses", largest, if wide { i64::MAX as u64 } else { i32::MAX as u64 })?;
         // On a processor, offsets that cannot wrap let the compiler join neighbouring accesses.
         let is_processor = device.kind == DeviceKind::Processor;
-        let address =
-            if is_processor { AddressType::U64 } else { AddressType::from_len_signed(largest) };
+        let least_address = AddressType::from_len_signed(largest);
+        let address = if is_processor { AddressType::U64 } else { least_address };
 
-        Ok(Self { cubes, units, address, grid: [x as u32, y as u32, 1] })
+        Ok(Self { cubes, units, address, least_address, grid: [x as u32, y as u32, 1] })
+    }
+
+    /// For a processor's kernel that holds offsets in vectors of `isize`, where 32 bits give twice the lanes.
+    pub fn with_short_offsets(self) -> Self {
+        Self { address: self.least_address, ..self }
     }
 
     /// A launch with a unit for each of `work` independent items, which [`flat_index`] numbers.

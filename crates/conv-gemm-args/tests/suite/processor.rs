@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use conv_core::internal::Device;
+use conv_core::internal::{Device, DeviceKind};
 use conv_gemm_args::Variant;
 use testkit::{
     Dtype, Placement, Window,
@@ -164,7 +164,56 @@ fn channels_last_depthwise_layers_are_read_where_they_lie() {
     ];
     take("with no copy", Direction::Forward, layers.map(layer));
     take("with no copy", Direction::Input, layers.map(layer));
-    take("groups at a time", Direction::Weight, layers.map(layer));
+    // The last window is too large to be bound by memory.
+    let [small @ .., large] = layers.map(layer);
+    let many_groups = layer((350, &[3, 4], Window::new(3, 1, 1)));
+    take("with no copy", Direction::Weight, small.into_iter().chain([many_groups]));
+    take("groups at a time", Direction::Weight, [large]);
+}
+
+#[test]
+fn few_columns_are_dot_products() {
+    let lanes = Device::of(client()).register_lanes(Dtype::F32.elem());
+    for (at, columns) in
+        ORDERS.into_iter().flat_map(|at| (1..=4.min(lanes / 2)).map(move |n| (at, n)))
+    {
+        let layer = |channels, window| ConvCase::layer(Plain, channels, &[9, 21], window, at);
+        let grouped = ConvCase { groups: 2, ..layer((16, columns), Window::new(1, 1, 0)) };
+        take(
+            "dot products",
+            Direction::Forward,
+            [layer((40, columns), Window::new(3, 1, 1)), grouped],
+        );
+        take("dot products", Direction::Input, [layer((columns, 64), Window::new(7, 2, 3))]);
+    }
+}
+
+#[test]
+fn a_short_wgrad_takes_several_panels_at_once() {
+    let layer = |(channels, window)| {
+        ConvCase::layer(Plain, channels, &[11, 13], window, Placement::CHANNELS_LAST)
+    };
+    let layers = [((7, 150), Window::new(1, 1, 0)), ((3, 330), Window::new(3, 2, 1))];
+    take("tiles", Direction::Weight, layers.map(layer));
+}
+
+#[test]
+fn prefetching_stays_inside_its_operands() {
+    let device = Device::of(client());
+    let is_shared = device.kind == DeviceKind::Processor && device.parallelism > 1;
+    let obstacle = (!is_shared).then(|| "only a processor's threads prefetch".into());
+    coverage::unless(obstacle, "conv processor", "prefetching", Dtype::F32, || {
+        let layer = ConvCase::layer(
+            Plain,
+            (12, 40),
+            &[45, 37],
+            Window::new(3, 1, 1),
+            Placement::CHANNELS_LAST,
+        );
+        for direction in Direction::GEMMS {
+            take("prefetching", direction, [layer.clone()]);
+        }
+    });
 }
 
 #[test]

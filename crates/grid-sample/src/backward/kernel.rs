@@ -7,7 +7,7 @@
 
 use conv_core::{
     Result, SampleMode,
-    internal::{CHANNEL, DeviceKind, Schedule, Strided, launch},
+    internal::{DeviceKind, Schedule, Strided, launch},
 };
 use cubecl::prelude::*;
 
@@ -50,7 +50,6 @@ pub fn scatter_and_gather(
         && device.kind == DeviceKind::Processor
         && geometry.source != Source::Theta
         && geometry.is_unrolled()
-        && input.vector_width(CHANNEL, device.widest_run(input.dtype)) == 1
     {
         return lines::gather_for_points(schedule, geometry, input, grad_output, grad_field);
     }

@@ -32,13 +32,21 @@ pub fn scatter_to_slabs(
     let widest = device.widest_run(sums.dtype);
     let run = sums.vector_width(CHANNEL, grad_output.vector_width(CHANNEL, widest));
     let tensors = [&geometry.points, &grad_output, &sums];
-    let dispatch = Dispatch::new(device, (batch * slabs).div_ceil(threads), threads, tensors, 0)?;
+    let dispatch = Dispatch::new(
+        device,
+        (batch * slabs).div_ceil(threads),
+        threads,
+        tensors,
+        geometry.reads(),
+    )?;
+    let takes_lines = run == 1 && geometry.is_unrolled();
+    let dispatch = if takes_lines { dispatch.with_short_offsets() } else { dispatch };
     // SAFETY: the loops stay within the output's shape, which the points share, each tap is clamped to
     // the input's shape, and the run divides both layouts.
     schedule.push("scatter to each thread's slab of the input", dispatch, move |on| unsafe {
         let slabs = SlabsLaunch::new(batch, slabs, length.div_ceil(slabs));
         let types = [grad_output.dtype, geometry.points.dtype];
-        if run == 1 && geometry.is_unrolled() {
+        if takes_lines {
             launch!(scatter_lines, on;
                 slabs,
                 geometry.arg(on),
@@ -103,19 +111,20 @@ fn scatter_lines<E: Numeric, G: Numeric>(
             reaching += u32::cast_from(reaches);
         }
         if reaching > 0 {
-            let sources = line.offsets_in::<E>(grad_output);
+            let sources = line.offsets_in::<E, Const<1>>(grad_output);
             let own = ComptimeOption::new_Some(slab);
-            let pixels = Pixels::find::<f32, G>(locator, &*sums, &line, own, corners);
+            let pixels = Pixels::find::<f32, G, Const<1>>(locator, &*sums, &line, own, corners);
             for channel in 0..size.channels {
                 let from = grad_output.channel_offset(image.batch, channel);
                 let to = sums.channel_offset(image.batch, channel);
                 for point in 0..line.length {
-                    let gradient = grad_output.read::<f32, Const<1>>(from + sources[point], 0);
+                    let gradient = grad_output
+                        .read::<f32, Const<1>>(from + usize::cast_from(sources[point]), 0);
                     #[unroll]
                     for corner in 0..corners {
                         let slot = corner * LINE + point;
-                        if pixels.inside[slot] != 0 {
-                            add(sums, to + pixels.offsets[slot], pixels.weights[slot], gradient);
+                        if pixels.is_inside(slot) {
+                            add(sums, to + pixels.offset(slot), pixels.weights[slot], gradient);
                         }
                     }
                 }

@@ -26,7 +26,8 @@ pub fn sample(
     let cells = CellGrid::new([output.shape[BATCH], channels, 1, 1, points], WIDTH);
     let cells = cells.with_runs(CHANNEL, BLOCK).with_runs(WIDTH, LINE);
     let tensors = [&input, &output, &geometry.points];
-    let dispatch = Dispatch::flat(schedule.device, cells.count(), tensors, 0)?;
+    let dispatch =
+        Dispatch::flat(schedule.device, cells.count(), tensors, points)?.with_short_offsets();
     // SAFETY: `Operands` found every tensor inside its buffer, a cell stops at the last channel and
     // point, and each tap's index is clamped to the input as an integer.
     schedule.push("sample lines of points", dispatch, move |on| unsafe {
@@ -55,8 +56,10 @@ fn sample_line<E: Numeric, G: Numeric>(
 ) {
     let cell = cells.claim();
     let line = Line::read::<G>(locator, size, &cell, cell.position[2]);
-    let targets = line.offsets_in::<E>(&*output);
-    let pixels = Pixels::find::<E, G>(locator, input, &line, ComptimeOption::new_None(), corners);
+    let targets = line.offsets_in::<E, Const<1>>(&*output);
+    let pixels =
+        Pixels::find::<E, G, Const<1>>(locator, input, &line, ComptimeOption::new_None(), corners);
+    let mut sums = Array::<f32>::new(LINE);
     for channel in cell.channel..min(cell.channel + BLOCK, size.channels) {
         let volume = input.channel_offset(cell.batch, channel);
         let image = output.channel_offset(cell.batch, channel);
@@ -65,12 +68,18 @@ fn sample_line<E: Numeric, G: Numeric>(
             #[unroll]
             for corner in 0..corners {
                 let slot = corner * LINE + point;
-                // What is read for a corner outside may be NaN.
-                let value = input.element::<f32>(volume + pixels.offsets[slot]);
-                sum =
-                    fma(pixels.weights[slot], select(pixels.inside[slot] != 0, value, 0.0f32), sum);
+                let value = pixels.read::<E, Const<1>>(input, volume, slot).extract(0usize);
+                sum = fma(pixels.weights[slot], value, sum);
             }
-            output.write::<f32, Const<1>>(image + targets[point], 0usize, Vector::new(sum));
+            sums[point] = sum;
+        }
+        // A loop of its own, so that the one above writes only an array, and can gather.
+        for point in 0..line.length {
+            output.write::<f32, Const<1>>(
+                image + usize::cast_from(targets[point]),
+                0usize,
+                Vector::new(sums[point]),
+            );
         }
     }
 }

@@ -6,9 +6,10 @@
 use conv_core::{
     Result,
     internal::{
-        BATCH, CellGrid, Cells, Dispatch, Layout, Schedule, Strided, WIDTH, launch,
+        BATCH, CHANNEL, CellGrid, Cells, Dispatch, Layout, Schedule, Strided, WIDTH, launch,
         saturating_product,
     },
+    tensor::Element,
 };
 use cubecl::prelude::*;
 
@@ -29,11 +30,15 @@ pub fn gather_for_points(
     let cells = CellGrid::new([grad_output.shape[BATCH], 1, 1, 1, points], WIDTH);
     let cells = cells.with_runs(WIDTH, LINE);
     let tensors = [&input, &grad_output, &geometry.points, &grad_field];
-    let dispatch = Dispatch::flat(schedule.device, cells.count(), tensors, 0)?;
+    let dispatch =
+        Dispatch::flat(schedule.device, cells.count(), tensors, points)?.with_short_offsets();
+    let widest = schedule.device.register_lanes(f32::TYPE);
+    let run = input.vector_width(CHANNEL, grad_output.vector_width(CHANNEL, widest));
     // SAFETY: a cell stops at the output's last point, the points and their gradient share its
-    // shape, and each tap's index is clamped to the input as an integer.
+    // shape, each tap's index is clamped to the input as an integer, and the run divides both images.
     schedule.push("gather for lines of points", dispatch, move |on| unsafe {
         launch!(gather_line, on;
+            run,
             cells.arg(),
             geometry.arg(on),
             on.bind(&input),
@@ -48,11 +53,11 @@ pub fn gather_for_points(
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-fn gather_line<E: Numeric, G: Numeric>(
+fn gather_line<E: Numeric, G: Numeric, R: Size>(
     cells: &Cells,
     locator: &Locator<G>,
-    input: &Strided<E, Const<1>>,
-    grad_output: &Strided<E, Const<1>>,
+    input: &Strided<E, R>,
+    grad_output: &Strided<E, R>,
     grad_field: &mut Strided<G, Const<1>>,
     size: &OutputSize,
     #[comptime] corners: usize,
@@ -60,23 +65,51 @@ fn gather_line<E: Numeric, G: Numeric>(
 ) {
     let (cell, rank) = (cells.claim(), comptime![locator.points.rank]);
     let line = Line::read::<G>(locator, size, &cell, cell.position[2]);
-    let sources = line.offsets_in::<E>(grad_output);
-    let pixels = Pixels::find::<E, G>(locator, input, &line, ComptimeOption::new_None(), corners);
+    let sources = line.offsets_in::<E, R>(grad_output);
+    let pixels =
+        Pixels::find::<E, G, R>(locator, input, &line, ComptimeOption::new_None(), corners);
 
     let mut products = Array::<f32>::new(comptime![corners * LINE]);
-    for slot in 0..comptime![corners * LINE] {
-        products[slot] = 0.0;
-    }
-    for channel in 0..size.channels {
-        let volume = input.channel_offset(cell.batch, channel);
-        let image = grad_output.channel_offset(cell.batch, channel);
+    let run = R::value();
+    if comptime![run > 1] {
+        let volume = input.channel_offset(cell.batch, 0);
+        let image = grad_output.channel_offset(cell.batch, 0);
         for point in 0..line.length {
-            let gradient = grad_output.element::<f32>(image + sources[point]);
+            let mut sums = Array::<Vector<f32, R>>::new(corners);
             #[unroll]
             for corner in 0..corners {
-                let slot = corner * LINE + point;
-                let value = input.element::<f32>(volume + pixels.offsets[slot]);
-                products[slot] = fma(gradient, value, products[slot]);
+                sums[corner] = Vector::zero();
+            }
+            for channel in range_stepped(0, size.channels, run) {
+                let gradients = grad_output
+                    .read::<f32, R>(image + usize::cast_from(sources[point]) + channel, 0);
+                #[unroll]
+                for corner in 0..corners {
+                    let values =
+                        pixels.read::<E, R>(input, volume + channel, corner * LINE + point);
+                    sums[corner] = fma(gradients, values, sums[corner]);
+                }
+            }
+            #[unroll]
+            for corner in 0..corners {
+                products[corner * LINE + point] = sums[corner].vector_sum();
+            }
+        }
+    } else {
+        for slot in 0..comptime![corners * LINE] {
+            products[slot] = 0.0;
+        }
+        for channel in 0..size.channels {
+            let volume = input.channel_offset(cell.batch, channel);
+            let image = grad_output.channel_offset(cell.batch, channel);
+            for point in 0..line.length {
+                let gradient = grad_output.element::<f32>(image + usize::cast_from(sources[point]));
+                #[unroll]
+                for corner in 0..corners {
+                    let slot = corner * LINE + point;
+                    let value = pixels.read::<E, R>(input, volume, slot).extract(0usize);
+                    products[slot] = fma(gradient, value, products[slot]);
+                }
             }
         }
     }
@@ -126,8 +159,8 @@ fn apply_slopes(
             for column in 0..taps {
                 let x = footprint.columns.index(column);
                 let slot = ((layer * taps + row) * taps + column) * LINE + point;
-                // What was read for a corner outside may be NaN.
-                let product = select(pixels.inside[slot] != 0, products[slot], 0.0f32);
+                // An infinite gradient makes NaN of the zeros outside.
+                let product = select(pixels.is_inside(slot), products[slot], 0.0f32);
                 value = fma(x.weight, product, value);
                 slope = fma(x.slope, product, slope);
             }

@@ -1,6 +1,6 @@
-//! Sampling on a processor, where the channels make no vector and the footprint is unrolled.
+//! Sampling on a processor, where the footprint is unrolled.
 //!
-//! Finding a point's pixels takes longer there than reading them. So a thread finds them for a *line*
+//! Finding a point's pixels takes longer there than reading a few channels. So a thread finds them for a *line*
 //! of consecutive points, in a loop over its own arrays alone, which LLVM runs with a point in each lane.
 
 mod forward;
@@ -35,7 +35,7 @@ pub struct Line {
     pub length: usize,
     /// For each axis, the points' coordinates, x first, and their positions, depth first.
     coordinates: Array<f32>,
-    positions: Array<usize>,
+    positions: Array<isize>,
     #[cube(comptime)]
     rank: usize,
 }
@@ -59,25 +59,27 @@ impl Line {
         let mut x = first % size.width;
         let mut y = first / size.width % size.height;
         let mut z = first / size.width / size.height;
-        for point in 0..line.length {
-            let position = moved(image, z, y, x).position;
-            let coordinates = locator.points.at(image.batch, &position);
-            #[unroll]
-            for axis in 0..rank {
-                line.coordinates[axis * LINE + point] = coordinates[axis];
-            }
-            #[unroll]
-            for axis in 0..3usize {
-                line.positions[axis * LINE + point] = position[axis];
-            }
-            x += 1;
-            if x == size.width {
-                x = 0;
-                y += 1;
-                if y == size.height {
-                    y = 0;
-                    z += 1;
+        let mut start = 0usize;
+        while start < line.length {
+            let end = min(start + size.width - x, line.length);
+            for point in start..end {
+                let position = moved(image, z, y, x + point - start).position;
+                let coordinates = locator.points.at(image.batch, &position);
+                #[unroll]
+                for axis in 0..rank {
+                    line.coordinates[axis * LINE + point] = coordinates[axis];
                 }
+                #[unroll]
+                for axis in 0..3usize {
+                    line.positions[axis * LINE + point] = isize::cast_from(position[axis]);
+                }
+            }
+            start = end;
+            x = 0;
+            y += 1;
+            if y == size.height {
+                y = 0;
+                z += 1;
             }
         }
         line
@@ -87,7 +89,7 @@ impl Line {
         let mut position = Sequence::new();
         #[unroll]
         for axis in 0..3usize {
-            position.push(self.positions[axis * LINE + point]);
+            position.push(usize::cast_from(self.positions[axis * LINE + point]));
         }
         position
     }
@@ -106,10 +108,10 @@ impl Line {
     }
 
     /// Each point's offset in one channel of a tensor that has the output's shape.
-    pub fn offsets_in<E: Numeric>(&self, tensor: &Strided<E, Const<1>>) -> Array<usize> {
+    pub fn offsets_in<E: Numeric, N: Size>(&self, tensor: &Strided<E, N>) -> Array<isize> {
         let mut offsets = Array::new(LINE);
         for point in 0..self.length {
-            offsets[point] = tensor.spatial_offset(&self.position(point));
+            offsets[point] = short_offset::<E, N>(tensor, &self.position(point));
         }
         offsets
     }
@@ -118,27 +120,23 @@ impl Line {
 /// What a line's points read. Each corner has a *slot* for every point, at `corner * LINE + point`.
 #[derive(CubeType)]
 pub struct Pixels {
-    pub offsets: Array<usize>,
+    /// Negative for a pixel outside.
+    offsets: Array<isize>,
     pub weights: Array<f32>,
-    pub inside: Array<u32>,
 }
 
 #[cube]
 impl Pixels {
     /// With a `slab`, the pixels beyond it count as outside.
-    pub fn find<E: Numeric, G: Numeric>(
+    pub fn find<E: Numeric, G: Numeric, N: Size>(
         locator: &Locator<G>,
-        input: &Strided<E, Const<1>>,
+        input: &Strided<E, N>,
         line: &Line,
         slab: ComptimeOption<Slab>,
         #[comptime] corners: usize,
     ) -> Pixels {
         let slots = comptime![corners * LINE];
-        let mut pixels = Pixels {
-            offsets: Array::new(slots),
-            weights: Array::new(slots),
-            inside: Array::new(slots),
-        };
+        let mut pixels = Pixels { offsets: Array::new(slots), weights: Array::new(slots) };
         for point in 0..line.length {
             let footprint = line.footprint::<G>(locator, point);
             #[unroll]
@@ -153,12 +151,42 @@ impl Pixels {
                     if let ComptimeOption::Some(slab) = &slab {
                         inside &= slab.holds(corner.position[comptime![3 - line.rank]]);
                     }
-                    pixels.offsets[slot] = input.spatial_offset(&corner.position);
+                    let offset = short_offset::<E, N>(input, &corner.position);
+                    pixels.offsets[slot] = select(inside, offset, -isize::cast_from(1usize));
                     pixels.weights[slot] = corner.weight;
-                    pixels.inside[slot] = u32::cast_from(inside);
                 }
             }
         }
         pixels
     }
+
+    pub fn is_inside(&self, slot: usize) -> bool {
+        self.offsets[slot] >= isize::cast_from(0usize)
+    }
+
+    pub fn offset(&self, slot: usize) -> usize {
+        usize::cast_from(self.offsets[slot])
+    }
+
+    /// A slot's run of the channels that start at `volume`, or zeros.
+    pub fn read<E: Numeric, R: Size>(
+        &self,
+        input: &Strided<E, R>,
+        volume: usize,
+        slot: usize,
+    ) -> Vector<f32, R> {
+        input.read_or::<f32, R>(volume + self.offset(slot), 0, self.is_inside(slot), 0.0f32)
+    }
+}
+
+/// A spatial offset, in no more bits than the launch's addresses need.
+#[cube]
+fn short_offset<E: Numeric, N: Size>(tensor: &Strided<E, N>, position: &Sequence<usize>) -> isize {
+    let mut offset = isize::cast_from(0usize);
+    #[unroll]
+    for axis in 0..3usize {
+        let stride = tensor.stride(comptime![axis + 2]);
+        offset += isize::cast_from(position[axis]) * isize::cast_from(stride);
+    }
+    offset
 }

@@ -39,6 +39,7 @@ impl<const D: usize> AdaptiveMaxPool<D> {
         Self { output_size: output_size.into().into(), policy: Policy::new() }
     }
 
+    conv_core::getters!(get_output_size = output_size);
     max_methods!();
 
     fn problem(&self, input: &[usize]) -> Result<Problem> {
@@ -65,6 +66,7 @@ impl<const D: usize> AdaptiveAvgPool<D> {
         Self { output_size: output_size.into().into(), policy: Policy::new() }
     }
 
+    conv_core::getters!(get_output_size = output_size);
     average_methods!();
 
     fn problem(&self, input: &[usize]) -> Result<Problem> {

@@ -45,6 +45,7 @@ impl<const D: usize> MaxPool<D> {
     }
 
     conv_core::setters!(args: stride, padding, dilation, ceil_mode);
+    conv_core::getters!(args: get_kernel, get_stride, get_padding, get_dilation, get_ceil_mode);
     max_methods!();
 
     fn problem(&self, input: &[usize]) -> Result<Problem> {
@@ -90,6 +91,7 @@ impl<const D: usize> AvgPool<D> {
     }
 
     conv_core::setters!(args: stride, padding, dilation, ceil_mode);
+    conv_core::getters!(args: get_kernel, get_stride, get_padding, get_dilation, get_ceil_mode);
 
     /// Sets whether taps in the padding count, as they do by default. A ceil-mode overhang never does.
     pub fn count_include_pad(self, count_include_pad: bool) -> Self {
@@ -99,6 +101,16 @@ impl<const D: usize> AvgPool<D> {
     /// Divides every sum by this, in place of its count of taps. `None` goes back to the count.
     pub fn divisor(self, divisor: impl Into<Option<usize>>) -> Self {
         Self { divisor: divisor.into(), ..self }
+    }
+
+    /// Whether taps in the padding count.
+    pub fn get_count_include_pad(&self) -> bool {
+        self.count_include_pad
+    }
+
+    /// What every sum is divided by, unless that is its count of taps.
+    pub fn get_divisor(&self) -> Option<usize> {
+        self.divisor
     }
 
     average_methods!();
@@ -150,7 +162,13 @@ impl<const D: usize> LpPool<D> {
     }
 
     conv_core::setters!(args: stride, padding, dilation, ceil_mode);
+    conv_core::getters!(args: get_kernel, get_stride, get_padding, get_dilation, get_ceil_mode);
     forward_methods!();
+
+    /// The norm's exponent.
+    pub fn get_p(&self) -> f32 {
+        self.p
+    }
 
     /// The gradient for `input`, in `grad_output`'s memory order. It is 0 where a norm is.
     ///

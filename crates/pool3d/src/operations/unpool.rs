@@ -51,6 +51,7 @@ impl<const D: usize> MaxUnpool<D> {
         Self { output_size: output_size.into().into(), policy: Policy::new() }
     }
 
+    conv_core::getters!(get_output_size = output_size);
     conv_core::policy_setter!();
 
     /// The shape of the output, or the error that this input would get.

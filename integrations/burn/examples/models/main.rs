@@ -5,16 +5,22 @@ mod resnet;
 mod unet;
 mod vocoder;
 
-use std::process::{Command, Stdio};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use burn::tensor::Device;
 use clap::{Parser, ValueEnum};
 
-use self::measure::Measurement;
+use self::measure::{Measurement, Numbers};
 
 /// Of a tensor's norm. Sums in another order differ, and a ReLU or a maximum can then tip the other way.
 const TOLERANCE: f64 = 1e-3;
+/// More than any of the models draws.
+const MOST_NUMBERS: usize = 12_000_000;
 
 #[derive(Parser)]
 #[command(about = "Times three ordinary Burn models with and without `accelerate`")]
@@ -24,6 +30,9 @@ struct Args {
     /// Also times Burn's Flex backend, on the processor
     #[arg(long)]
     flex: bool,
+    /// Also times eager PyTorch on the processor, through this Python
+    #[arg(long, value_name = "PYTHON")]
+    torch: Option<PathBuf>,
     /// Measures the first model on this side alone, and prints JSON
     #[arg(long, hide = true)]
     side: Option<Side>,
@@ -68,9 +77,22 @@ fn measure_here(model: Model, side: Side) -> Result<Measurement> {
 
 fn measure_apart(model: Model, side: Side) -> Result<Measurement> {
     let mut child = Command::new(std::env::current_exe()?);
-    child.args([&name(model), "--side", &name(side)]).stderr(Stdio::inherit());
-    let output = child.output()?;
-    ensure!(output.status.success(), "{} failed on the {} side", name(model), name(side));
+    measurement_from(child.args([&name(model), "--side", &name(side)]), &name(side))
+}
+
+fn measure_torch(model: Model, python: &Path) -> Result<Measurement> {
+    let numbers = tempfile::NamedTempFile::new()?;
+    fs::write(&numbers, Numbers::seeded().bytes(MOST_NUMBERS))?;
+    let mut child = Command::new(python);
+    child.args(["-c", include_str!("models.py"), &name(model)]).arg(numbers.path());
+    measurement_from(&mut child, "torch")
+}
+
+fn measurement_from(child: &mut Command, side: &str) -> Result<Measurement> {
+    let output = child.stderr(Stdio::inherit()).output();
+    let output =
+        output.with_context(|| format!("cannot start {}", child.get_program().display()))?;
+    ensure!(output.status.success(), "the {side} side failed");
     Ok(serde_json::from_slice(&output.stdout)?)
 }
 
@@ -83,17 +105,20 @@ fn main() -> Result<()> {
     println!("model     side         first, s  steady, ms   gain  difference");
     for model in args.models {
         let burn = measure_apart(model, Side::Burn)?;
-        let row = |side: Side, found: &Measurement| {
-            let (model, side, difference) = (name(model), name(side), found.difference(&burn)?);
+        let row = |side: &str, found: &Measurement| {
+            let (model, difference) = (name(model), found.difference(&burn)?);
             let (first, steady) = (found.first.as_secs_f64(), found.steady.as_secs_f64() * 1e3);
             let gain = burn.steady.div_duration_f64(found.steady);
             println!("{model:9} {side:11} {first:9.2} {steady:11.1} {gain:6.2} {difference:11.0e}");
             ensure!(difference <= TOLERANCE, "{model} differs from Burn's on the {side} side");
             Ok(())
         };
-        row(Side::Burn, &burn)?;
+        row("burn", &burn)?;
         for side in [Side::Accelerated].into_iter().chain(args.flex.then_some(Side::Flex)) {
-            row(side, &measure_apart(model, side)?)?;
+            row(&name(side), &measure_apart(model, side)?)?;
+        }
+        if let Some(python) = &args.torch {
+            row("torch", &measure_torch(model, python)?)?;
         }
     }
     Ok(())

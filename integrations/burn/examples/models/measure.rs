@@ -60,6 +60,11 @@ impl Numbers {
         Self(Rng::with_seed(1))
     }
 
+    /// The first `count` numbers, as a file holds them.
+    pub fn bytes(mut self, count: usize) -> Vec<u8> {
+        (0..count).flat_map(|_| self.0.f32().to_ne_bytes()).collect()
+    }
+
     pub fn uniform<const R: usize>(
         &mut self,
         shape: [usize; R],

@@ -56,10 +56,11 @@ fn our_module_stands_in_for_burns_in_a_mixed_import_and_prints_as_it_does() {
 
     let pool =
         nn::pool::MaxPool2dConfig::new([3, 2]).with_strides([2, 1]).with_ceil_mode(true).init();
-    assert_eq!(
-        MaxPool2d::from(pool).operation,
-        ops::MaxPool2d::new([3, 2]).stride([2, 1]).ceil_mode(true)
-    );
+    let pool = MaxPool2d::from(pool).operation;
+    assert_eq!(pool, ops::MaxPool2d::new([3, 2]).stride([2, 1]).ceil_mode(true));
+    let window = [pool.get_kernel(), pool.get_stride(), pool.get_dilation()];
+    assert_eq!(window, [[3, 2], [2, 1], [1, 1]]);
+    assert_eq!((pool.get_padding(), pool.get_ceil_mode()), (0.into(), true));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::{fmt, fs, path::PathBuf, process::Command, thread, time::Duration};
 use anyhow::{Result, ensure};
 use cubecl::prelude::Client;
 use tempfile::TempDir;
-use testkit::{Runtime, is_hardware};
+use testkit::{Runtime, is_hardware, is_processor};
 
 use self::{
     process::Process,
@@ -22,6 +22,8 @@ const TORCH_SCRIPT: &str = include_str!("../../../peers/torch_peer.py");
 const ONNX_RUNTIME_SCRIPT: &str = include_str!("../../../peers/onnxruntime_peer.py");
 /// Long enough for a peer's idle threads to stop spinning on the cores that we share.
 const SPIN: Duration = Duration::from_millis(250);
+/// Whatever else a processor runs changes its speed from one second to the next, so the sides take turns.
+const PROCESSOR_TURNS: usize = 3;
 
 #[derive(clap::Args)]
 #[group(id = "peer-args")]
@@ -138,14 +140,15 @@ impl Peer {
         Ok(Some(Self { name, compiles, command, process, limit, folder }))
     }
 
-    /// Our results must be in `operands` already.
+    /// Our results must be in `operands` already. Returns our time too, which `ours` measures.
     pub fn race(
         &mut self,
         client: &Client,
         layer: &Layer,
         pass: Pass,
         operands: &Operands,
-    ) -> Result<Race> {
+        ours: impl Fn() -> Result<f64>,
+    ) -> Result<(f64, Race)> {
         let (folder, results) = (tempfile::tempdir_in(&self.folder)?, operands.results.clone());
         let mut task = Task {
             options: layer.options.clone(),
@@ -155,16 +158,20 @@ impl Peer {
             operands: exchange::write_operands(client, folder.path(), &operands.tensors, &results)?,
             results,
         };
-        let (name, compiles) = (self.name, self.compiles);
-        let mut run = |compiled| -> Result<Result<Timed, Miss>> {
+        let (name, compiles, on_gpu) = (self.name, self.compiles, task.hardware);
+        let mut run = |compiled, compares: bool| -> Result<Result<Timed, Miss>> {
             task.compiled = compiled;
             fs::write(folder.path().join(TASK_FILE), serde_json::to_vec(&task)?)?;
-            let timed = match self.ask(&folder)? {
+            let reply = self.ask(&folder)?;
+            if !on_gpu {
+                thread::sleep(SPIN);
+            }
+            let timed = match reply {
                 Ok(Reply::Timed { micros, first_micros }) => Timed { micros, first_micros },
                 Ok(Reply::Lacks(operator)) => return Ok(Err(Miss::Lacks(operator))),
                 Err(miss) => return Ok(Err(miss)),
             };
-            for role in &task.results {
+            for role in task.results.iter().filter(|_| compares) {
                 let ours = operands.tensors.get(role)?;
                 if let Some(how) =
                     exchange::difference(client, folder.path(), role, ours, layer.dtype)?
@@ -174,12 +181,20 @@ impl Peer {
             }
             Ok(Ok(timed))
         };
-        let race =
-            Race { name, eager: run(false)?, compiled: compiles.then(|| run(true)).transpose()? };
-        if !task.hardware {
-            thread::sleep(SPIN);
-        }
-        Ok(race)
+        let mut turns = Vec::<(f64, Timed)>::new();
+        let (micros, eager) = loop {
+            let micros = ours()?;
+            match run(false, turns.is_empty())? {
+                Ok(timed) => turns.push((micros, timed)),
+                miss => break (micros, miss),
+            }
+            if turns.len() == PROCESSOR_TURNS || !is_processor(client) {
+                let (micros, timed) = middle_turn(turns);
+                break (micros, Ok(timed));
+            }
+        };
+        let compiled = compiles.then(|| run(true, true)).transpose()?;
+        Ok((micros, Race { name, eager, compiled }))
     }
 
     fn ask(&mut self, folder: &TempDir) -> Result<Result<Reply, Miss>> {
@@ -189,4 +204,13 @@ impl Peer {
         self.process = reply.is_ok().then_some(process);
         Ok(reply)
     }
+}
+
+/// Both times of the turn whose ratio is the median, and the peer's very first call.
+fn middle_turn(mut turns: Vec<(f64, Timed)>) -> (f64, Timed) {
+    let first_micros = turns[0].1.first_micros;
+    let ratio = |(ours, peer): &(f64, Timed)| peer.micros / ours;
+    turns.sort_by(|one, other| ratio(one).total_cmp(&ratio(other)));
+    let (ours, peer) = turns[turns.len() / 2];
+    (ours, Timed { first_micros, ..peer })
 }

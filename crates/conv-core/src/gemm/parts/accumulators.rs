@@ -73,19 +73,27 @@ impl<A: Numeric, R: Size> Accumulators<A, R> {
     pub fn add_row_products(
         &mut self,
         #[comptime] row: usize,
-        left: A,
+        left: Vector<A, R>,
         right: &Sequence<Vector<A, R>>,
     ) {
         #[unroll]
         for run in 0..self.runs {
             let index = comptime![row * self.runs + run];
-            self.values[index] =
-                multiply_add::<A, R>(Vector::new(left), right[run], self.values[index]);
+            self.values[index] = multiply_add::<A, R>(left, right[run], self.values[index]);
         }
     }
 
     pub fn get(&self, #[comptime] row: usize, #[comptime] run: usize) -> Vector<A, R> {
         self.values[comptime![row * self.runs + run]]
+    }
+
+    pub fn row(&self, #[comptime] row: usize) -> Sequence<Vector<A, R>> {
+        let mut runs = Sequence::new();
+        #[unroll]
+        for run in 0..self.runs {
+            runs.push(self.get(row, run));
+        }
+        runs
     }
 
     /// Stores the sums of the unit at `place` in a grid of `units`.

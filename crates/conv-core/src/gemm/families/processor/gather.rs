@@ -12,6 +12,7 @@ use super::{
     lines::{Destination, DestinationLaunch, Lines, Steps, store_width},
     microkernel::{Channels, Microkernel, Sums, Terms},
     panels::{Staging, stage_source},
+    prefetch::{Bytes, Stream, Streams},
     stretch::{STRETCHES_A_THREAD, Stretch, Stretches, thread},
     unpacked::{Unpacked, UnpackedLaunch},
 };
@@ -40,7 +41,7 @@ const SHORT_BLOCK: usize = 24;
 struct Blueprint {
     microkernel: Microkernel,
     capacity: usize,
-    /// The channels in each turn of the innermost loop, and whether that is all of them.
+    /// The steps in each turn of the innermost loop, and whether that is all of them.
     unrolled: usize,
     single_turn: bool,
     load_along_channels: bool,
@@ -69,11 +70,13 @@ pub fn schedule_gather(
         && width.phases * 2 * microkernel.rows <= block_capacity(device);
     let problem = problem.with_merged_phases([false, false, merges]);
     let merged = problem.axes[2].merged;
+    let (step_vectors, step_channels) = microkernel.step();
+    let steps = channels / step_channels;
     let blueprint = Blueprint {
         microkernel,
         capacity: block_capacity(device) * merged.min(2),
-        unrolled: if channels <= 4 { channels } else { dividing_width(channels, 4) },
-        single_turn: channels <= 4,
+        unrolled: if steps <= 4 { steps } else { dividing_width(steps, 4) },
+        single_turn: steps <= 4,
         load_along_channels: problem.source.strides[CHANNEL] == 1,
         in_place: problem.finish.in_place,
     };
@@ -98,11 +101,14 @@ pub fn schedule_gather(
     let block_rows = matrix.rows.div_ceil(blocks).max(1).next_multiple_of(microkernel.rows);
     let tiles = grid(block_rows);
 
-    let work =
-        saturating_product([tiles.count(), block_rows * merged, problem.k(), microkernel.runs]);
+    let work = saturating_product([tiles.count(), block_rows * merged, taps, steps, step_vectors]);
     // A thread that sweeps tap by tap needs room for one tap alone.
     let held_taps = if packed.is_some() || finds_interior { saturating_product(kernel) } else { 1 };
-    let panel_size = held_taps * channels * microkernel.runs;
+    let panel_size = held_taps * steps * step_vectors;
+    let (tap_size, panel_stride) = match microkernel.dots {
+        Some(columns) => (columns, held_taps * columns),
+        None => (steps * step_vectors, step_vectors),
+    };
     let own_panels = |threads: usize| {
         saturating_product([threads.min(tiles.count()), panel_size, microkernel.lanes])
     };
@@ -112,12 +118,24 @@ pub fn schedule_gather(
         Stretches::new(schedule, tiles.count(), work, problem.tensors(), reach)?;
     let own = Layout::row(own_panels(dispatch.cubes * dispatch.units), microkernel.dtype);
     let panels = packed.map_or_else(|| schedule.workspace(own), Ok)?;
+
+    let (block_items, group_panels) =
+        (grid(matrix.rows.max(1)).count(), microkernel.panels(matrix.columns));
+    let item_turns = (taps * merged * steps / blueprint.unrolled) as f32 / microkernel.rows as f32;
+    let row_turns = item_turns * block_items as f32;
+    let weights = packed
+        .filter(|_| problem.phases() == 1)
+        .and_then(|packed| Stream::panels(packed, block_items, item_turns * block_rows as f32));
+    let images = [Stream::source(&problem, row_turns), Stream::output(&problem, row_turns)];
+    let streams = Streams::new(&stretches, images.into_iter().chain([weights]));
     let job = format!(
-        "multiply in tiles of {}x{}x{}{}",
+        "{} in tiles of {}x{}x{}{}{}",
+        if microkernel.dots.is_some() { "take dot products" } else { "multiply" },
         microkernel.rows,
-        microkernel.columns(),
-        blueprint.unrolled,
+        microkernel.dots.unwrap_or(microkernel.columns()),
+        blueprint.unrolled * step_channels,
         if packed.is_some() { "" } else { ", packing each tap on the way" },
+        streams.remark(),
     );
     // SAFETY: `Operands` found every tensor inside its buffer, the weights are padded to whole panels,
     // a sweep visits only taps inside the source, and a block stores only what the output has.
@@ -137,9 +155,13 @@ pub fn schedule_gather(
                 finds_interior.into(),
                 merged,
                 kernel.into(),
-                microkernel.panels(matrix.columns),
+                group_panels,
                 panel_size,
+                tap_size,
+                panel_stride,
+                block_items,
             ),
+            streams.arg(on),
             on.bind(&problem.source),
             packed.is_none().then(|| UnpackedLaunch::of(on, &problem)).into(),
             on.buffer(&panels, panels.reach()),
@@ -168,12 +190,18 @@ struct Blocks {
     /// The panels of a group, and the vectors of a panel.
     panels: usize,
     panel_size: usize,
+    /// In a panel, the vectors from one tap to the next, and from one step to the next.
+    tap_size: usize,
+    panel_stride: usize,
+    /// The items that share a block.
+    items: usize,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
 fn processor_gather<E: Numeric, W: Numeric, A: Numeric, T: Numeric, V: Size, N: Size>(
     stretch: &Stretch,
     blocks: &Blocks,
+    streams: &Sequence<Bytes>,
     source: &Strided<E, Const<1>>,
     unpacked: &ComptimeOption<Unpacked<W>>,
     weights: &mut [Vector<A, V>],
@@ -191,12 +219,21 @@ fn processor_gather<E: Numeric, W: Numeric, A: Numeric, T: Numeric, V: Size, N: 
     let mut places = Places::new(capacity);
     let mut sums = Sums::<A, V>::new(capacity, blueprint.microkernel);
     let mut taps = Terms { shifts: Array::new(MOST_TAPS), panel_rows: Array::new(MOST_TAPS) };
+    let (takes_dots, turn_channels) = comptime![(
+        blueprint.microkernel.dots.is_some(),
+        blueprint.unrolled * blueprint.microkernel.step().1
+    )];
     let channels = Channels {
-        step: if blueprint.load_along_channels { 1usize.runtime() } else { source.stride(CHANNEL) },
+        panel_stride: if takes_dots { blocks.panel_stride } else { runs.runtime() },
+        stride: if blueprint.load_along_channels {
+            1usize.runtime()
+        } else {
+            source.stride(CHANNEL)
+        },
         turns: if blueprint.single_turn {
             1usize.runtime()
         } else {
-            gather.channels / blueprint.unrolled
+            gather.channels / turn_channels
         },
         unrolled: blueprint.unrolled,
     };
@@ -218,6 +255,8 @@ fn processor_gather<E: Numeric, W: Numeric, A: Numeric, T: Numeric, V: Size, N: 
             );
         }
         let panel = (tile.group * blocks.panels + tile.first_column / width) * blocks.panel_size;
+        let next_rows = (cursor.item + blocks.items) * blocks.rows / blocks.items;
+        sums.prefetcher.seek(streams, next_rows, (cursor.item + 1) % blocks.items);
         let tap_count = tile.phase.tap_count();
         // Where one sweep reaches every slot, no stores need queue behind the last block's.
         let is_one_sweep = (windows.border == 0) & (tap_count > 0) & (blocks.merged == 1);
@@ -252,11 +291,11 @@ fn processor_gather<E: Numeric, W: Numeric, A: Numeric, T: Numeric, V: Size, N: 
                         first = listed % MOST_TAPS;
                         listed = first + 1;
                         taps.shifts[first] = tap.source_offset;
-                        taps.panel_rows[first] = panel + index * gather.channels * runs;
+                        taps.panel_rows[first] = panel + index * blocks.tap_size;
                         #[comptime]
                         if let ComptimeOption::Some(unpacked) = unpacked {
                             let held = select(blocks.finds_interior != 0, index, 0);
-                            let to = thread() * blocks.panel_size + held * gather.channels * runs;
+                            let to = thread() * blocks.panel_size + held * blocks.tap_size;
                             let mut position = Sequence::<usize>::new();
                             position.push(tap.position[0]);
                             position.push(tap.position[1]);
@@ -276,7 +315,15 @@ fn processor_gather<E: Numeric, W: Numeric, A: Numeric, T: Numeric, V: Size, N: 
                 } else {
                     count += windows.list_interior(&mut sums.listed);
                 }
-                sums.sweep::<E>(count, source, &*weights, &taps, (first, listed), &channels);
+                sums.sweep::<E>(
+                    count,
+                    source,
+                    &*weights,
+                    &taps,
+                    (first, listed),
+                    &channels,
+                    streams,
+                );
             }
         }
         let columns = (tile.first_column, scatter.channels);
@@ -290,6 +337,7 @@ fn processor_gather<E: Numeric, W: Numeric, A: Numeric, T: Numeric, V: Size, N: 
         );
         stretch.advance(&mut cursor);
     }
+    sums.prefetcher.finish(streams, stretch);
 }
 
 #[cube]

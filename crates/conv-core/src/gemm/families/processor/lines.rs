@@ -323,6 +323,35 @@ fn lane_offsets<V: Size>(first: usize, step: usize, columns: usize) -> Sequence<
     offsets
 }
 
+/// The sum of each vector's lanes, in the lane of its number. Lanes past the last vector repeat it.
+#[cube]
+pub fn sums_of_lanes<A: Numeric, V: Size>(vectors: Sequence<Vector<A, V>>) -> Vector<A, V> {
+    let (count, lanes) = (vectors.len(), V::value());
+    let mut sums = Array::<Vector<A, V>>::new(count);
+    #[unroll]
+    for index in 0..count {
+        sums[index] = vectors[index];
+    }
+    #[unroll]
+    for step in 0..comptime![lanes.ilog2() as usize] {
+        let side = comptime![1usize << step];
+        let left = comptime![count.div_ceil(side)];
+        #[unroll]
+        for pair in 0..comptime![left.div_ceil(2)] {
+            let upper = sums[comptime![2 * pair]];
+            let lower = sums[comptime![(2 * pair + 1).min(left - 1)]];
+            sums[pair] = butterfly::<A, V>(upper, lower, side, 0usize)
+                + butterfly::<A, V>(upper, lower, side, side);
+        }
+    }
+    let mut values = Vector::<A, V>::empty();
+    #[unroll]
+    for lane in 0..lanes {
+        values.insert(lane, sums[0].extract(comptime![lane.min(count - 1)]));
+    }
+    values
+}
+
 /// Two rows with the upper right and lower left of each of their squares of `2 · side` swapped.
 #[cube]
 fn butterfly<A: Numeric, V: Size>(

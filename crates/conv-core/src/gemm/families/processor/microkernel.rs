@@ -2,15 +2,25 @@
 
 use cubecl::prelude::*;
 
+use super::{
+    lines::sums_of_lanes,
+    prefetch::{Bytes, Prefetcher},
+};
 use crate::{
-    gemm::parts::{accumulators::Accumulators, tile::Extent},
-    internal::{Device, Strided},
+    gemm::{
+        parts::{accumulators::Accumulators, tile::Extent},
+        problem::Problem,
+    },
+    internal::{Device, Strided, dividing_width},
 };
 
 /// Each row's address takes a general register, and x86-64 has few.
 const MOST_ROWS: usize = 8;
 /// Multiply-adds that must be independent to hide their latency: four cycles on each of two pipes.
 const IN_FLIGHT: usize = 8;
+const MOST_DOTS: usize = 4;
+/// With fewer, adding up the lanes of the dot products costs what they save.
+const LEAST_DOT_CHANNELS: usize = 16;
 
 /// `rows` by `runs` vectors of accumulators. A step broadcasts one value for each row against a
 /// row of a *panel*, which is `runs` vectors wide.
@@ -20,9 +30,24 @@ pub struct Microkernel {
     pub runs: usize,
     pub lanes: usize,
     pub dtype: ElemType,
+    /// Present where the lanes are channels instead. Each row then has a dot product for each of
+    /// this many columns, and their sums make its one run.
+    pub dots: Option<usize>,
 }
 
 impl Microkernel {
+    /// Takes dot products where the columns would leave most lanes empty, as in a stem's dgrad.
+    pub fn for_gather(device: &Device, problem: &Problem) -> Self {
+        let (channels, columns) = (problem.channels(), problem.outputs());
+        let broadcast = Self::new(device, problem.accumulator_type(), columns);
+        let lanes = dividing_width(channels, broadcast.lanes);
+        if columns > MOST_DOTS || 2 * columns > lanes || channels < LEAST_DOT_CHANNELS {
+            return broadcast;
+        }
+        let rows = ((device.vector_registers - columns - 1) / columns).min(MOST_ROWS);
+        Self { rows, runs: 1, lanes, dots: Some(columns), ..broadcast }
+    }
+
     /// The tile that covers `columns` in the least time, and then with the fewest loads.
     pub fn new(device: &Device, dtype: ElemType, columns: usize) -> Self {
         let (narrowest, registers) = (Self::one_vector(device, dtype), device.vector_registers);
@@ -42,7 +67,12 @@ impl Microkernel {
     }
 
     pub fn one_vector(device: &Device, dtype: ElemType) -> Self {
-        Self { rows: MOST_ROWS, runs: 1, lanes: device.register_lanes(dtype), dtype }
+        Self { rows: MOST_ROWS, runs: 1, lanes: device.register_lanes(dtype), dtype, dots: None }
+    }
+
+    /// The vectors of a panel that one step reads, and the channels that they are for.
+    pub fn step(&self) -> (usize, usize) {
+        self.dots.map_or((self.runs, 1), |columns| (columns, self.lanes))
     }
 
     pub fn columns(&self) -> usize {
@@ -67,6 +97,7 @@ pub struct Sums<A: Numeric, V: Size> {
     pub shift: usize,
     /// Whether a sweep replaces its slots' sums rather than adds to them.
     pub overwrites: bool,
+    pub prefetcher: Prefetcher,
     #[cube(comptime)]
     capacity: usize,
     #[cube(comptime)]
@@ -80,10 +111,12 @@ pub struct Terms {
     pub panel_rows: Array<usize>,
 }
 
-/// Each term stands for `turns · unrolled` channels, which lie `step` apart in the source.
+/// Each term stands for `turns · unrolled` steps through the channels.
 #[derive(CubeType)]
 pub struct Channels {
-    pub step: usize,
+    /// From one channel to the next in the source, and from one step to the next in a panel.
+    pub stride: usize,
+    pub panel_stride: usize,
     pub turns: usize,
     #[cube(comptime)]
     pub unrolled: usize,
@@ -100,6 +133,7 @@ impl<A: Numeric, V: Size> Sums<A, V> {
             spacing: 1,
             shift: 0,
             overwrites: false,
+            prefetcher: Prefetcher::new(),
             capacity,
             microkernel,
         }
@@ -112,6 +146,7 @@ impl<A: Numeric, V: Size> Sums<A, V> {
     }
 
     /// Adds a range of `terms` to the first `count` of the listed rows, a tile at a time.
+    #[allow(clippy::too_many_arguments, reason = "both kernels hold these apart")]
     pub fn sweep<E: Numeric>(
         &mut self,
         count: usize,
@@ -120,40 +155,45 @@ impl<A: Numeric, V: Size> Sums<A, V> {
         terms: &Terms,
         range: (usize, usize),
         channels: &Channels,
+        streams: &Sequence<Bytes>,
     ) {
+        let (vectors, step_channels) = comptime![self.microkernel.step()];
+        let (takes_dots, lanes) =
+            comptime![(self.microkernel.dots.is_some(), self.microkernel.lanes)];
         let (rows, runs) = comptime![(self.microkernel.rows, self.microkernel.runs)];
         let (first_term, end_term) = range;
         for first in range_stepped(0, select(first_term < end_term, count, 0), rows) {
-            let mut tile = Accumulators::<A, V>::zeros(comptime![Extent::new(
-                rows,
-                self.microkernel.columns()
-            )]);
+            let mut tile =
+                Accumulators::<A, V>::zeros(comptime![Extent::new(rows, vectors * lanes)]);
             let mut starts = Sequence::<usize>::new();
             #[unroll]
             for row in 0..rows {
                 starts.push(self.sources[self.listed[min(first + row, count - 1)]]);
             }
+            self.prefetcher.prepare((end_term - first_term) * channels.turns);
             for term in first_term..end_term {
                 let mut shift = terms.shifts[term];
                 let mut at = terms.panel_rows[term];
                 for _ in 0..channels.turns {
+                    self.prefetcher.turn(streams);
                     #[unroll]
                     for _ in 0..channels.unrolled {
                         let mut right = Sequence::<Vector<A, V>>::new();
                         #[unroll]
-                        for run in 0..runs {
+                        for run in 0..vectors {
                             right.push(panel[at + run]);
                         }
                         #[unroll]
                         for row in 0..rows {
-                            tile.add_row_products(
-                                row,
-                                source.element::<A>(starts[row] + shift),
-                                &right,
-                            );
+                            let left = if takes_dots {
+                                source.read::<A, V>(starts[row] + shift, channels.stride)
+                            } else {
+                                Vector::new(source.element::<A>(starts[row] + shift))
+                            };
+                            tile.add_row_products(row, left, &right);
                         }
-                        shift += channels.step;
-                        at += runs;
+                        shift += step_channels * channels.stride;
+                        at += channels.panel_stride;
                     }
                 }
             }
@@ -165,7 +205,12 @@ impl<A: Numeric, V: Size> Sums<A, V> {
                 for run in 0..runs {
                     let index = slot * runs + run;
                     let before = select(self.overwrites, Vector::zero(), self.values[index]);
-                    self.values[index] = before + tile.get(row, run);
+                    self.values[index] = before
+                        + if takes_dots {
+                            sums_of_lanes::<A, V>(tile.row(row))
+                        } else {
+                            tile.get(row, run)
+                        };
                 }
             }
         }

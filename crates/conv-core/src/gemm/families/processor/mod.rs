@@ -9,6 +9,7 @@ mod gather;
 mod lines;
 mod microkernel;
 mod panels;
+mod prefetch;
 mod reduction;
 mod stretch;
 mod unpacked;
@@ -28,7 +29,7 @@ use super::{Family, Format};
 use crate::{
     Error, Result,
     gemm::{problem::Problem, routes::Routes},
-    internal::{Device, DeviceKind, Layout, Schedule},
+    internal::{BATCH, CHANNEL, Device, DeviceKind, Layout, Schedule},
 };
 
 pub struct Processor;
@@ -49,13 +50,12 @@ impl Family for Processor {
         if routes.fixed_strides && DepthwisePlan::new(device, problem, vector).is_some() {
             return Ok(Arc::new(GroupPanels(vector)));
         }
-        Ok(Arc::new(ColumnPanels(Microkernel::new(device, dtype, problem.outputs()))))
+        Ok(Arc::new(ColumnPanels(Microkernel::for_gather(device, problem))))
     }
 
     fn gather(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
-        let (device, dtype) = (schedule.device, problem.accumulator_type());
-        let microkernel = Microkernel::new(device, dtype, problem.outputs());
-        if unpacked::pays(device, problem, microkernel) {
+        let microkernel = Microkernel::for_gather(schedule.device, problem);
+        if unpacked::pays(schedule.device, problem, microkernel) {
             return schedule_gather(schedule, problem, microkernel, None);
         }
         self.pack_and_gather(schedule, problem)
@@ -72,12 +72,18 @@ impl Family for Processor {
 }
 
 /// The weight as `[group, panel, tap, channel, column]`, so that a microkernel reads it in order.
+/// For dot products, the channels and the columns change places.
 #[derive(Debug)]
 struct ColumnPanels(Microkernel);
 
 impl Format for ColumnPanels {
     fn pack(&self, schedule: &mut Schedule, problem: &Problem) -> Result<Layout> {
-        pack_weight(schedule, problem, self.0, LastPanel::VectorsOverlap)
+        let mut problem = *problem;
+        if self.0.dots.is_some() {
+            problem.weight.shape.swap(BATCH, CHANNEL);
+            problem.weight.strides.swap(BATCH, CHANNEL);
+        }
+        pack_weight(schedule, &problem, self.0, LastPanel::VectorsOverlap)
     }
 
     fn gather(&self, schedule: &mut Schedule, problem: &Problem, packed: Layout) -> Result<()> {

@@ -1,7 +1,7 @@
 //! A reduction (wgrad) on the processor.
 //!
-//! An item is some taps and channels by one panel of output channels, over one split of the
-//! positions. For each block of positions the thread copies the output's panel, and sweeps as a
+//! An item is some taps and channels by some panels of output channels, over one split of the
+//! positions. For each block of positions the thread copies each of the output's panels, and sweeps as a
 //! gather does with the roles swapped: the sums' rows are taps and channels, and the terms are
 //! positions. The kernel is bound by its multiply-adds.
 
@@ -13,6 +13,7 @@ use super::{
     lines::{Destination, DestinationLaunch, Lines, Steps},
     microkernel::{Channels, Microkernel, Sums, Terms},
     panels::{BLOCK, Staging, stage_source},
+    prefetch::{Bytes, Stream, Streams},
     stretch::{Stretch, Stretches},
 };
 use crate::{
@@ -64,16 +65,21 @@ pub fn schedule_reduction(
         }
         _ => channels,
     };
+    // With a short K, an item takes whole rows of a channels-last output, which are read in order.
+    let (panels, held) = (microkernel.panels(problem.outputs()), 5 * block_capacity(device));
+    let is_short = problem.output.lane_axis() == CHANNEL && 4 * problem.k() <= held;
+    let item_panels = if is_short { even(panels, held / problem.k()) } else { 1 };
     let counts = [
         problem.groups,
         channels.div_ceil(item_channels),
         taps.div_ceil(item_taps),
-        microkernel.panels(problem.outputs()),
+        panels.div_ceil(item_panels),
     ];
 
     let rows = RowGrid::of(&problem, [1; 3]);
     let (blocks, items) = (rows.count().div_ceil(positions), saturating_product(counts));
-    let for_a_block = (positions + 8) * (capacity / microkernel.rows + 4 * item_taps + 8);
+    let for_a_block =
+        item_panels * (positions + 8) * (capacity / microkernel.rows + 4 * item_taps + 8);
     let request = SplitRequest {
         splits: (ITEMS_A_THREAD * device.parallelism).div_ceil(items),
         iterations: blocks.saturating_mul(for_a_block),
@@ -84,8 +90,8 @@ pub fn schedule_reduction(
     let (target, split_rows) = (split.first(), rows.count().div_ceil(split.count.max(1)));
     let block_rows = even(split_rows.max(1), positions);
 
-    let work =
-        saturating_product([items, rows.count(), item_taps * item_channels, microkernel.runs]);
+    let item_rows = item_taps * item_channels * item_panels;
+    let work = saturating_product([items, rows.count(), item_rows, microkernel.runs]);
     let (tensors, reach) = (
         problem.tensors().chain([&target, &whole]),
         problem.reach().max(rows.count().saturating_mul(2)),
@@ -96,8 +102,16 @@ pub fn schedule_reduction(
     let taps_fastest = taps > 1 && target.lane_axis() != CHANNEL;
     let row = target.strides[if taps_fastest { WIDTH } else { CHANNEL }];
     let finds_interior = channels < LONG_TAP || !problem.leaves_source();
-    let job =
-        format!("sum over positions in tiles of {}x{}x1", microkernel.columns(), microkernel.rows);
+    let (turns, is_alone) = (item_rows as f32 / microkernel.rows as f32, problem.groups == 1);
+    let source = Stream::source(&problem, turns).filter(|_| is_alone && staged.is_none());
+    let output = Stream::output(&problem, turns).filter(|_| is_alone && item_panels == panels);
+    let streams = Streams::new(&stretches, [source, output]);
+    let job = format!(
+        "sum over positions in tiles of {}x{}x1{}",
+        microkernel.columns(),
+        microkernel.rows,
+        streams.remark()
+    );
     // SAFETY: `Operands` found every tensor inside its buffer, a sweep visits only taps inside the
     // source, and an item holds only taps and channels that the weight has.
     schedule.push(job, dispatch, move |on| unsafe {
@@ -108,11 +122,13 @@ pub fn schedule_reduction(
                 counts.into(),
                 item_taps,
                 item_channels,
+                item_panels,
                 taps_fastest.into(),
                 block_rows,
                 finds_interior.into(),
                 problem.groups,
             ),
+            streams.arg(on),
             ImagesLaunch::new(
                 GatherLaunch::of(&problem),
                 rows.arg(),
@@ -129,7 +145,7 @@ pub fn schedule_reduction(
             Steps::of(&problem.output, 1, 1).arg(),
             Steps { row, column: target.strides[BATCH] }.arg(),
             DestinationLaunch::of(on, &target, &Finish::default()),
-            Blueprint { microkernel, positions, capacity },
+            Blueprint { microkernel, positions, capacity, held },
             [problem.source.dtype, problem.output.dtype, microkernel.dtype, target.dtype],
         );
     });
@@ -142,14 +158,17 @@ struct Blueprint {
     /// The most positions in a block, and the most taps and channels in an item.
     positions: usize,
     capacity: usize,
+    /// The most slots of all its panels.
+    held: usize,
 }
 
 #[derive(CubeType, CubeLaunch)]
 struct Items {
-    /// After the splits: the groups, the runs of channels and of taps, and the panels.
+    /// After the splits: the groups, and the runs of channels, of taps and of panels.
     counts: Sequence<FastDivmod<usize>>,
     taps: usize,
     channels: usize,
+    panels: usize,
     taps_fastest: u32,
     block_rows: usize,
     finds_interior: u32,
@@ -160,6 +179,7 @@ struct Items {
 fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
     stretch: &Stretch,
     items: &Items,
+    streams: &Sequence<Bytes>,
     images: &Images<E, O>,
     output_lines: &Lines,
     target_lines: &Lines,
@@ -173,21 +193,22 @@ fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
         blueprint.microkernel.runs,
         blueprint.microkernel.columns()
     )];
-    let mut sums = Sums::<A, V>::new(blueprint.capacity, blueprint.microkernel);
+    let mut sums = Sums::<A, V>::new(blueprint.held, blueprint.microkernel);
     let mut filters = Places::new(blueprint.capacity);
     let mut windows = Windows::new(positions);
     let mut places = Places::new(positions);
     let mut patches = Array::<usize>::new(positions);
     let mut panel = Array::<Vector<A, V>>::new(comptime![positions * runs]);
     let mut terms = Terms { shifts: Array::new(positions), panel_rows: Array::new(positions) };
-    let single = Channels { step: 0, turns: 1, unrolled: 1usize };
+    let single = Channels { stride: 0, panel_stride: 0, turns: 1, unrolled: 1usize };
     let phase = gather.only_phase();
     let last_tap = last_tap(gather, &source.offsets, &phase);
 
     let mut cursor = stretch.first();
     while stretch.has(&cursor) {
         let digits = unravel(cursor.item, &items.counts);
-        let (split, group, first_column) = (digits[0], digits[1], digits[4] * width);
+        let (split, group, first_column) = (digits[0], digits[1], digits[4] * items.panels * width);
+        let panels = min((images.outputs - first_column).div_ceil(width), items.panels);
         let (first_channel, first_tap) = (digits[2] * items.channels, digits[3] * items.taps);
         let channels = min(gather.channels - first_channel, items.channels);
         let taps = min(phase.tap_count() - first_tap, items.taps);
@@ -213,7 +234,7 @@ fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
         for slot in 0..taps * channels {
             filters.push(target_lines, sums.listed[slot], sums.listed[slot], 1);
         }
-        sums.clear(filters.slots);
+        sums.clear(panels * filters.slots);
 
         let start = min(split * images.split_rows, images.rows.count);
         let end = min(start + images.split_rows, images.rows.count);
@@ -240,45 +261,63 @@ fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
                 places.push(output_lines, offset, offset, count);
                 index += count;
             }
-            places.load::<O, Const<1>, A, V>(
-                output_lines,
-                &images.output,
-                first_column,
-                images.outputs,
-                panel.as_mut_slice(),
-                runs,
-            );
+            sums.prefetcher.seek(streams, last, 0);
+            for own in 0..panels {
+                sums.shift = own * filters.slots;
+                places.load::<O, Const<1>, A, V>(
+                    output_lines,
+                    &images.output,
+                    first_column + own * width,
+                    images.outputs,
+                    panel.as_mut_slice(),
+                    runs,
+                );
 
-            for sweep in 0..taps + 1 {
-                let mut count = 0usize;
-                if sweep < taps {
-                    let tap = gather.tap(&source.offsets, &phase, &phase.counts(first_tap + sweep));
-                    count += windows.list_border(gather, &tap, &mut terms.panel_rows);
-                } else {
-                    count += windows.list_interior(&mut terms.panel_rows);
+                for sweep in 0..taps + 1 {
+                    let mut count = 0usize;
+                    if sweep < taps {
+                        let tap =
+                            gather.tap(&source.offsets, &phase, &phase.counts(first_tap + sweep));
+                        count += windows.list_border(gather, &tap, &mut terms.panel_rows);
+                    } else {
+                        count += windows.list_interior(&mut terms.panel_rows);
+                    }
+                    for term in 0..count {
+                        terms.shifts[term] = patches[terms.panel_rows[term]];
+                        terms.panel_rows[term] *= runs;
+                    }
+                    let slots =
+                        select(count == 0, 0, select(sweep < taps, channels, filters.slots));
+                    for index in 0..slots {
+                        sums.listed[index] =
+                            select(sweep < taps, sweep * tap_pitch + index * channel_pitch, index);
+                    }
+                    sums.sweep::<E>(
+                        slots,
+                        source,
+                        panel.as_slice(),
+                        &terms,
+                        (0, count),
+                        &single,
+                        streams,
+                    );
                 }
-                for term in 0..count {
-                    terms.shifts[term] = patches[terms.panel_rows[term]];
-                    terms.panel_rows[term] *= runs;
-                }
-                let slots = select(count == 0, 0, select(sweep < taps, channels, filters.slots));
-                for index in 0..slots {
-                    sums.listed[index] =
-                        select(sweep < taps, sweep * tap_pitch + index * channel_pitch, index);
-                }
-                sums.sweep::<E>(slots, source, panel.as_slice(), &terms, (0, count), &single);
             }
         }
-        filters.store::<T, Const<1>, A, V>(
-            target_lines,
-            target,
-            (first_column, images.outputs),
-            0,
-            sums.values.as_slice(),
-            runs,
-        );
+        for own in 0..panels {
+            let first = own * filters.slots * runs;
+            filters.store::<T, Const<1>, A, V>(
+                target_lines,
+                target,
+                (first_column + own * width, images.outputs),
+                0,
+                &sums.values[first..first + filters.slots * runs],
+                runs,
+            );
+        }
         stretch.advance(&mut cursor);
     }
+    sums.prefetcher.finish(streams, stretch);
 }
 
 /// A convolution's source, which may have been staged in another type, and its output.

@@ -20,7 +20,8 @@ pub const STRETCHES_A_THREAD: usize = 16;
 pub struct Stretches {
     items: usize,
     length: usize,
-    /// Counts the stretches that have been taken, where a thread may take more than one.
+    /// Counts the stretches that have been taken, where a thread may take more than one. Its second
+    /// word takes what is discarded.
     counter: Option<Layout>,
 }
 
@@ -41,14 +42,18 @@ impl Stretches {
         let threads = if work < LEAST_SHARED_WORK { 1 } else { device.parallelism };
         let dispatch = Dispatch::new(device, items.min(1), threads, tensors, reach.max(items))?;
         let counter =
-            (threads > 1).then(|| schedule.workspace(Layout::row(1, u32::TYPE)).ok()).flatten();
+            (threads > 1).then(|| schedule.workspace(Layout::row(2, u32::TYPE)).ok()).flatten();
         let length =
             items.div_ceil(threads * if counter.is_some() { STRETCHES_A_THREAD } else { 1 });
         Ok((Self { items, length, counter }, dispatch))
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.counter.is_some()
+    }
+
     pub fn arg(&self, on: &Bindings) -> StretchLaunch {
-        let counter = self.counter.map(|counter| on.buffer(&counter, 1));
+        let counter = self.counter.map(|counter| on.buffer(&counter, 2));
         StretchLaunch::new(self.items, self.length, counter.into())
     }
 }
@@ -111,6 +116,14 @@ impl Stretch {
             if cursor.item == cursor.end {
                 self.enter(cursor, counter[0].fetch_add(1) as usize);
             }
+        }
+    }
+
+    /// Stores a value that nothing reads, so that the compiler must still compute it.
+    pub fn discard(&self, value: u32) {
+        #[comptime]
+        if let ComptimeOption::Some(counter) = &self.counter {
+            counter[1].store(value);
         }
     }
 

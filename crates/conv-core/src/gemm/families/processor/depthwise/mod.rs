@@ -7,7 +7,7 @@ mod strip;
 use cubecl::prelude::*;
 
 use self::{
-    direct::{Direct, gather::direct_fprop},
+    direct::{Direct, gather::direct_fprop, reduction::direct_wgrad},
     halo::{HaloTiling, gather::halo_fprop, reduction::halo_wgrad},
 };
 use super::microkernel::Microkernel;
@@ -17,7 +17,7 @@ use crate::{
     internal::{CHANNEL, Copying, Device, Layout, Schedule, copy},
 };
 
-/// A halo serves every layout, and the fprop and dgrad of a channels-last layer need none.
+/// A halo serves every layout. A channels-last layer needs one only for a large window's wgrad.
 pub struct DepthwisePlan {
     vector: Microkernel,
     halo: HaloTiling,
@@ -55,7 +55,10 @@ impl DepthwisePlan {
     }
 
     pub fn reduction(self, schedule: &mut Schedule, problem: Problem) -> Result<()> {
-        halo_wgrad(schedule, problem, self.halo, self.vector)
+        match self.direct.filter(|_| direct::is_bound_by_memory(&problem)) {
+            Some(direct) => direct_wgrad(schedule, problem, direct),
+            None => halo_wgrad(schedule, problem, self.halo, self.vector),
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! each strip, so memory is read and written in order, which a halo of one vector cannot do.
 
 pub mod gather;
+pub mod reduction;
 
 use cubecl::prelude::*;
 
@@ -23,6 +24,10 @@ const PIECE: usize = 128;
 /// fetches ahead better the nearer a thread keeps to memory's order, as on mobilenet-depthwise.
 const FEW_TAPS: usize = 9;
 const SHORT_STRIP: usize = 2;
+
+pub fn is_bound_by_memory(problem: &Problem) -> bool {
+    problem.phase_taps() <= FEW_TAPS
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Direct {
@@ -49,7 +54,7 @@ impl Direct {
             && images.all(|image| image.strides[CHANNEL] == 1);
         let panels = vector.panels(problem.groups);
         let mut strip = Strip::new(device, problem);
-        if problem.phase_taps() <= FEW_TAPS {
+        if is_bound_by_memory(problem) {
             strip.rows = SHORT_STRIP;
         }
         fits.then(|| Self {

@@ -1,0 +1,138 @@
+//! A depthwise wgrad that reads both images in order, and keeps its few sums in the cache.
+//!
+//! An item is one split of the pieces, in one chunk of groups.
+
+use cubecl::prelude::*;
+
+use super::{Direct, PIECE, Pieces, Runs};
+use crate::{
+    Result,
+    gemm::{
+        coordinates::TapCounter,
+        families::processor::{
+            depthwise::first_group,
+            stretch::{STRETCHES_A_THREAD, Stretch, Stretches},
+        },
+        parts::{
+            accumulators::multiply_add,
+            split_k::{FILTERS_FASTEST, SplitK, SplitRequest},
+        },
+        problem::{Finish, Problem},
+    },
+    internal::{BATCH, Schedule, Strided, WIDTH, launch},
+};
+
+pub fn direct_wgrad(schedule: &mut Schedule, problem: Problem, direct: Direct) -> Result<()> {
+    let (device, vector, chunks) = (schedule.device, direct.vector, direct.chunks(&problem));
+    let (pieces, for_a_piece) = (direct.pieces.spatial_tiles(), 2 * direct.work(&problem));
+    let request = SplitRequest {
+        splits: (STRETCHES_A_THREAD * device.parallelism).div_ceil(chunks),
+        iterations: pieces.saturating_mul(for_a_piece),
+        least_iterations: for_a_piece,
+        order: FILTERS_FASTEST,
+    };
+    device.expect_loops_finish(2 * for_a_piece)?;
+    let split = SplitK::new(schedule, &request, problem.whole_weight())?;
+    let (target, length) = (split.first(), pieces.div_ceil(split.count.max(1)));
+    let (tensors, reach) = (problem.tensors().chain([&target]), problem.reach_with([1, 1, PIECE]));
+    let work = request.iterations.saturating_mul(chunks);
+    let (stretches, dispatch) =
+        Stretches::new(schedule, split.count.saturating_mul(chunks), work, tensors, reach)?;
+    let job = format!("sum all taps of {} groups at a time, with no copy", vector.lanes);
+    // SAFETY: `Operands` found every tensor inside its buffer, the last vector of groups ends with the
+    // last group, each load is tested against its line's ends, and the target has a place for each split.
+    schedule.push(job, dispatch, move |on| unsafe {
+        launch!(processor_direct_reduction, on;
+            vector.lanes,
+            stretches.arg(on),
+            ItemsLaunch::new(chunks, length, direct.capacity),
+            direct.arg(&problem),
+            on.bind(&problem.source),
+            on.bind(&problem.output),
+            on.bind(&target),
+            [problem.source.dtype, vector.dtype, target.dtype],
+        );
+    });
+    split.add_up(schedule, Finish::default())
+}
+
+#[derive(CubeType, CubeLaunch)]
+struct Items {
+    chunks: usize,
+    /// The pieces in each split.
+    length: usize,
+    #[cube(comptime)]
+    capacity: usize,
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+fn processor_direct_reduction<E: Numeric, A: Numeric, T: Numeric, V: Size>(
+    stretch: &Stretch,
+    items: &Items,
+    pieces: &Pieces,
+    source: &Strided<E, Const<1>>,
+    output: &Strided<E, Const<1>>,
+    target: &mut Strided<T, Const<1>>,
+    #[define(E, A, T)] _types: [ElemType; 3],
+) {
+    let (strip, phase) = (comptime![pieces.strip], pieces.gather.only_phase());
+    let (taps, width) = (phase.tap_count(), pieces.gather.axes.index(2usize).source);
+    let mut sums = Array::<Vector<A, V>>::new(comptime![items.capacity]);
+    let mut runs = Runs::new(comptime![items.capacity]);
+
+    let mut cursor = stretch.first();
+    while stretch.has(&cursor) {
+        let split = cursor.item / items.chunks;
+        let (first_panel, end_panel) = pieces.panels::<V>(cursor.item % items.chunks);
+        for index in 0..(end_panel - first_panel) * taps {
+            sums[index] = Vector::zero();
+        }
+        let end = min((split + 1) * items.length, pieces.rows.spatial_tiles);
+        for piece in split * items.length..end {
+            let first = pieces.rows.corner(piece);
+            pieces.find_runs(&source.offsets, &phase, &first, &mut runs);
+            let line =
+                output.channel_offset(first.batch, 0) + output.spatial_offset(&first.position);
+            for x in 0..pieces.length(&first) {
+                let row = line + x * output.stride(WIDTH);
+                for run in 0..runs.count {
+                    let across = runs.across[run] + x * strip.row_step;
+                    let offset = runs.offsets[run] + x * strip.row_step * source.stride(WIDTH);
+                    let first_tap = runs.taps[run];
+                    for panel in first_panel..end_panel {
+                        let group = first_group::<V>(panel, pieces.groups);
+                        let gradient = output.read::<A, V>(row + group, 1);
+                        #[unroll]
+                        for tap in 0..strip.together {
+                            let place = comptime![strip.place(0, tap)];
+                            if across + place < width {
+                                let at = offset + place * source.stride(WIDTH) + group;
+                                let slot = (panel - first_panel) * taps + first_tap + tap;
+                                sums[slot] = multiply_add::<A, V>(
+                                    source.read::<A, V>(at, 1),
+                                    gradient,
+                                    sums[slot],
+                                );
+                            }
+                        }
+                    }
+                }
+            }
+        }
+        for panel in first_panel..end_panel {
+            let group = first_group::<V>(panel, pieces.groups);
+            let filter = target.channel_offset(split * pieces.groups + group, 0);
+            let mut counter = TapCounter::start();
+            for tap in 0..taps {
+                let offset = filter + target.spatial_offset(&counter.counts());
+                target.write::<A, V>(
+                    offset,
+                    target.stride(BATCH),
+                    sums[(panel - first_panel) * taps + tap],
+                );
+                counter.advance(&phase);
+            }
+        }
+        stretch.advance(&mut cursor);
+    }
+}
