@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Tests and benchmarks CubeConv on this machine's GPU, and writes the results into a folder.
-# It needs the GPU's driver and, for CUDA, a toolkit with NVRTC in CUDA_PATH or /usr/local/cuda.
+# It needs the GPU's driver and, for CUDA, NVRTC: in CUDA_PATH, in /usr/local/cuda, or from pip.
 #
 # usage: run.sh RESULTS [--rehearse] [--race FILTER]
 #
@@ -32,7 +32,23 @@ installed=$(/sbin/ldconfig -p)
 for loader in "$programs"/loaders/*; do
   [[ $installed == *"/${loader##*/}"* ]] || ln -s "$loader" "$programs/lib/"
 done
-export CUDA_PATH=${CUDA_PATH:-/usr/local/cuda}
+
+python=${PYTHON:-python3}
+# The folders of an installed Python package, found without the seconds that importing it can take.
+package_folders() {
+  "$python" -c "import importlib.util as u; print(*u.find_spec('$1').submodule_search_locations, sep='\n')" 2>/dev/null
+}
+find_toolkit() {
+  local folder
+  while read -r folder; do
+    if compgen -G "$folder/lib*/libnvrtc.so*" >/dev/null; then
+      echo "$folder"
+      return
+    fi
+  done < <(echo /usr/local/cuda && package_folders nvidia | sed 's|$|/cu13|')
+  echo "There is no NVRTC in /usr/local/cuda or among $python's packages; set CUDA_PATH." >&2
+}
+export CUDA_PATH=${CUDA_PATH:-$(find_toolkit)}
 export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$CUDA_PATH/lib64:$CUDA_PATH/lib:$programs/lib
 export CUBECONV_RERUN=1 # There is no Cargo here to rebuild with.
 
@@ -60,24 +76,40 @@ step() {
 if ((${#race[@]})); then
   : >"$results/race.log"
   step "race with PyTorch" race.log 470 "$programs/xtask" bench "${race[@]}" --runtime cuda-cpp \
-    --peer torch --python "${PYTHON:-python3}" --json "$results/race.json" --chart "$results/race.svg"
+    --peer torch --python "$python" --json "$results/race.json" --chart "$results/race.svg"
   ! grep -q FAILED "$results/summary.txt"
   exit
 fi
 
-hardware=(--require-hardware)
-[[ -z $rehearsal ]] || hardware=()
+hardware=(--require-hardware) smaller=()
+[[ -z $rehearsal ]] || hardware=() smaller=(--shrink 100)
+
+# The first minute says the most, in case the run is cut short: whether `wgmma` is right, and how one
+# layer of each class fares. The check mostly compiles, and is over before PyTorch has started.
+: >"$results/wgmma.log"
+: >"$results/first.log"
+step "wgmma check" wgmma.log 60 "$programs/xtask" test-gpu wgmma_matches_in_every_direction \
+  --runtime cuda-cpp --suites "$programs/suites" "${hardware[@]}" &
+peer=(--peer torch --eager --python "$python")
+if [[ -z $(package_folders torch) ]]; then
+  echo "first race: $python has no PyTorch, so the layers are timed alone" | tee -a "$results/summary.txt"
+  peer=()
+fi
+step "first race" first.log 60 "$programs/xtask" bench --first-of-each-class --pass forward \
+  --runtime cuda-cpp "${peer[@]}" --json "$results/first.json"
+wait
+
 # NVRTC takes seconds over each kernel.
-declare -A bench_seconds=([cuda-cpp]=200 [vulkan]=70)
+declare -A bench_seconds=([cuda-cpp]=170 [vulkan]=60)
 for runtime in cuda-cpp vulkan; do
   : >"$results/$runtime.log"
   rm -f "$results/$runtime.json"
   step "$runtime benchmarks" "$runtime.log" "${bench_seconds[$runtime]}" \
-    "$programs/xtask" bench --runtime "$runtime" --json "$results/$runtime.json"
+    "$programs/xtask" bench --runtime "$runtime" "${smaller[@]}" --json "$results/$runtime.json"
 done
 # The tests spend their time compiling kernels, so they can share the GPU.
 for runtime in cuda-cpp vulkan; do
-  step "$runtime tests" "$runtime.log" 150 \
+  step "$runtime tests" "$runtime.log" 130 \
     "$programs/xtask" test-gpu --runtime "$runtime" --suites "$programs/suites" "${hardware[@]}" &
 done
 wait

@@ -4,6 +4,7 @@ It reads a task's folder from each line of standard input. `xtask/src/bench/peer
 what the folder holds. It needs nothing but PyTorch.
 """
 
+import itertools
 import json
 import math
 import statistics
@@ -20,8 +21,10 @@ from torch.nn import functional
 Options = dict[str, Any]
 Tensors = dict[str, torch.Tensor]
 Layer = Callable[[Tensors], torch.Tensor]
+Call = Callable[[], Tensors]
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "i32": torch.int32}
+GRAPH_CALLS = 16
 MODES = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}
 PARAMETERS = {
     "leaky_relu": ["negative_slope"],
@@ -122,9 +125,9 @@ def sample(o: Options, t: Tensors) -> torch.Tensor:
     if o["op"] == "flow_sample" or (o["mode"], x.dim()) == ("cubic", 5):
         raise Lacks(f"{o['mode']} {o['op']} in {x.dim() - 2}D")
     grid = t["grid"] if "grid" in t else affine_grid(o, t)
-    # As under autocast: both operands must have one type, and the grid needs f32.
+    # Both operands must have one type. `without_casts` gives a timed call operands that do.
     modes = MODES[o["mode"]], o["padding_mode"], o["align_corners"]
-    return functional.grid_sample(x.float(), grid, *modes).to(x.dtype)
+    return functional.grid_sample(x.to(grid.dtype), grid, *modes).to(x.dtype)
 
 
 def resize(o: Options, t: Tensors) -> torch.Tensor:
@@ -163,7 +166,7 @@ def save(path: Path, tensor: torch.Tensor) -> None:
     file.copy_(tensor.detach().flatten())
 
 
-def seconds(call: Callable[[], Tensors], count: int, device: str) -> float:
+def seconds(call: Callable[[], object], count: int, device: str) -> float:
     """For each of `count` calls, queued back to back, until the device has finished them."""
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
     wait()
@@ -174,13 +177,25 @@ def seconds(call: Callable[[], Tensors], count: int, device: str) -> float:
     return (time.perf_counter() - start) / count
 
 
-def timed_call(task: Options, tensors: Tensors) -> Callable[[], Tensors]:
-    layer = layer_of(task["options"])
-    if task["compiled"]:
-        # Raises `Lacks` here, where the compiler cannot wrap it.
-        layer(tensors)
-        torch.compiler.reset()
-        layer = torch.compile(layer, dynamic=False)
+def steady_micros(call: Callable[[], object], device: str) -> float:
+    count = int(min(max(0.05 / seconds(call, 1, device), 1), 1000))
+    return statistics.median(seconds(call, count, device) for _ in range(5)) * 1e6
+
+
+def device_micros(call: Call, sets: int) -> float | None:
+    """Of calls that are replayed from a graph, which leaves out Python and the autograd engine."""
+    graph, count = torch.cuda.CUDAGraph(), math.ceil(GRAPH_CALLS / sets) * sets
+    try:
+        with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+            for _ in range(count):
+                call()
+    except RuntimeError:
+        # Some operators wait for the device, which a capture forbids. The row keeps its wall time.
+        return None
+    return steady_micros(graph.replay, "cuda") / count
+
+
+def call_of(task: Options, layer: Layer, tensors: Tensors) -> Call:
     if task["pass"] == "forward":
         return lambda: {"output": layer(tensors)}
     leaves = [tensors[role.removeprefix("grad_")].requires_grad_() for role in task["results"]]
@@ -193,33 +208,63 @@ def timed_call(task: Options, tensors: Tensors) -> Callable[[], Tensors]:
     return backward
 
 
-def run(folder: Path) -> Options:
-    task = json.loads((folder / "task.json").read_text())
-    device = "cuda" if task["hardware"] else "cpu"
+def without_casts(tensors: Tensors) -> Tensors:
+    """A copy whose points have the image's type. That is PyTorch's fastest way, and too coarse to compare."""
+    points = {"grid", "theta"} if "input" in tensors else set()
+    return {
+        role: tensor.detach().to(tensors["input"].dtype if role in points else tensor.dtype).clone()
+        for role, tensor in tensors.items()
+    }
+
+
+def run(folder: Path, task: Options, device: str) -> Options:
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = task["tf32"]
     tensors = {
         role: load(folder, role, stored, device) for role, stored in task["operands"].items()
     }
+    layer = layer_of(task["options"])
     try:
-        call = timed_call(task, tensors)
-        first = seconds(call, 1, device)
+        if task["compiled"]:
+            # Raises `Lacks` here, where the compiler cannot wrap it.
+            layer(tensors)
+            torch.compiler.reset()
+            layer = torch.compile(layer, dynamic=False)
+        exact = call_of(task, layer, tensors)
+        first = seconds(exact, 1, device)
     except Lacks as missing:
         return {"lacks": str(missing)}
-    for role, result in call().items():
+    for role, result in exact().items():
         save(folder / role, result)
-    count = int(min(max(0.05 / seconds(call, 1, device), 1), 1000))
-    steady = statistics.median(seconds(call, count, device) for _ in range(5))
-    return {"timed": {"micros": steady * 1e6, "first_micros": first * 1e6}}
+
+    sets = task["sets"]
+    calls = itertools.cycle([call_of(task, layer, without_casts(tensors)) for _ in range(sets)])
+
+    def call() -> Tensors:
+        return next(calls)()
+
+    seconds(call, sets, device)
+    times: Options = {"micros": steady_micros(call, device), "first_micros": first * 1e6}
+    if device == "cuda" and not task["compiled"]:
+        times["device_micros"] = device_micros(call, sets)
+    return {"timed": times}
+
+
+def answer(folder: Path) -> Options:
+    task = json.loads((folder / "task.json").read_text())
+    if not task["hardware"]:
+        return run(folder, task, "cpu")
+    # A backward pass runs on its forward pass's stream, and the default one cannot be captured.
+    with torch.cuda.stream(torch.cuda.Stream()):
+        return run(folder, task, "cuda")
 
 
 def main() -> None:
     torch.backends.cudnn.benchmark = True
-    # Equal precision: our f32 kernels use no TF32 unless they are asked to.
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     # A compiled backward pass could otherwise run only once.
     torch._functorch.config.donated_buffer = False
     print("reply", flush=True)
     for line in sys.stdin:
-        print("reply", json.dumps(run(Path(line.rstrip("\n")))), flush=True)
+        print("reply", json.dumps(answer(Path(line.rstrip("\n")))), flush=True)
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ variants! {
     MmaLarge = "mma-large",
     /// As [`Self::MmaNarrow`], loading a block of the input with its halo once for all taps.
     MmaHalo = "mma-halo",
-    /// A GEMM with Hopper's `wgmma`, fed by TMA, for wide channels-last layers of 16-bit values.
+    /// A GEMM with Hopper's `wgmma`, fed by TMA, for wide layers in 16 bits or TF32.
     Wgmma = "wgmma",
     /// A strip of outputs for a few groups in each unit, for groups of very few channels.
     Depthwise = "depthwise",

@@ -137,7 +137,16 @@ impl Block {
             .find(|block| {
                 block.slots() * registers <= MOST_RESULTS && block.terms() * registers <= MOST_TERMS
             });
-        Ok(block.map(|block| (block, share)))
+        // Results that fill the registers leave no room for the loads of several windows.
+        let is_crowded = |block: &Self| {
+            let reads = [block.depth, block.height, block.width].map(|stencil| stencil.read.count);
+            device.is_gpu()
+                && block.slots() * share.run == MOST_RESULTS
+                && share.run > 4
+                && reads != [1; 3]
+        };
+        let run = if block.as_ref().is_some_and(is_crowded) { share.run / 2 } else { share.run };
+        Ok(block.map(|block| (block, Share { run, ..share })))
     }
 
     /// Cuts a grid of single results into blocks.

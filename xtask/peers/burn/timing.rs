@@ -61,7 +61,7 @@ pub fn time<const R: usize>(mut loader: Loader, layer: impl Fn() -> Tensor<R>) -
         fs::write(folder.join(role), bytemuck::cast_slice(&result.values()?))?;
     }
     let micros = steady_micros(MOST_CALLS, |count| Ok(batch(count)?.0))?;
-    Ok(Reply::Timed { micros, first_micros: first.as_secs_f64() * 1e6 })
+    Ok(Reply::Timed { micros, first_micros: first.as_secs_f64() * 1e6, device_micros: None })
 }
 
 /// A scalar whose backward pass hands `gradient` to `output` as it is. Multiplying by it would add

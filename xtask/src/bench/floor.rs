@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 use cubecl::{
-    prelude::Client,
+    ir::FloatKind,
+    prelude::{Client, ElemType},
     std::throughput::measure_peak_throughput,
     throughput::{MemoryAccess, MemorySpec, ThroughputKey, ThroughputMode, compute_throughput_key},
 };
@@ -19,6 +20,8 @@ pub struct Rates {
     pub plain_flops_per_second: f64,
     /// Of f16 matrix instructions, or the plain rate if that is higher.
     pub matrix_flops_per_second: f64,
+    /// Whether those also multiply TF32, which they do at half the rate.
+    has_tf32: bool,
 }
 
 impl Rates {
@@ -37,6 +40,13 @@ impl Rates {
             bytes_per_second: measure(copy)?.bytes_per_s(&copy),
             plain_flops_per_second: plain,
             matrix_flops_per_second: matrix.max(plain),
+            has_tf32: client
+                .properties()
+                .features
+                .matmul
+                .cmma
+                .iter()
+                .any(|config| config.a_type == ElemType::Float(FloatKind::TF32)),
         })
     }
 
@@ -52,8 +62,12 @@ impl Rates {
         let reading: f64 = layer.shapes.iter().map(|(role, shape)| seconds(role, shape)).sum();
         let writing = seconds("output", &output);
 
-        let plain = layer.dtype == Dtype::F32 || layer.class == "depthwise";
-        let rate = if plain { self.plain_flops_per_second } else { self.matrix_flops_per_second };
+        let rate = match layer.dtype {
+            _ if layer.class == "depthwise" => self.plain_flops_per_second,
+            _ if layer.allows_tf32() && self.has_tf32 => self.matrix_flops_per_second / 2.0,
+            Dtype::F32 => self.plain_flops_per_second,
+            _ => self.matrix_flops_per_second,
+        };
         let forward = f64::max(reading + writing, layer.work()?.flops / rate);
         let backward = match layer.options["op"].as_str() {
             Some("conv" | "conv_transpose") => 2.0 * forward + writing,
@@ -68,6 +82,8 @@ impl Rates {
 
 #[cfg(test)]
 mod tests {
+    use conv_core::Precision;
+
     use super::*;
     use crate::bench::layer::select;
 
@@ -77,10 +93,19 @@ mod tests {
             bytes_per_second: 3e12,
             plain_flops_per_second: 67e12,
             matrix_flops_per_second: 798e12,
+            has_tf32: true,
         };
         let floor = |name, pass| rates.floor_micros(&select(None, name).unwrap()[0], pass).unwrap();
         let inputs = 8.0 * 64.0 * 16.0 * 112.0 * 112.0;
+        let rounded = Layer {
+            precision: Precision::Tf32,
+            ..select(None, "hifigan-resblock").unwrap().remove(0)
+        };
         for (found, expected) in [
+            (
+                rates.floor_micros(&rounded, Pass::Forward).unwrap(),
+                rounded.work().unwrap().flops / 399e6,
+            ),
             (floor("unet3d-deepest-up", Pass::Forward), 2.0 * 960.0 * 320.0 * 2560.0 / 67e6),
             (floor("c3d-pool1", Pass::Forward), inputs * 2.5 / 3e6),
             (floor("c3d-pool1", Pass::Backward), inputs * 2.75 / 3e6),

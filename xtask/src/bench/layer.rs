@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use conv_core::{Policy, tensor::MemoryOrder};
+use conv_core::{Policy, Precision, tensor::MemoryOrder};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::{Map, Value};
 use testkit::Dtype;
@@ -24,6 +24,8 @@ pub struct Layer {
     pub layout: Layout,
     #[serde(default)]
     pub grid: Grid,
+    #[serde(default, deserialize_with = "precision_by_name")]
+    pub precision: Precision,
     pub options: Value,
     pub shapes: BTreeMap<String, Vec<usize>>,
 }
@@ -56,6 +58,14 @@ pub enum Grid {
 
 fn dtype_by_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Dtype, D::Error> {
     String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
+}
+
+fn precision_by_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Precision, D::Error> {
+    match Option::<String>::deserialize(deserializer)?.as_deref() {
+        None | Some("full") => Ok(Precision::Full),
+        Some("tf32") => Ok(Precision::Tf32),
+        Some(other) => Err(D::Error::unknown_variant(other, &["full", "tf32"])),
+    }
 }
 
 /// The rows of a list that `filter` picks: the row of that name, or else those that contain it.
@@ -114,6 +124,11 @@ impl Layer {
         Roles(self.shapes.clone())
     }
 
+    /// Whether its f32 operands may be rounded to TF32.
+    pub fn allows_tf32(&self) -> bool {
+        self.precision == Precision::Tf32 && self.dtype == Dtype::F32
+    }
+
     pub fn output_shape(&self) -> Result<Vec<usize>> {
         let shapes = self.shapes();
         operation::build(&self.options, &shapes, Policy::new())?.output_shape(&shapes)
@@ -159,8 +174,9 @@ mod tests {
             include_str!("../../layers-cpu-resize.json"),
             include_str!("../../layers-odd.json"),
             include_str!("../../layers-growth.json"),
+            include_str!("../../layers-as-called.json"),
         ];
-        assert_eq!(lists.map(|list| parse(list.as_bytes()).unwrap().len()), [20, 22, 6, 19, 14]);
+        assert_eq!(lists.map(|list| parse(list.as_bytes()).unwrap().len()), [20, 22, 6, 19, 14, 10]);
     }
 
     #[test]
@@ -180,6 +196,10 @@ mod tests {
             (DEFAULT_LIST[..300].into(), "EOF while parsing"),
             ("[]".into(), "it has no rows"),
             (DEFAULT_LIST.replace("bf16", "f8"), r#"row 4, "nnunet-stage2": `f8` is not one of"#),
+            (
+                DEFAULT_LIST.replace(r#""class""#, r#""precision": "half", "class""#),
+                "`full` or `tf32`",
+            ),
             (
                 DEFAULT_LIST.replace("[32, 32, 3, 3, 3]", "[32, 3]"),
                 r#"row 2, "nnunet-stage0": weight has 2 axes"#,

@@ -2,8 +2,9 @@
 //!
 //! CubeCL's own probe stores a matrix from one unit of a plane, which the instruction does not allow.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use conv_core::{
+    gemm::wgmma_probe,
     half::f16,
     tensor::{self, Element, MemoryOrder},
 };
@@ -47,6 +48,22 @@ fn multiply(results: &mut [f32], value: f32, #[comptime] shape: (usize, usize, u
 
 /// FLOPs a second over `cubes` cubes, if the device has such instructions.
 pub fn measure(client: &Client, cubes: u32) -> Result<Option<f64>> {
+    // On Hopper the portable instructions reach only two thirds of the peak.
+    measure_wgmma(client, cubes)?.map_or_else(|| measure_cmma(client, cubes), |rate| Ok(Some(rate)))
+}
+
+fn measure_wgmma(client: &Client, cubes: u32) -> Result<Option<f64>> {
+    let results = [tensor::empty(client, [1], f32::TYPE, MemoryOrder::ChannelsFirst)?];
+    // Whole waves, with as many rounds as keep the work in step with the other probe's.
+    let wave = client.properties().hardware.num_streaming_multiprocessors.unwrap_or(1);
+    let launch = || wgmma_probe(client, &results[0], wave.min(cubes), cubes.div_ceil(4));
+    let Some(flops) = launch() else { return Ok(None) };
+    let call = || launch().map(drop).context("the device has lost `wgmma`");
+    let micros = steady_micros(1000, |count| time(client, &results, count, call))?;
+    Ok(Some(flops * 1e6 / micros))
+}
+
+fn measure_cmma(client: &Client, cubes: u32) -> Result<Option<f64>> {
     let device = client.properties();
     let instructions = device.features.matmul.cmma.iter().filter(|config| {
         (config.a_type, config.b_type, config.cd_type) == (f16::TYPE, f16::TYPE, f32::TYPE)

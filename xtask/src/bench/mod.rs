@@ -65,6 +65,9 @@ pub struct Args {
     /// For profilers: launches each layer once at full size, and nothing else
     #[arg(long)]
     once: bool,
+    /// Takes only the first layer of each class, as a bundle's first minute does
+    #[arg(long, hide = true)]
+    first_of_each_class: bool,
 }
 
 fn strategy_by_name(name: &str) -> conv_core::Result<Strategy> {
@@ -79,21 +82,30 @@ fn strategy_by_name(name: &str) -> conv_core::Result<Strategy> {
 struct Budget {
     work: Option<Work>,
     copy_bytes: u64,
+    /// On a GPU, real or simulated: the bytes that calls rotate through, so that none finds its
+    /// operands in the L2 cache.
+    rotated_bytes: Option<u64>,
 }
+
+/// The most sets of operands that calls rotate through.
+const MOST_SETS: u64 = 32;
 
 impl Budget {
     fn of(client: &Client, shrink: NonZeroU32) -> Self {
         let shrink = f64::from(shrink.get());
         let simulated = client.properties().identity.physical.is_some();
         match (is_hardware(client), simulated) {
-            (true, _) => Self { work: None, copy_bytes: 1 << 30 },
+            (true, _) => Self { work: None, copy_bytes: 1 << 30, rotated_bytes: Some(1 << 28) },
             (false, false) => Self {
                 work: Some(Work { flops: 2e9 / shrink, elements: 8e6 / shrink }),
                 copy_bytes: 1 << 27,
+                rotated_bytes: None,
             },
-            (false, true) => {
-                Self { work: Some(Work { flops: 2e7, elements: 2e5 }), copy_bytes: 1 << 20 }
-            }
+            (false, true) => Self {
+                work: Some(Work { flops: 2e7, elements: 2e5 }),
+                copy_bytes: 1 << 20,
+                rotated_bytes: Some(1 << 18),
+            },
         }
     }
 }
@@ -111,7 +123,9 @@ struct Run<'a> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let layers = layer::select(args.layers.as_deref(), &args.filter)?;
+    let mut layers = layer::select(args.layers.as_deref(), &args.filter)?;
+    let mut classes = BTreeSet::new();
+    layers.retain(|layer| classes.insert(layer.class.clone()) || !args.first_of_each_class);
     for result in args.json.iter().chain(&args.chart) {
         args.layers.iter().try_for_each(|list| files::expect_different(list, result))?;
     }
@@ -162,6 +176,9 @@ fn summarize(peer: &str, rows: &[Row]) {
         if let Some(summary) = Summary::of(members().filter_map(Row::compiled_ratio)) {
             println!("{:12} {summary}", "  compiled");
         }
+        if let Some(summary) = Summary::of(members().filter_map(Row::device_ratio)) {
+            println!("{:12} {summary}", "  on device");
+        }
     }
 }
 
@@ -174,10 +191,15 @@ impl Run<'_> {
         if self.peer.is_some() {
             operands.find_true_indices(client, &layer)?;
         }
+        let rotated = self.budget.rotated_bytes.filter(|_| !self.args.once);
+        let count = rotated.unwrap_or(0).div_ceil(operands.bytes().max(1)).min(MOST_SETS);
+        let others = (1..count).map(|_| Operands::make(client, &layer, pass));
+        let sets = [Ok(operands)].into_iter().chain(others).collect::<Result<Vec<_>>>()?;
         for &strategy in &self.args.variant {
             let policy = Policy::new().strategy(strategy).deterministic(self.args.deterministic);
+            let policy = policy.precision(layer.precision);
             let operation = operation::build(&layer.options, &layer.shapes(), policy)?;
-            let subject = Subject { client, operation, pass, operands: &operands };
+            let subject = Subject { client, operation, pass, sets: &sets };
             match subject.plans() {
                 Err(reason) if strategy != Strategy::Heuristic => {
                     self.print(&format!("{label} not run: {reason}"));
@@ -198,7 +220,7 @@ impl Run<'_> {
             let (micros, race) = match &mut self.peer {
                 Some(peer) => {
                     let ours = || subject.steady_micros(true);
-                    let (micros, race) = peer.race(client, &layer, pass, &operands, ours)?;
+                    let (micros, race) = peer.race(client, &layer, pass, &sets, ours)?;
                     (micros, Some(race))
                 }
                 None => (subject.steady_micros(false)?, None),
@@ -209,6 +231,7 @@ impl Run<'_> {
                 pass,
                 variant: variants.join("+"),
                 micros,
+                device_micros: rotated.map(|_| subject.device_micros(micros)).transpose()?,
                 floor_micros: rates.floor_micros(&layer, pass)?,
                 first_micros,
                 host_micros: subject.host_micros()?,

@@ -14,6 +14,9 @@ pub struct Row {
     pub pass: Pass,
     pub variant: String,
     pub micros: f64,
+    /// On a GPU, the same without the host's work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device_micros: Option<f64>,
     pub floor_micros: f64,
     /// With any compilation and tuning.
     pub first_micros: f64,
@@ -32,6 +35,8 @@ pub struct PeerColumns {
     peer: &'static str,
     peer_micros: Option<f64>,
     peer_first_micros: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peer_device_micros: Option<f64>,
     /// Why there is no time.
     peer_note: Option<String>,
     #[serde(flatten)]
@@ -53,6 +58,7 @@ impl From<Race> for PeerColumns {
             peer: name,
             peer_micros: micros(&eager),
             peer_first_micros: eager.as_ref().ok().map(|timed| timed.first_micros),
+            peer_device_micros: eager.as_ref().ok().and_then(|timed| timed.device_micros),
             peer_note: note(&eager),
             compiled: compiled.map(|outcome| CompiledColumns {
                 peer_compiled_micros: micros(&outcome),
@@ -75,6 +81,10 @@ impl Row {
         Some(self.peer.as_ref()?.peer_micros? / self.micros)
     }
 
+    pub fn device_ratio(&self) -> Option<f64> {
+        Some(self.peer.as_ref()?.peer_device_micros? / self.device_micros?)
+    }
+
     pub fn compiled_ratio(&self) -> Option<f64> {
         Some(self.peer.as_ref()?.compiled.as_ref()?.peer_compiled_micros? / self.micros)
     }
@@ -87,6 +97,12 @@ impl fmt::Display for Row {
         write!(formatter, "{name:26} {pass:8} {variant:22} {micros:10.1} {floor_micros:10.1}")?;
         write!(formatter, " {first:8.0} {host_micros:7.1} {workspace:8}")?;
         formatter.write_str(if self.scaled { "  scaled" } else { "        " })?;
+        if let Some(time) = self.device_micros {
+            write!(formatter, "  on device {time:.1} µs")?;
+        }
+        if let Some(ratio) = self.device_ratio() {
+            write!(formatter, ", {ratio:.2}x")?;
+        }
         let mut outcome = |label, time: Option<f64>, note: &Option<String>| match time {
             Some(time) => write!(formatter, "  {label} {time:.1} µs, {:.2}x", time / micros),
             None => write!(formatter, "  {label} {}", note.as_deref().unwrap_or_default()),
@@ -137,6 +153,7 @@ mod tests {
             pass: Pass::Forward,
             variant: "scalar".into(),
             micros: 2.0,
+            device_micros: Some(1.0),
             floor_micros: 1.0,
             first_micros: 9.0,
             host_micros: 0.5,
@@ -149,10 +166,12 @@ mod tests {
 
     #[test]
     fn a_miss_has_a_note_and_no_part_in_the_mean() {
-        let timed = |micros| Ok(Timed { micros, first_micros: 100.0 });
+        let timed = |micros| Ok(Timed { micros, first_micros: 100.0, device_micros: Some(3.0) });
         let rows = [timed(1.0), timed(64.0), Err(Miss::Lacks("a pool".into()))].map(row);
         let summary = Summary::of(rows.iter().filter_map(Row::ratio));
         assert_eq!(summary, Some(Summary { mean: 4.0, least: 0.5, rows: 2 }));
+
+        assert_eq!(rows.each_ref().map(Row::device_ratio), [Some(3.0), Some(3.0), None]);
 
         let json = serde_json::to_value(&rows).unwrap();
         assert_eq!(json[1]["peer_micros"], 64.0);

@@ -59,11 +59,8 @@ fn resized(case: &ConvCase, extras: &[usize]) -> ConvCase {
 /// Half of all axes are as short as can be, since a plan is most tempted to rely on those.
 fn reuses(kind: ConvKind, variant: &str) -> impl proptest::prelude::Strategy<Value = Reuse> {
     let extras = || prop::collection::vec(prop::sample::select(vec![0, 0, 1, 5]), 3);
-    // TMA reads channels-last tensors alone.
-    let minds_layout = variant == "wgmma";
     (ConvCase::strategy_for(kind, variant), extras(), extras(), Placement::writable()).prop_map(
         move |(case, before, after, placement)| {
-            let placement = if minds_layout { case.input } else { placement };
             (resized(&case, &before).size, placement, resized(&case, &after))
         },
     )

@@ -35,7 +35,7 @@ pub use calls::{
     packed::{PackedWeight, Weight},
 };
 pub use coordinates::Coordinates;
-pub use families::VARIANTS;
+pub use families::{VARIANTS, hopper::wgmma_probe};
 pub use problem::Problem;
 pub use stream::Stream;
 pub use views::Matrices;

@@ -327,6 +327,12 @@ impl Problem {
         self.phase_taps() * self.channels()
     }
 
+    /// The products that an element of the source takes part in, on average.
+    pub fn source_uses(&self) -> usize {
+        let steps = saturating_product(self.axes.map(|axis| axis.row_step));
+        saturating_product(self.kernel()).saturating_mul(self.columns()) / steps
+    }
+
     /// The loop iterations of a unit that walks each tap's channels `step` at a time. Each loop also
     /// spends one on its last test.
     pub fn iterations(&self, step: usize) -> usize {

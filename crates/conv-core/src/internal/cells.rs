@@ -66,7 +66,12 @@ pub struct Cells {
 impl Cells {
     /// The first element of this unit's cell. A unit past the last cell ends here.
     pub fn claim(&self) -> Cell {
-        let index = flat_index();
+        self.claim_among(1usize)
+    }
+
+    /// The same where this many neighbouring `units` share each cell.
+    pub fn claim_among(&self, #[comptime] units: usize) -> Cell {
+        let index = flat_index() / units;
         if index >= self.count {
             terminate!();
         }

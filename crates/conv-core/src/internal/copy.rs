@@ -9,7 +9,7 @@ use cubecl::prelude::*;
 
 use super::{
     Call, CellGrid, Cells, DeviceKind, Dispatch, Layout, Operands, Schedule, Strided, Target,
-    WIDTH, launch,
+    WIDTH, launch, transpose::transpose,
 };
 use crate::{
     Operand, Policy, Result,
@@ -56,6 +56,10 @@ pub fn copy(
 ) -> Result<()> {
     let (device, [source, target]) = (schedule.device, in_target_order(tensors));
     let is_processor = device.kind == DeviceKind::Processor;
+    let turned = (0..WIDTH).find(|&axis| source.strides[axis] == 1);
+    if let (Copying::Fastest, false, Some(axis)) = (copying, is_processor, turned) {
+        return transpose(schedule, job, [source, target], axis);
+    }
     let (widest, elements) = match copying {
         Copying::Alike(elements) => (1, elements),
         Copying::Fastest if is_processor => (1, target.reach()),

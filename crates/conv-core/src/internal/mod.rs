@@ -15,6 +15,7 @@ mod stencil;
 mod storage;
 mod strided;
 mod transfer;
+mod transpose;
 mod window;
 
 pub use self::{

@@ -124,8 +124,16 @@ fn each_nvidia_generation_gets_the_best_that_it_has() {
     let choice = |capability, sizes| variant(&nvidia(capability), Policy::new(), f16::TYPE, sizes);
     let wide = [75, 80, 90, 100].map(|capability| choice(capability, [128, 256, 256]));
     assert_eq!(wide, [Variant::CmmaLarge, Variant::MmaLarge, Variant::Wgmma, Variant::MmaLarge]);
-    assert_eq!(choice(90, [1, 256, 256]), Variant::MmaSmall);
+    assert_eq!(choice(90, [1, 64, 128]), Variant::MmaSmall);
     assert_eq!(choice(90, [128, 32, 32]), Variant::MmaHalo);
+}
+
+#[test]
+fn a_card_with_99_kib_of_shared_memory_gets_three_stages() {
+    let mut device = nvidia(89);
+    device.hardware.max_shared_memory_size = 99 << 10;
+    let plan = plan(&device, Policy::new(), f16::TYPE, [128, 256, 256]).unwrap();
+    assert!(plan.to_string().contains("3 stages deep"), "{plan}");
 }
 
 #[test]

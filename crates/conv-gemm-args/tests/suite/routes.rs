@@ -120,7 +120,10 @@ fn a_narrow_layer_loads_its_halo_once() {
             });
         }
     };
-    takes_in(&[11, 19]);
+    // Channels-first, a load takes one, two and four positions of these widths.
+    for width in [19, 22, 20] {
+        takes_in(&[11, width]);
+    }
     let cramped = testkit::client().properties().hardware.max_shared_memory_size < 32 << 10;
     let obstacle = cramped.then(|| "it needs 32 KiB of shared memory".into());
     coverage::unless(obstacle, "conv routes", "3D halo", Dtype::F32, || takes_in(&[3, 6, 19]));

@@ -72,6 +72,10 @@ impl Operands {
         Self { tensors, results: self.results.clone() }
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.tensors.0.values().map(|tensor| tensor.handle.size_in_used()).sum()
+    }
+
     pub fn written(&self) -> Result<Vec<TensorHandle>> {
         self.results.iter().map(|role| self.tensors.get(role).cloned()).collect()
     }

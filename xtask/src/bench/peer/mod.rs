@@ -9,7 +9,7 @@ use std::{fmt, fs, path::PathBuf, process::Command, thread, time::Duration};
 use anyhow::{Result, ensure};
 use cubecl::prelude::Client;
 use tempfile::TempDir;
-use testkit::{Runtime, is_hardware, is_processor};
+use testkit::{Dtype, Runtime, is_hardware, is_processor};
 
 use self::{
     process::Process,
@@ -62,6 +62,7 @@ enum Library {
 pub struct Timed {
     pub micros: f64,
     pub first_micros: f64,
+    pub device_micros: Option<f64>,
 }
 
 /// Why a peer has no time.
@@ -140,21 +141,26 @@ impl Peer {
         Ok(Some(Self { name, compiles, command, process, limit, folder }))
     }
 
-    /// Our results must be in `operands` already. Returns our time too, which `ours` measures.
+    /// Our results must be in the first of `sets` already. Returns our time too, which `ours` measures.
     pub fn race(
         &mut self,
         client: &Client,
         layer: &Layer,
         pass: Pass,
-        operands: &Operands,
+        sets: &[Operands],
         ours: impl Fn() -> Result<f64>,
     ) -> Result<(f64, Race)> {
+        let operands = &sets[0];
+        // TF32 has the precision of f16.
+        let precision = if layer.allows_tf32() { Dtype::F16 } else { layer.dtype };
         let (folder, results) = (tempfile::tempdir_in(&self.folder)?, operands.results.clone());
         let mut task = Task {
             options: layer.options.clone(),
             pass: pass.to_string(),
             hardware: is_hardware(client),
             compiled: false,
+            tf32: layer.allows_tf32(),
+            sets: sets.len(),
             operands: exchange::write_operands(client, folder.path(), &operands.tensors, &results)?,
             results,
         };
@@ -167,14 +173,16 @@ impl Peer {
                 thread::sleep(SPIN);
             }
             let timed = match reply {
-                Ok(Reply::Timed { micros, first_micros }) => Timed { micros, first_micros },
+                Ok(Reply::Timed { micros, first_micros, device_micros }) => {
+                    Timed { micros, first_micros, device_micros }
+                }
                 Ok(Reply::Lacks(operator)) => return Ok(Err(Miss::Lacks(operator))),
                 Err(miss) => return Ok(Err(miss)),
             };
             for role in task.results.iter().filter(|_| compares) {
                 let ours = operands.tensors.get(role)?;
                 if let Some(how) =
-                    exchange::difference(client, folder.path(), role, ours, layer.dtype)?
+                    exchange::difference(client, folder.path(), role, ours, precision)?
                 {
                     return Ok(Err(Miss::Wrong(how)));
                 }

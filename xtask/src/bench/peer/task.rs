@@ -21,6 +21,10 @@ pub struct Task {
     pub hardware: bool,
     /// Whether to go through `torch.compile`.
     pub compiled: bool,
+    /// Whether f32 operands may be rounded to TF32.
+    pub tf32: bool,
+    /// The copies of the operands that calls take in turn.
+    pub sets: usize,
     pub operands: BTreeMap<String, Stored>,
     pub results: Vec<String>,
 }
@@ -41,6 +45,8 @@ pub enum Reply {
     Timed {
         micros: f64,
         first_micros: f64,
+        /// Of calls that are replayed from a graph.
+        device_micros: Option<f64>,
     },
     /// The operator that the peer does not have.
     Lacks(String),

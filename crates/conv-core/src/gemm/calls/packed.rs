@@ -33,8 +33,7 @@ impl Hash for Packing {
 /// A copy of a weight in the order and type that one kernel reads, so that calls need not pack it.
 ///
 /// It serves inputs of any size and layout that its kernel can run, on the device and with the
-/// options that it was packed for. Only `wgmma` minds the layout, which must stay channels-last and
-/// aligned. A clone shares its memory.
+/// options that it was packed for. A clone shares its memory.
 #[derive(Clone, Debug)]
 pub struct PackedWeight {
     pub(super) handle: Handle,

@@ -135,6 +135,13 @@ impl TapCounter {
         TapCounter { counts }
     }
 
+    pub fn move_to(&mut self, counts: &Sequence<usize>) {
+        #[unroll]
+        for axis in 0..3usize {
+            self.counts[axis] = counts[axis];
+        }
+    }
+
     pub fn counts(&self) -> Sequence<usize> {
         let mut counts = Sequence::new();
         #[unroll]
@@ -146,6 +153,12 @@ impl TapCounter {
 
     /// Moves to the next tap, or from the last back to the first, and says whether it did that.
     pub fn advance(&mut self, phase: &Phase) -> bool {
+        self.advance_by(phase, 1usize)
+    }
+
+    /// The same by a number of `taps` that divides those of the width.
+    pub fn advance_by(&mut self, phase: &Phase, #[comptime] taps: usize) -> bool {
+        self.counts[2] += comptime![taps - 1];
         let mut carry = true;
         #[unroll]
         for turn in 0..3usize {

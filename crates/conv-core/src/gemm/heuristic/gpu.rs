@@ -7,10 +7,13 @@ use crate::{
     Variant::{self, *},
     gemm::{
         families::{hopper, tiled},
-        parts::tile::{Extent, TileGrid},
+        parts::{
+            staging,
+            tile::{Extent, TileGrid},
+        },
         problem::Problem,
     },
-    internal::Device,
+    internal::{CHANNEL, Device},
 };
 
 /// Below this many rows or columns, a staged tile would be mostly padding.
@@ -34,9 +37,11 @@ pub fn gather(device: &Device, policy: &Policy, problem: &Problem) -> Vec<Varian
     let halo_pays = |&variant: &Variant| tiled::halo_pays(device, policy, problem, variant);
 
     let mut staged = Vec::new();
-    // `wgmma` on half the card is still as fast as `mma.sync` on all of it.
-    let tile = hopper::tile(columns);
-    if columns > 64 && channels >= 64 && tiles(tile.rows, tile.columns) >= device.parallelism / 2 {
+    // With fewer than four steps for each multiprocessor, smaller tiles fill the card better.
+    let stage_k = hopper::stage_k(problem.source.dtype);
+    let steps = tiles(128, 128).saturating_mul(problem.k() / stage_k);
+    if columns > 64 && channels >= stage_k && steps >= 4 * device.parallelism && feeds_tma(problem)
+    {
         staged.push(Wgmma);
     }
     let plain = match columns {
@@ -64,13 +69,21 @@ pub fn reduction(problem: &Problem) -> Vec<Variant> {
         _ if fills_large_tiles(outputs) => LARGE,
         _ => MEDIUM,
     };
-    // On inception-conv4a, over half of what `wgmma` multiplies would be padding.
-    let used = |length: usize, side: usize| length as f64 / (length.div_ceil(side) * side) as f64;
-    let dense = used(outputs, 2 * hopper::PANEL) * used(channels, hopper::PANEL) >= 0.5;
-    let wide = outputs > 64 && channels >= 64 && dense && k >= 256 && problem.rows() >= 1024;
+    // A narrow layer is better off with `mma.sync`, where that can copy its operands as they lie.
+    let copies = problem.source.lane_axis() == CHANNEL && problem.source.dtype.size() == 2;
+    let wide = outputs > if copies { 64 } else { 16 }
+        && channels >= hopper::stage_k(problem.source.dtype)
+        && k >= 128
+        && problem.rows() >= 1024
+        && feeds_tma(problem);
     let staged =
         wide.then_some(Wgmma).into_iter().chain(plain).filter(|_| outputs.min(k) >= LEAST_SIDE);
     with_fallbacks(staged.collect())
+}
+
+/// Whether the source is channels-last, or worth copying so.
+fn feeds_tma(problem: &Problem) -> bool {
+    problem.source.lane_axis() == CHANNEL || staging::pays(problem.source_uses())
 }
 
 /// Whether this many cubes keep two thirds of the multiprocessors busy, the last wave included.

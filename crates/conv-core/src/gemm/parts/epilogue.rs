@@ -9,7 +9,7 @@ use crate::{
         coordinates::{Phase, Row, RowGrid, Scatter, ScatterLaunch},
         problem::{Finish, Problem, accumulator_type},
     },
-    internal::{BATCH, Bindings, CHANNEL, Device, Strided, WIDTH, accesses},
+    internal::{BATCH, Bindings, Device, Layout, Strided, WIDTH, accesses},
 };
 
 /// Which way the result lies in memory.
@@ -60,6 +60,12 @@ impl<E: Numeric, N: Size> EpilogueLaunch<E, N> {
     pub fn of(on: &Bindings, problem: &Problem, rows: RowGrid) -> Self {
         let finisher = FinisherLaunch::of(on, &problem.finish, problem.output.dtype);
         Self::new(ScatterLaunch::output(problem, rows), on.bind(&problem.output), finisher)
+    }
+
+    /// Writes a reduction's `target`, whose columns pad each tap's channels to a multiple of `block`.
+    pub fn of_weight(on: &Bindings, problem: &Problem, target: &Layout, block: usize) -> Self {
+        let finisher = FinisherLaunch::of(on, &Finish::default(), target.dtype);
+        Self::new(ScatterLaunch::weight(problem, block), on.bind(target), finisher)
     }
 }
 
@@ -161,7 +167,6 @@ pub struct OutputLine {
 pub struct OutputColumns<A: Numeric, N: Size> {
     lines: Sequence<OutputLine>,
     biases: Sequence<Vector<A, N>>,
-    channels: Sequence<usize>,
 }
 
 #[derive(CubeType, CubeLaunch)]
@@ -195,6 +200,23 @@ impl<E: Numeric, N: Size> Epilogue<E, N> {
         self.row(tile.group, &tile.phase, &place, index < self.scatter.rows.count)
     }
 
+    /// The same in a weight that is not split, where a row is a filter and needs no division.
+    pub fn filter_row(&self, tile: &Tile, row: usize) -> OutputLine {
+        let (filter, mut position) = (tile.first_row + row, Sequence::new());
+        #[unroll]
+        for _ in 0..3usize {
+            position.push(0usize);
+        }
+        let offset =
+            self.output.channel_offset(tile.group * self.scatter.group_batches + filter, 0);
+        OutputLine {
+            offset,
+            residual_offset: 0,
+            position,
+            exists: filter < self.scatter.rows.count,
+        }
+    }
+
     /// `R` neighbouring columns of one group, or one column of `R` neighbouring groups.
     pub fn columns<A: Numeric, R: Size>(
         &self,
@@ -202,11 +224,7 @@ impl<E: Numeric, N: Size> Epilogue<E, N> {
         first: usize,
         #[comptime] across_groups: bool,
     ) -> OutputColumns<A, N> {
-        let mut columns = OutputColumns::<A, N> {
-            lines: Sequence::new(),
-            biases: Sequence::new(),
-            channels: Sequence::new(),
-        };
+        let mut columns = OutputColumns::<A, N> { lines: Sequence::new(), biases: Sequence::new() };
         #[unroll]
         for access in 0..accesses::<R, N>() {
             let lane = access * N::value();
@@ -217,26 +235,6 @@ impl<E: Numeric, N: Size> Epilogue<E, N> {
             }
         }
         columns
-    }
-
-    /// The columns that lie `count` channels later in the same tap of a weight, found with no division.
-    pub fn later_channels<A: Numeric>(
-        &self,
-        columns: &OutputColumns<A, N>,
-        count: usize,
-    ) -> OutputColumns<A, N> {
-        let mut lines = Sequence::new();
-        #[unroll]
-        for access in 0..columns.lines.len() {
-            let line = &columns.lines[access];
-            lines.push(OutputLine {
-                offset: line.offset + count * self.output.stride(CHANNEL),
-                residual_offset: 0,
-                position: line.position.clone(),
-                exists: line.exists & (columns.channels[access] + count < self.scatter.channels),
-            });
-        }
-        OutputColumns::<A, N> { lines, biases: columns.biases.clone(), channels: Sequence::new() }
     }
 
     /// Stores a run of columns in one row.
@@ -260,11 +258,7 @@ impl<E: Numeric, N: Size> Epilogue<E, N> {
         column: usize,
         sums: Vector<A, R>,
     ) {
-        let mut columns = OutputColumns::<A, N> {
-            lines: Sequence::new(),
-            biases: Sequence::new(),
-            channels: Sequence::new(),
-        };
+        let mut columns = OutputColumns::<A, N> { lines: Sequence::new(), biases: Sequence::new() };
         self.push_column::<A>(&mut columns, tile.group, column, 0);
         #[unroll]
         for access in 0..accesses::<R, N>() {
@@ -284,7 +278,6 @@ impl<E: Numeric, N: Size> Epilogue<E, N> {
         let (place, exists) = (self.scatter.column(group, column), self.scatter.has_column(column));
         // Moved rather than skipped, because Mesa 26 may load in a branch that no unit takes.
         columns.biases.push(self.finisher.biases::<A, N>(select(exists, place.channel, 0), step));
-        columns.channels.push(place.channel);
         columns.lines.push(OutputLine {
             offset: self.output.offsets.distance(0, place.channel, &place.position),
             residual_offset: self.finisher.residual_offset(0, place.channel, &place.position),

@@ -1,19 +1,23 @@
 //! From the accumulators of `mma.sync` and `wgmma` to stores of 16 bytes.
 //!
 //! Of each fragment of 16 rows by 8 columns, a unit holds columns 2t and 2t + 1 in rows g and g + 8,
-//! where g and t are its lane's quotient and remainder by 4. Packing shuffles the weight's columns so
-//! that those of a few fragments make a whole run. Runs of rows cross units, and pass through a
-//! staging buffer in shared memory that each warp has to itself.
+//! where g and t are its lane's quotient and remainder by 4. Either packing shuffles the weight's
+//! columns so that those of a few fragments make a whole run, or neighbouring units exchange pairs.
+//! Runs of rows cross units, and pass through a staging buffer in shared memory that each warp has
+//! to itself.
 
 use cubecl::prelude::*;
 
 use super::{
-    epilogue::{Epilogue, OutputColumns, OutputLine, Store},
+    epilogue::{Epilogue, OutputLine, Store},
     tile::{Extent, Tile},
 };
 
 /// The units in a plane of an NVIDIA device.
 pub const WARP: usize = 32;
+
+/// The columns that a unit holds after an exchange.
+pub const EXCHANGED_RUN: usize = 4;
 
 /// A staging buffer holds 16 rows for each column. At this pitch a warp's writes meet in no bank.
 const STAGING_PITCH: usize = 20;
@@ -33,6 +37,8 @@ pub fn unshuffled(packed: usize, #[comptime] run: usize) -> usize {
 /// A warp's part of a tile.
 #[derive(CubeType)]
 pub struct Corner {
+    /// The position in its cube of the unit that holds it.
+    pub unit: usize,
     pub row: usize,
     pub column: usize,
     #[cube(comptime)]
@@ -51,44 +57,67 @@ pub fn store_fragments<A: Numeric, R: Size, E: Numeric, N: Size>(
     epilogue: &mut Epilogue<E, N>,
     #[comptime] store: Store,
     #[comptime] warps: usize,
+    #[comptime] shuffled: bool,
 ) {
+    let place = corner.unit % 4;
     if comptime![store == Store::RowRuns] {
-        store_row_runs::<A, R, E, N>(pairs, corner, tile, epilogue, warps);
+        store_row_runs::<A, R, E, N>(pairs, corner, tile, epilogue, warps, shuffled);
+    } else if shuffled {
+        store_column_runs::<A, R, E, N>(pairs, corner, tile, epilogue, place);
+    } else if comptime![store == Store::Columns] {
+        let (runs, place) = (exchanged::<A>(pairs), place / 2 + place % 2 * 2);
+        store_column_runs::<A, Const<EXCHANGED_RUN>, E, N>(&runs, corner, tile, epilogue, place);
     } else {
-        store_column_runs::<A, R, E, N>(pairs, corner, tile, epilogue, 1usize);
+        store_column_runs::<A, Const<2>, E, N>(pairs, corner, tile, epilogue, place);
     }
+}
+
+/// Of each two fragments, an even unit takes its neighbour's pair of the first, and gives its own
+/// of the second. Each then has four neighbouring columns.
+#[cube]
+fn exchanged<A: Numeric>(pairs: &Sequence<Vector<A, Const<2>>>) -> Sequence<Vector<A, Const<2>>> {
+    let is_even = UNIT_POS.is_multiple_of(2);
+    let mut runs = Sequence::new();
+    #[unroll]
+    for first in range_stepped(0usize, pairs.len(), 4usize) {
+        let mut received = Sequence::<Vector<A, Const<2>>>::new();
+        #[unroll]
+        for half in 0..2usize {
+            let (left, right) =
+                (pairs[comptime![first + half]], pairs[comptime![first + half + 2]]);
+            received.push(plane_shuffle_xor(select(is_even, right, left), 1u32));
+            runs.push(select(is_even, left, received[half]));
+        }
+        #[unroll]
+        for half in 0..2usize {
+            runs.push(select(is_even, received[half], pairs[comptime![first + half + 2]]));
+        }
+    }
+    runs
 }
 
 /// Stores runs of columns. A reduction's are not shuffled, so its runs are the pairs themselves.
 ///
-/// A chunk is a run from each of four units, and `together` chunks differ in their channels alone.
+/// A chunk is a run from each of four units, and `place` is this one's among them.
 #[cube]
 pub fn store_column_runs<A: Numeric, R: Size, E: Numeric, N: Size>(
     pairs: &Sequence<Vector<A, Const<2>>>,
     corner: &Corner,
     tile: &Tile,
     epilogue: &mut Epilogue<E, N>,
-    #[comptime] together: usize,
+    place: usize,
 ) {
-    let (lane, run, extent) = (UNIT_POS as usize % WARP, R::value(), comptime![corner.extent]);
+    let (lane, run, extent) = (corner.unit % WARP, R::value(), comptime![corner.extent]);
     let mut rows = Sequence::<OutputLine>::new();
     #[unroll]
     for row in 0..comptime![extent.rows / 8] {
         let first = comptime![row / 2 * corner.row_step + row % 2 * 8];
         rows.push(epilogue.tile_row(tile, corner.row + first + lane / 4));
     }
-    let mut found = Sequence::<OutputColumns<A, N>>::new();
     #[unroll]
     for chunk in 0..comptime![extent.columns / (4 * run)] {
-        if comptime![chunk % together == 0] {
-            let first = tile.first_column + corner.column + (chunk * 4 + lane % 4) * run;
-            found.push(epilogue.columns::<A, R>(tile.group, first, false));
-        } else {
-            let count = comptime![chunk % together * 4 * run];
-            found.push(
-                epilogue.later_channels::<A>(&found[comptime![chunk - chunk % together]], count),
-            );
-        }
+        let first = tile.first_column + corner.column + (chunk * 4 + place) * run;
+        let columns = epilogue.columns::<A, R>(tile.group, first, false);
         #[unroll]
         for row in 0..rows.len() {
             let mut sums = Vector::<A, R>::empty();
@@ -100,7 +129,7 @@ pub fn store_column_runs<A: Numeric, R: Size, E: Numeric, N: Size>(
                     pairs[comptime![2 * fragment + row % 2]].extract(comptime![column % 2]),
                 );
             }
-            epilogue.store::<A, R>(&rows[row], &found[chunk], sums);
+            epilogue.store::<A, R>(&rows[row], &columns, sums);
         }
     }
 }
@@ -112,11 +141,12 @@ fn store_row_runs<A: Numeric, R: Size, E: Numeric, N: Size>(
     tile: &Tile,
     epilogue: &mut Epilogue<E, N>,
     #[comptime] warps: usize,
+    #[comptime] shuffled: bool,
 ) {
-    let (lane, run, extent) = (UNIT_POS as usize % WARP, R::value(), comptime![corner.extent]);
+    let (lane, run, extent) = (corner.unit % WARP, R::value(), comptime![corner.extent]);
     let mut staging =
         Shared::<[A]>::new_aligned_slice(comptime![warps * staging_size(run)], 16usize);
-    let own = UNIT_POS as usize / WARP * comptime![staging_size(run)];
+    let own = corner.unit / WARP * comptime![staging_size(run)];
     #[unroll]
     for block in 0..comptime![extent.rows / 16] {
         #[unroll]
@@ -138,8 +168,8 @@ fn store_row_runs<A: Numeric, R: Size, E: Numeric, N: Size>(
                 for next in 0..run {
                     sums.insert(next, staging[own + column * STAGING_PITCH + row + next]);
                 }
-                let column =
-                    tile.first_column + corner.column + chunk * 4 * run + unshuffled(column, run);
+                let column = if shuffled { unshuffled(column, run) } else { column };
+                let column = tile.first_column + corner.column + chunk * 4 * run + column;
                 epilogue.store_rows::<A, R>(
                     tile,
                     corner.row + block * comptime![corner.row_step] + row,

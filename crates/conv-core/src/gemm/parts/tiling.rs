@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 
 use super::{
-    epilogue::{EpilogueLaunch, FinisherLaunch},
+    epilogue::EpilogueLaunch,
     operands::ReductionOperandsLaunch,
     split_k::{CHANNELS_FASTEST, SplitK, SplitRequest},
     tile::{Extent, TileGrid},
@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Result,
     gemm::{
-        coordinates::{RowGrid, ScatterLaunch},
+        coordinates::RowGrid,
         problem::{Finish, Problem},
     },
     internal::{Bindings, CHANNEL, Device, Dispatch, Layout, Schedule, dividing_width},
@@ -34,6 +34,10 @@ impl Tiling {
         self.words("multiply", [walk, (problem.merged() != [1; 3]).then_some("phases merged")])
     }
 
+    pub fn reduction_job(&self, problem: &Problem) -> String {
+        self.words("sum over positions", [blocks(problem), None])
+    }
+
     pub fn tiles(&self, problem: &Problem, rows: RowGrid) -> TileGrid {
         TileGrid::new(problem, Extent::new(rows.count(), problem.columns()), self.tile)
     }
@@ -53,20 +57,15 @@ impl Tiling {
     }
 
     /// Schedules a reduction, split until it has about `cubes` cubes, and the sum of its splits.
-    ///
-    /// Each tap's channels are padded to a multiple of `channel_block` columns.
     pub fn reduce(
         &self,
         schedule: &mut Schedule,
         problem: Problem,
         cubes: usize,
-        channel_block: usize,
         launch: impl Fn(&Bindings, &Reduction) + Send + Sync + 'static,
     ) -> Result<()> {
         let (device, rows) = (schedule.device, RowGrid::of(&problem, [1; 3]));
-        let columns =
-            problem.phase_taps().saturating_mul(problem.channels().next_multiple_of(channel_block));
-        let tiles = TileGrid::new(&problem, Extent::new(problem.outputs(), columns), self.tile);
+        let tiles = TileGrid::new(&problem, Extent::new(problem.outputs(), problem.k()), self.tile);
         let request = SplitRequest {
             splits: cubes / tiles.count(),
             iterations: rows.count().div_ceil(self.tile_k),
@@ -79,9 +78,8 @@ impl Tiling {
         let split_rows = rows.count().div_ceil(split.count.max(1)).next_multiple_of(self.tile_k);
         let reach = problem.reach().max(rows.count().saturating_mul(2)).max(target.reach());
         let dispatch = Dispatch::new(device, tiles.count(), self.units, problem.tensors(), reach)?;
-        let job = self.words("sum over positions", [blocks(&problem), None]);
-        let reduction =
-            Reduction { device, problem, tiles, rows, split_rows, target, channel_block };
+        let job = self.reduction_job(&problem);
+        let reduction = Reduction { device, problem, tiles, rows, split_rows, target };
         schedule.push(job, dispatch, move |on| launch(on, &reduction));
         split.add_up(schedule, Finish::default())
     }
@@ -106,7 +104,6 @@ pub struct Reduction {
     pub split_rows: usize,
     /// The weight gradient, or its partial sums.
     pub target: Layout,
-    channel_block: usize,
 }
 
 impl Reduction {
@@ -124,8 +121,6 @@ impl Reduction {
     }
 
     pub fn epilogue<T: Numeric, N: Size>(&self, on: &Bindings) -> EpilogueLaunch<T, N> {
-        let scatter = ScatterLaunch::weight(&self.problem, self.channel_block);
-        let finisher = FinisherLaunch::of(on, &Finish::default(), self.target.dtype);
-        EpilogueLaunch::new(scatter, on.bind(&self.target), finisher)
+        EpilogueLaunch::of_weight(on, &self.problem, &self.target, 1)
     }
 }

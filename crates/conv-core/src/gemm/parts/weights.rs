@@ -1,8 +1,9 @@
-//! The right matrix: weights packed as `[group, (tap, channel), (merged phase, column)]`.
+//! The right matrix: weights packed as `[group, (tap, channel), (merged phase, column)]`, or with
+//! its last two axes swapped.
 //!
 //! Rows and columns are padded with zeros to the tile, and the elements already have the type that
 //! the multiply takes, so the main loop loads whole vectors with no checks. The packing kernel has
-//! a unit for each run of columns, and is bound by memory.
+//! a unit for each run, and is bound by memory.
 
 use cubecl::prelude::*;
 use cubecl_std::FastDivmod;
@@ -41,6 +42,8 @@ pub struct WeightMatrix {
     pub width_block: usize,
     /// Whether columns lie in the order that makes runs of NVIDIA's fragments.
     pub shuffled: bool,
+    /// Whether the runs lie along K, so that each column is stored whole.
+    pub k_major: bool,
     pub groups: usize,
     /// Rows for each tap, and in each group.
     pub channels: usize,
@@ -57,7 +60,15 @@ impl WeightMatrix {
         let rows = pad(saturating_product(problem.kernel()).saturating_mul(channels), to[1]);
         let (groups, columns) = (problem.groups, pad(problem.columns(), to[2]));
         let (merged, width_block) = (problem.merged(), problem.width_block);
-        Self { dtype, merged, width_block, shuffled: false, groups, channels, rows, columns, run }
+        let (shuffled, k_major) = (false, false);
+        Self { dtype, merged, width_block, shuffled, k_major, groups, channels, rows, columns, run }
+    }
+
+    /// The lines of a group's matrix as it is stored, and the runs of each.
+    fn lines_and_runs(&self) -> (usize, usize) {
+        let (lines, length) =
+            if self.k_major { (self.columns, self.rows) } else { (self.rows, self.columns) };
+        (lines, length / self.run)
     }
 
     /// The problem by the routes that the matrix was made for.
@@ -74,9 +85,11 @@ impl WeightMatrix {
         let packed = schedule.workspace(Layout::row(elements, self.dtype))?;
         // Units lie along the weight's own fastest axis, since reads move one element each.
         // A processor's caches make up for scattered reads better than for scattered writes.
-        let along_columns = problem.weight.strides[BATCH] == 1 || !schedule.device.is_gpu();
-        let shape = [self.groups * self.columns / self.run, self.rows, 1, 1, 1];
-        let cells = CellGrid::new(shape, if along_columns { BATCH } else { CHANNEL });
+        let along_runs =
+            (problem.weight.strides[BATCH] == 1) != self.k_major || !schedule.device.is_gpu();
+        let (lines, runs) = self.lines_and_runs();
+        let shape = [self.groups * runs, lines, 1, 1, 1];
+        let cells = CellGrid::new(shape, if along_runs { BATCH } else { CHANNEL });
         let dispatch = Dispatch::flat(schedule.device, cells.count(), [&packed], problem.reach())?;
         // SAFETY: `Operands` found the weight inside its buffer, the kernel reads only columns and
         // channels that exist, and `packed` has a run for every cell.
@@ -91,8 +104,9 @@ impl WeightMatrix {
                     self.merged.into(),
                     problem.weight.spatial().into(),
                     problem.channels(),
-                    self.columns / self.run,
+                    runs,
                     self.shuffled,
+                    self.k_major,
                 ),
                 self.bind(on, &packed),
                 [problem.weight.dtype, self.dtype],
@@ -106,8 +120,8 @@ impl WeightMatrix {
         on: &Bindings,
         packed: &Layout,
     ) -> PackedWeightsLaunch<S, R> {
-        let runs = on.buffer(packed, packed.reach());
-        PackedWeightsLaunch::new(runs, self.rows, self.channels, self.columns / self.run)
+        let (lines, runs) = self.lines_and_runs();
+        PackedWeightsLaunch::new(on.buffer(packed, packed.reach()), lines, self.channels, runs)
     }
 }
 
@@ -135,9 +149,11 @@ struct WeightShape {
     merged: Sequence<usize>,
     kernel: Sequence<usize>,
     channels: usize,
-    by_column_runs: FastDivmod<usize>,
+    by_line_runs: FastDivmod<usize>,
     #[cube(comptime)]
     shuffled: bool,
+    #[cube(comptime)]
+    k_major: bool,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -149,15 +165,16 @@ fn pack_weights<E: Numeric, S: Numeric, R: Size>(
     #[define(E, S)] _types: [ElemType; 2],
 ) {
     let cell = cells.claim();
-    let (group, column_run) = shape.by_column_runs.div_mod(cell.batch);
-    let row = shape.rows.place(cell.channel);
-    let row_exists = (cell.channel < shape.rows.count) & (row.channel < shape.channels);
+    let (group, run_number) = shape.by_line_runs.div_mod(cell.batch);
     let mut run = Vector::<S, R>::zero();
     #[unroll]
     for lane in 0..R::value() {
-        let index = column_run * R::value() + lane;
-        let index = if comptime![shape.shuffled] { unshuffled(index, R::value()) } else { index };
-        let column = shape.columns.place(index);
+        let along = run_number * R::value() + lane;
+        let along = if comptime![shape.shuffled] { unshuffled(along, R::value()) } else { along };
+        let (k, index) =
+            if comptime![shape.k_major] { (along, cell.channel) } else { (cell.channel, along) };
+        let (row, column) = (shape.rows.place(k), shape.columns.place(index));
+        let row_exists = (k < shape.rows.count) & (row.channel < shape.channels);
         let mut tap = Sequence::<usize>::new();
         let mut exists = row_exists & (index < shape.columns.count);
         #[unroll]
@@ -172,6 +189,6 @@ fn pack_weights<E: Numeric, S: Numeric, R: Size>(
             run.insert(lane, weight.values.element::<S>(offset));
         }
     }
-    let index = packed.row(group, cell.channel) + column_run;
+    let index = packed.row(group, cell.channel) + run_number;
     packed.runs[index] = run;
 }

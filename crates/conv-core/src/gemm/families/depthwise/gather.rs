@@ -42,8 +42,8 @@ pub fn depthwise_gather<E: Numeric, A: Numeric, T: Numeric, Load: Size, R: Size,
     } else {
         (taps, gather.channels)
     };
-    for outer in 0..phase.axes.index(comptime![strip.other_axis(0)]).taps {
-        for inner in 0..phase.axes.index(comptime![strip.other_axis(1)]).taps {
+    for outer in 0..other_taps(&phase, 0usize, strip) {
+        for inner in 0..other_taps(&phase, 1usize, strip) {
             for first_tap in range_stepped(0, end, strip.taps) {
                 let counts = tap_counts(outer, inner, first_tap, strip);
                 let tap = gather.tap(&source.offsets, &phase, &counts);
@@ -111,6 +111,16 @@ fn store_strip<E: Numeric, A: Numeric, R: Size, N: Size>(
                 accumulators[comptime![merged * strip.rows + row]],
             );
         }
+    }
+}
+
+/// A phase's taps on one of the two axes that the strip does not lie along.
+#[cube]
+fn other_taps(phase: &Phase, #[comptime] which: usize, #[comptime] strip: Strip) -> usize {
+    if comptime![strip.one_line] {
+        1usize.runtime()
+    } else {
+        phase.axes.index(comptime![strip.other_axis(which)]).taps
     }
 }
 

@@ -61,8 +61,10 @@ impl Family for Depthwise {
 
     fn reduction(&self, schedule: &mut Schedule, &problem: &Problem) -> Result<()> {
         let device = schedule.device;
-        let (strip, run) =
-            (Strip::new(device, &problem, strip_axis(&problem)), group_run(device, &problem));
+        let (strip, run) = (
+            Strip::new(device, &problem, strip_axis(&problem)).for_reduction(),
+            group_run(device, &problem),
+        );
         let rows = RowGrid::of(&problem, strip.spatial_tile());
         let (strips, along_channels) =
             (rows.spatial_tiles(), problem.source.lane_axis() == CHANNEL);
@@ -85,7 +87,7 @@ impl Family for Depthwise {
         let (span, split_step, strip_step) =
             if along_channels { (length, length, 1) } else { (strips, 1, split.count) };
         let reach = problem.reach_with(strip.spatial_tile()).max(rows.count()).max(target.reach());
-        let dispatch = Dispatch::flat(device, cells.count(), problem.tensors(), reach)?;
+        let dispatch = dispatch(device, cells, problem.tensors(), reach)?;
         let job = format!("sum {} taps of {run} groups a unit", strip.taps);
         // SAFETY: `Operands` found every tensor inside its buffer, the target has a place for each
         // cell, the vector widths divide the layouts, and the kernel masks rows and taps past the last.
@@ -132,7 +134,7 @@ impl Format for ByGroups {
             phased_cells(&problem, problem.output.shape[CHANNEL] / run, strip.spatial_tile());
         let (tensors, reach) =
             (problem.tensors().chain([&packed]), problem.reach_with(strip.spatial_tile()));
-        let dispatch = Dispatch::flat(device, cells.count(), tensors, reach)?;
+        let dispatch = dispatch(device, cells, tensors, reach)?;
         let job = format!("sum {} outputs of {run} groups a unit", strip.rows);
         // SAFETY: `Operands` found every tensor inside its buffer, the vector widths divide the
         // layouts, and the kernel masks taps outside the source and rows past the last.
@@ -152,6 +154,17 @@ impl Format for ByGroups {
         });
         Ok(())
     }
+}
+
+/// In cubes of 256 units, ptxas spills a few registers to fit one more cube on a multiprocessor.
+fn dispatch<'a>(
+    device: &Device,
+    cells: CellGrid,
+    tensors: impl IntoIterator<Item = &'a Layout>,
+    reach: usize,
+) -> Result<Dispatch> {
+    let units = Dispatch::units(device, usize::MAX).min(128);
+    Dispatch::new(device, cells.count().div_ceil(units), units, tensors, reach)
 }
 
 /// Units lie along the width of a channels-first image, so their strips must run down it.

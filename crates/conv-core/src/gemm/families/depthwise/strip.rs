@@ -21,6 +21,8 @@ pub struct Strip {
     pub ragged: bool,
     /// Whether that segment is the only one of its line: there are no more taps, and one channel.
     pub single: bool,
+    /// Whether the other two axes have one tap and one phase, as a signal's do, and so need no loops.
+    pub one_line: bool,
     /// The phases that share the segment too, and the taps that they have between them.
     pub merged: usize,
     pub merged_taps: usize,
@@ -35,16 +37,21 @@ impl Strip {
         let taps = axis.taps().div_ceil(axis.taps().div_ceil(8));
         // With 16 rows, 6 in 10 of mednext-depthwise's instructions are multiply-adds; with 8, half.
         let long =
-            axis.rows() >= 48 && taps > 3 && problem.source.dtype.size() < 8 && device.is_gpu();
+            axis.rows() >= 24 && taps > 3 && problem.source.dtype.size() < 8 && device.is_gpu();
         Self {
             axis: index,
             rows: match axis.rows() {
+                // Neighbouring units' strips lie end to end, so longer ones would waste most of each sector.
+                _ if index == 2 && problem.source.lane_axis() != CHANNEL && device.is_gpu() => 4,
                 _ if !long => 8,
                 // As for the 56 rows of convnext-depthwise.
                 rows if rows.div_ceil(14) == rows.div_ceil(16) => 14,
                 _ => 16,
             },
             single: axis.taps() == taps && problem.channels() == 1,
+            one_line: (0..3)
+                .filter(|&other| other != index)
+                .all(|other| problem.axes[other].kernel == 1 && problem.axes[other].phases == 1),
             taps,
             ragged: axis.phases > 1 || !axis.taps().is_multiple_of(taps),
             merged: axis.merged,
@@ -52,6 +59,11 @@ impl Strip {
             row_step: axis.row_step,
             tap_step: axis.tap_step,
         }
+    }
+
+    /// A wgrad skips the rows past the last, and with 14 rows of bf16 it spills.
+    pub fn for_reduction(self) -> Self {
+        Self { rows: self.rows.next_power_of_two(), ..self }
     }
 
     pub fn spatial_tile(&self) -> [usize; 3] {

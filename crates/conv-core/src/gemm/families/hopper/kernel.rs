@@ -1,227 +1,187 @@
-//! One unit fills shared memory through TMA, and two warpgroups multiply it.
+//! A persistent kernel in which one warpgroup fills shared memory through TMA, and two multiply it.
 //!
-//! The two sides meet only at each stage's barriers. A stage is panels of 64 rows by 64 values, each
-//! row 128 swizzled bytes. The kernel is bound by the L2 cache, which serves the source once a tap.
+//! The two sides meet only at each stage's barriers, so the producers run on into the next tile
+//! while the consumers store. The kernel is bound by the L2 cache, which serves the source once a tap.
 
-use cubecl::prelude::{barrier::Barrier, *};
+use cubecl::prelude::*;
 
 use super::{
-    pipeline::{CONSUMERS, PANEL, Pipeline, RUN, WARPGROUP},
-    producers::{Producer, TmaGather, TmaReduction},
+    pipeline::{CONSUMERS, K_BLOCKS, PANEL, Pipeline, ROW_BYTES, WARPGROUP},
     ptx,
     ptx::Wgmma,
+    results::{Partials, store_tile},
+    ring::Ring,
+    scheduler::Scheduler,
 };
-use crate::gemm::parts::{
-    epilogue::Epilogue,
-    fragments::{Corner, WARP, shared_address, store_column_runs, store_fragments},
-    tile::{Extent, Tile, Tiles},
+use crate::gemm::{
+    coordinates::Gather,
+    parts::{
+        epilogue::Epilogue,
+        fragments::{Corner, WARP, shared_address},
+        tile::{Extent, Tile},
+    },
 };
 
-const PANEL_BYTES: usize = PANEL * PANEL * 2;
+#[cube]
+pub trait Producer<E: Numeric>: CubeType {
+    fn steps(this: &Self, tile: &Tile) -> usize;
 
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn warpgroup_gather<E: Numeric, T: Numeric, Store: Size>(
-    tiles: &Tiles,
-    operands: &TmaGather<E>,
-    epilogue: &mut Epilogue<T, Store>,
-    #[comptime] pipeline: Pipeline,
-    #[define(E, T)] _types: [ElemType; 2],
-) {
-    let tile = tiles.claim(&operands.gather, comptime![pipeline.tile]);
-    sum_tile::<E, TmaGather<E>, T, Store>(operands, &tile, epilogue, pipeline);
-}
+    /// Issues one `warp`'s loads for a range of steps, and leaves the ring after them.
+    fn produce(
+        this: &Self,
+        gather: &Gather,
+        tile: &Tile,
+        steps: (usize, usize),
+        warp: usize,
+        ring: &mut Ring<E>,
+    );
 
-#[cube(launch_unchecked, address_type = "dynamic")]
-pub fn warpgroup_reduction<E: Numeric, T: Numeric, Store: Size>(
-    tiles: &Tiles,
-    operands: &TmaReduction<E>,
-    epilogue: &mut Epilogue<T, Store>,
-    #[comptime] pipeline: Pipeline,
-    #[define(E, T)] _types: [ElemType; 2],
-) {
-    let tile = tiles.claim(&operands.gather, comptime![pipeline.tile]);
-    sum_tile::<E, TmaReduction<E>, T, Store>(operands, &tile, epilogue, pipeline);
-}
-
-/// The stages, each with the left operand's panels and then the right's.
-#[derive(CubeType)]
-struct Ring<E: Numeric> {
-    values: Shared<[Vector<E, Const<1>>]>,
-    /// Passed when a stage's loads have landed.
-    filled: Sequence<Shared<Barrier>>,
-    /// Passed when every warp has finished multiplying it.
-    emptied: Sequence<Shared<Barrier>>,
-    #[cube(comptime)]
-    stage_size: usize,
+    /// Moves what a consumer `warp` multiplies from registers there, out of a stage that is filled.
+    fn load_registers(this: &Self, tile: &Tile, step: usize, warp: usize, ring: &Ring<E>);
 }
 
 #[cube]
-fn sum_tile<E: Numeric, P: Producer<E>, T: Numeric, N: Size>(
+pub fn persistent<E: Numeric, P: Producer<E>, T: Numeric, N: Size>(
+    scheduler: &Scheduler,
+    gather: &Gather,
     producer: &P,
-    tile: &Tile,
+    partials: &mut ComptimeOption<Partials>,
     epilogue: &mut Epilogue<T, N>,
     #[comptime] pipeline: Pipeline,
 ) {
-    let stage_size = comptime![(pipeline.tile.rows + pipeline.tile.columns) * PANEL];
-    let values = Shared::new_aligned_slice(comptime![pipeline.stages * stage_size], 1024usize);
-    let mut ring =
-        Ring::<E> { values, filled: Sequence::new(), emptied: Sequence::new(), stage_size };
-    #[unroll]
-    for _ in 0..pipeline.stages {
-        ring.filled.push(Barrier::shared_uninit());
-        ring.emptied.push(Barrier::shared_uninit());
-    }
-    if UNIT_POS == 0 {
-        #[unroll]
-        for stage in 0..pipeline.stages {
-            ring.filled[stage].init_manual(1u32);
-            ring.emptied[stage].init_manual(comptime![CONSUMERS as u32]);
-        }
-    }
-    sync_async_proxy_shared();
-    sync_cube();
-
-    let steps = P::steps(producer, tile);
-    if (UNIT_POS as usize) < comptime![CONSUMERS * WARP] {
+    let mut ring = Ring::<E>::new(pipeline);
+    // The broadcast shows the compiler that what follows from it is the same for a whole warp.
+    let warp = plane_broadcast(UNIT_POS / WARP as u32, 0u32) as usize;
+    if warp < CONSUMERS {
         ptx::setmaxnreg(true);
-        consume::<E, T, N>(&ring, steps, tile, epilogue, pipeline);
+        ptx::declare_registers(comptime![pipeline.tile.area() / 2 / WARPGROUP]);
+        for item in range_stepped(CUBE_POS, scheduler.items, CUBE_COUNT) {
+            let tile = scheduler.item_tile(item, gather);
+            let steps = scheduler.item_steps(item, P::steps(producer, &tile));
+            let pairs = consume::<E, P>(producer, &tile, steps, warp, &mut ring);
+            // Each warp has 16 of a panel's rows.
+            let extent =
+                comptime![Extent::new(pipeline.tile.rows / CONSUMERS, pipeline.tile.columns)];
+            let row = warp / 4 * comptime![pipeline.tile.rows / 2] + warp % 4 * 16;
+            let corner =
+                Corner { unit: ptx::unit_position(), row, column: 0, extent, row_step: PANEL };
+            #[comptime]
+            match partials {
+                ComptimeOption::Some(partials) => {
+                    if item < scheduler.whole_tiles {
+                        store_tile::<T, N>(
+                            &pairs,
+                            &corner,
+                            &tile,
+                            epilogue,
+                            pipeline.form,
+                            CONSUMERS,
+                        );
+                    } else {
+                        partials.write(item - scheduler.whole_tiles, &pairs, &corner);
+                    }
+                }
+                ComptimeOption::None => {
+                    store_tile::<T, N>(&pairs, &corner, &tile, epilogue, pipeline.form, CONSUMERS)
+                }
+            }
+        }
     } else {
         ptx::setmaxnreg(false);
-        if UNIT_POS as usize == comptime![CONSUMERS * WARP] {
-            produce::<E, P>(&mut ring, producer, steps, tile, pipeline);
+        let produces = warp < comptime![CONSUMERS + pipeline.form.producers()];
+        if produces & (UNIT_POS as usize).is_multiple_of(WARP) {
+            for item in range_stepped(CUBE_POS, scheduler.items, CUBE_COUNT) {
+                let tile = scheduler.item_tile(item, gather);
+                let steps = scheduler.item_steps(item, P::steps(producer, &tile));
+                P::produce(producer, gather, &tile, steps, warp - CONSUMERS, &mut ring);
+            }
         }
     }
 }
 
+/// Sums a range of steps, and returns this unit's pairs of accumulators.
 #[cube]
-fn produce<E: Numeric, P: Producer<E>>(
-    ring: &mut Ring<E>,
+fn consume<E: Numeric, P: Producer<E>>(
     producer: &P,
-    steps: usize,
     tile: &Tile,
-    #[comptime] pipeline: Pipeline,
-) {
-    let size = comptime![ring.stage_size];
-    for round in 0..steps.div_ceil(pipeline.stages) {
-        #[unroll]
-        for stage in 0..pipeline.stages {
-            let step = round * pipeline.stages + stage;
-            if step < steps {
-                if round > 0 {
-                    ring.emptied[stage].wait_parity((round as u32 - 1) % 2);
-                }
-                let filled = &ring.filled[stage];
-                filled.arrive_and_expect_tx(1u32, comptime![2 * size as u32]);
-                let panels =
-                    &mut ring.values[comptime![stage * size]..comptime![(stage + 1) * size]];
-                P::load(producer, tile, step, filled, panels, comptime![pipeline.tile]);
-            }
-        }
-    }
-}
-
-#[cube]
-fn consume<E: Numeric, T: Numeric, N: Size>(
-    ring: &Ring<E>,
-    steps: usize,
-    tile: &Tile,
-    epilogue: &mut Epilogue<T, N>,
-    #[comptime] pipeline: Pipeline,
-) {
-    let share = comptime![Extent::new(pipeline.tile.rows / 2, pipeline.tile.columns)];
-    let (unit, dtype) = (UNIT_POS as usize, elem_type_of::<E>());
-    let shape = comptime![Wgmma {
-        columns: share.columns,
-        dtype,
-        left_transposed: pipeline.left_transposed
-    }];
-    // The broadcast shows the compiler that descriptors are the same for a whole warp.
-    let warpgroup = plane_broadcast(UNIT_POS / WARPGROUP as u32, 0u32);
+    steps: (usize, usize),
+    warp: usize,
+    ring: &mut Ring<E>,
+) -> Sequence<Vector<f32, Const<2>>> {
+    let (first, end) = steps;
+    let pipeline = comptime![ring.pipeline];
+    let (rows, in_registers) = comptime![(pipeline.tile.rows, pipeline.form.left_in_registers())];
+    let accumulators = comptime![pipeline.tile.area() / 2 / WARPGROUP];
     let base = shared_address::<E, Const<1>>(&ring.values);
-    let left = ptx::matrix_descriptor(
-        base + warpgroup * comptime![(share.rows / PANEL * PANEL_BYTES) as u32],
-    );
-    let right =
-        ptx::matrix_descriptor(base + comptime![(2 * share.rows / PANEL * PANEL_BYTES) as u32]);
 
-    ptx::declare_accumulators(comptime![share.area() / WARPGROUP]);
-    for round in 0..steps.div_ceil(pipeline.stages) {
-        #[unroll]
-        for stage in 0..pipeline.stages {
-            let step = round * pipeline.stages + stage;
-            if step < steps {
-                ring.filled[stage].wait_parity(round as u32 % 2);
-                // Units leave a wait one by one, and must start a product together.
-                sync_plane();
-                let shift = comptime![(2 * stage * ring.stage_size / 16) as u64];
-                multiply_stage(left + shift, right + shift, comptime![share.rows / PANEL], shape);
-                // This stage's products stay under way while the one before it is handed back.
-                ptx::wgmma_wait(1usize);
-                if (step > 0) & unit.is_multiple_of(WARP) {
-                    ring.emptied[comptime![(stage + pipeline.stages - 1) % pipeline.stages]]
-                        .arrive();
-                }
+    sync_plane();
+    ptx::clear_accumulators(accumulators);
+    for step in first..end {
+        ring.wait();
+        P::load_registers(producer, tile, step, warp, &*ring);
+        let stage =
+            base + (ring.stage * comptime![(rows + pipeline.tile.columns) * ROW_BYTES]) as u32;
+        let left =
+            ptx::matrix_descriptor(stage + (warp / 4 * comptime![rows / 2 * ROW_BYTES]) as u32);
+        let right = ptx::matrix_descriptor(stage + comptime![(rows * ROW_BYTES) as u32]);
+        multiply_stage(left, right, comptime![rows / 2 / PANEL], comptime![Wgmma::of(pipeline)]);
+        if in_registers {
+            // The next step overwrites the registers. The other warpgroup keeps the tensor cores busy.
+            ptx::wgmma_wait(0usize);
+            ring.advance();
+            ring.release_last();
+        } else {
+            // This stage's products stay under way while the one before it is handed back.
+            ptx::wgmma_wait(1usize);
+            if step > first {
+                ring.release_last();
             }
+            ring.advance();
         }
     }
     sync_plane();
     ptx::wgmma_wait(0usize);
+    if comptime![!in_registers] && first < end {
+        ring.release_last();
+    }
 
-    let mut pairs = Sequence::<Vector<f32, Const<2>>>::new();
+    let mut pairs = Sequence::new();
     #[unroll]
-    for pair in 0..comptime![share.area() / WARPGROUP / 2] {
-        let mut values = Vector::empty();
+    for pair in 0..comptime![accumulators / 2] {
+        let mut values = Vector::<f32, Const<2>>::empty();
         values.insert(0usize, ptx::read_accumulator(comptime![2 * pair]));
         values.insert(1usize, ptx::read_accumulator(comptime![2 * pair + 1]));
         pairs.push(values);
     }
-    // Each warp has 16 of a panel's rows.
-    let row = unit / WARPGROUP * share.rows + unit % WARPGROUP / WARP * 16;
-    let corner = Corner {
-        row,
-        column: 0,
-        extent: comptime![Extent::new(share.rows / 4, share.columns)],
-        row_step: PANEL,
-    };
-    if comptime![pipeline.left_transposed] {
-        // Each panel is of one tap.
-        store_column_runs::<f32, Const<2>, T, N>(
-            &pairs,
-            &corner,
-            tile,
-            epilogue,
-            comptime![PANEL / 8],
-        );
-    } else {
-        store_fragments::<f32, Const<RUN>, T, N>(
-            &pairs,
-            &corner,
-            tile,
-            epilogue,
-            pipeline.store,
-            CONSUMERS,
-        );
-    }
+    pairs
 }
 
-/// Starts the products of `panels` left panels with all the right ones. Descriptors count 16 bytes.
+/// Starts the products of `panels` left panels with the right operand. Descriptors count 16 bytes.
 #[cube]
-fn multiply_stage(left: u64, right: u64, #[comptime] panels: usize, #[comptime] shape: Wgmma) {
+pub fn multiply_stage(left: u64, right: u64, #[comptime] panels: usize, #[comptime] shape: Wgmma) {
     ptx::wgmma_fence();
     #[unroll]
-    for k_block in 0..comptime![PANEL / 16] {
-        // 16 terms are 16 rows of a transposed panel, and 32 bytes of a row otherwise.
-        let down = comptime![k_block * 128];
-        let along = comptime![if shape.left_transposed { down } else { k_block * 2 }];
+    for k_block in 0..K_BLOCKS {
+        // An instruction's terms are 16 rows of a transposed operand, and 32 bytes of a row otherwise.
+        let (left_shift, right_shift) = comptime![{
+            let shift = |transposed| k_block * if transposed { ROW_BYTES } else { 2 };
+            (shift(shape.form.is_reduction()), shift(shape.form.right_transposed))
+        }];
         #[unroll]
         for panel in 0..panels {
-            let shift = comptime![(panel * PANEL_BYTES / 16 + along) as u64];
-            ptx::wgmma(
-                left + shift,
-                right + comptime![down as u64],
-                comptime![panel * shape.columns / 2],
-                shape,
-            );
+            let right = right + comptime![right_shift as u64];
+            let first = comptime![panel * shape.columns / 2];
+            if comptime![shape.form.left_in_registers()] {
+                ptx::wgmma_from_registers(
+                    comptime![4 * (panel * K_BLOCKS + k_block)],
+                    right,
+                    first,
+                    shape,
+                );
+            } else {
+                let left = left + comptime![(panel * PANEL * ROW_BYTES / 16 + left_shift) as u64];
+                ptx::wgmma(left, right, first, shape);
+            }
         }
     }
     ptx::wgmma_commit();

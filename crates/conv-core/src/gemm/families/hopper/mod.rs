@@ -1,36 +1,33 @@
-//! The GEMM on Hopper: `wgmma` fed by TMA, for wide channels-last layers of 16-bit values.
+//! The GEMM on Hopper: `wgmma` fed by TMA, for 16-bit values and TF32.
+//!
+//! TMA reads an image channels-last. One that lies otherwise is copied first.
 
+mod gather;
 mod kernel;
+mod left;
+mod lines;
+mod loaders;
 mod pipeline;
-mod producers;
 mod ptx;
+mod rate;
+mod reduction;
+mod results;
+mod ring;
+mod scheduler;
 
 use std::sync::Arc;
 
 use cubecl::prelude::ElemType;
 
-pub use self::pipeline::PANEL;
+pub use self::{pipeline::stage_k, rate::wgmma_probe};
 
-use self::{
-    kernel::{warpgroup_gather, warpgroup_reduction},
-    pipeline::{Pipeline, RUN},
-    producers::{ImageLoaderLaunch, PanelWeightsLaunch, TmaGatherLaunch, TmaReductionLaunch},
-};
+use self::gather::{Weights, schedule_gather};
 use super::{Family, Format};
 use crate::{
     Result, Variant,
-    gemm::{
-        coordinates::{GatherLaunch, RowGrid},
-        parts::{
-            epilogue::{EpilogueLaunch, Store},
-            tile::Extent,
-            weights::WeightMatrix,
-        },
-        problem::Problem,
-        routes::Routes,
-        tensor_maps::{Im2colMap, Load, least_rank},
-    },
-    internal::{Device, Layout, Schedule, expect_within, launch, unavailable},
+    gemm::{parts::weights::WeightMatrix, problem::Problem, routes::Routes},
+    internal::{Layout, Schedule, saturating_product, unavailable},
+    tensor::Element,
 };
 
 pub struct Hopper;
@@ -42,111 +39,53 @@ impl Family for Hopper {
         problem: &Problem,
         routes: Routes,
     ) -> Result<Arc<dyn Format>> {
-        let (device, dtype) = (schedule.device, problem.source.dtype);
-        expect_wgmma(device, dtype)?;
-        if problem.groups > 1 && !problem.channels().is_multiple_of(PANEL) {
-            // The next group's channels would meet zero weights, and could bring a NaN.
-            return unavailable(Variant::Wgmma, "a group's channels are no multiple of 64");
-        }
-        let problem = routes.without_blocks().restate(device, problem);
-        let mut matrix =
-            WeightMatrix::new(&problem, [PANEL, 1, tile(problem.columns()).columns], RUN, dtype);
-        matrix.shuffled = true;
-        let longest = matrix.groups.saturating_mul(matrix.rows).max(matrix.columns);
-        expect_within("packed rows or columns", longest, i32::MAX as u64)?;
-        Ok(Arc::new(Panels(matrix)))
+        let dtype = multiplied_type(schedule, problem)?;
+        let (problem, run) =
+            (routes.without_blocks().restate(schedule.device, problem), 16 / dtype.size());
+        let matrix = WeightMatrix::new(&problem, [run, 1, 1], run, dtype);
+        Ok(Arc::new(Columns(WeightMatrix { k_major: true, ..matrix })))
     }
 
-    fn reduction(&self, schedule: &mut Schedule, &problem: &Problem) -> Result<()> {
-        let (device, dtype) = (schedule.device, problem.source.dtype);
-        expect_wgmma(device, dtype)?;
-        if problem.groups > 1 && !(problem.channels() | problem.outputs()).is_multiple_of(RUN) {
-            return unavailable(
-                Variant::Wgmma,
-                "a group's channels start at no multiple of 16 bytes",
-            );
+    fn gather(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
+        let dtype = multiplied_type(schedule, problem)?;
+        let merges = Routes::ALL.restate(schedule.device, problem).merged() != [1; 3];
+        match Weights::in_place(problem, dtype).filter(|_| !merges) {
+            Some(weights) => schedule_gather(schedule, *problem, weights, dtype),
+            None => self.pack_and_gather(schedule, problem),
         }
-        let (load, rank) =
-            (Load { rows: PANEL, channels: PANEL, swizzled: true, dtype }, least_rank(&problem));
-        let maps = [
-            Im2colMap::source(&problem, rank, load)?,
-            Im2colMap::whole(&problem.output, rank, load)?,
-        ];
-        // Taps make the columns long, so they take the tile's long side.
-        let pipeline = Pipeline::new(device, tile(256), Store::Columns, true)?;
-        // SAFETY: `Operands` found every tensor inside its buffer, the maps fill what lies outside
-        // them with zeros, and the epilogue masks every tap and channel past the last.
-        pipeline.tiling().reduce(
-            schedule,
-            problem,
-            device.parallelism,
-            PANEL,
-            move |on, reduction| unsafe {
-                launch!(warpgroup_reduction, on;
-                    reduction.store_width(2),
-                    reduction.tiles.arg(),
-                    TmaReductionLaunch::of(on, reduction, &maps),
-                    reduction.epilogue(on),
-                    pipeline,
-                    [dtype, reduction.target.dtype],
-                );
-            },
-        )
+    }
+
+    fn reduction(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
+        let dtype = multiplied_type(schedule, problem)?;
+        reduction::schedule_reduction(schedule, *problem, dtype)
     }
 }
 
-/// A matrix in whole panels, which TMA loads.
+/// The weight as `[(group, column), tap, channel]`, with each tap aligned for TMA.
 #[derive(Debug)]
-struct Panels(WeightMatrix);
+struct Columns(WeightMatrix);
 
-impl Format for Panels {
+impl Format for Columns {
     fn pack(&self, schedule: &mut Schedule, problem: &Problem) -> Result<Layout> {
         self.0.pack(schedule, self.0.restate(problem)?)
     }
 
     fn gather(&self, schedule: &mut Schedule, problem: &Problem, packed: Layout) -> Result<()> {
-        let (device, matrix, problem) = (schedule.device, self.0, self.0.restate(problem)?);
-        let pipeline =
-            Pipeline::new(device, tile(problem.columns()), Store::of(&problem, RUN), false)?;
-        let load =
-            Load { rows: pipeline.tile.rows, channels: PANEL, swizzled: true, dtype: matrix.dtype };
-        let map = Im2colMap::source(&problem, least_rank(&problem), load)?;
-        let (tiling, rows) = (pipeline.tiling(), RowGrid::of(&problem, [1; 3]));
-        let tiles = tiling.tiles(&problem, rows);
-        let dispatch = tiling.dispatch(device, &problem, rows, tiles, &packed)?;
-        // SAFETY: as for a reduction, and the weights are padded to the tile.
-        schedule.push(tiling.job(&problem, None), dispatch, move |on| unsafe {
-            let source = ImageLoaderLaunch::of(on, &map, &problem.source);
-            let weights = PanelWeightsLaunch::of(on, &matrix, &packed);
-            launch!(warpgroup_gather, on;
-                pipeline.store.width(device, &problem, RUN),
-                tiles.arg(),
-                TmaGatherLaunch::new(GatherLaunch::of(&problem), rows.arg(), source, weights),
-                EpilogueLaunch::of(on, &problem, rows),
-                pipeline,
-                [matrix.dtype, problem.output.dtype],
-            );
-        });
-        Ok(())
+        let (dtype, problem) = (multiplied_type(schedule, problem)?, self.0.restate(problem)?);
+        let WeightMatrix { groups, rows, columns, channels, .. } = self.0;
+        let shape = [groups * columns, problem.channels(), saturating_product(problem.kernel())];
+        let weights = Weights::packed(packed.with_axes(&shape, &[rows, 1, channels]));
+        schedule_gather(schedule, problem, weights, dtype)
     }
 }
 
-/// The tile that pads `columns` least. The L2 cache serves the source once for each tile across,
-/// so the wider of two such tiles wins.
-pub fn tile(columns: usize) -> Extent {
-    let panels = columns.div_ceil(PANEL);
-    if panels.is_multiple_of(3) && !panels.is_multiple_of(4) {
-        Extent::new(256, 192)
-    } else if panels.div_ceil(2).is_multiple_of(2) || columns > 1024 {
-        Extent::new(128, 256)
-    } else {
-        Extent::new(256, 128)
+/// The type that `wgmma` would multiply, if it can run at all.
+fn multiplied_type(schedule: &Schedule, problem: &Problem) -> Result<ElemType> {
+    let stored = problem.source.dtype;
+    let dtype = schedule.policy.multiplied_type(stored);
+    if schedule.device.has_wgmma && (dtype.size() == 2 || stored == f32::TYPE && dtype != stored) {
+        return Ok(dtype);
     }
-}
-
-fn expect_wgmma(device: &Device, dtype: ElemType) -> Result<()> {
-    if device.has_wgmma && dtype.size() == 2 {
-        return Ok(());
-    }
-    unavailable(Variant::Wgmma, "it needs 16-bit values, a Hopper card and the `cuda-cpp` runtime")
+    let reason = "it needs 16-bit values or TF32, a Hopper card and the `cuda-cpp` runtime";
+    unavailable(Variant::Wgmma, reason)
 }

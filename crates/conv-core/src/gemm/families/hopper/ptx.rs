@@ -5,22 +5,44 @@
 
 use cubecl::prelude::*;
 
-/// One `wgmma` of 64 rows by `columns` by 16.
+use super::pipeline::{Form, Pipeline};
+
+/// The most registers that a unit holds of a left operand.
+const LEFT_REGISTERS: usize = 32;
+
+/// One `wgmma` of 64 rows by `columns` by 32 bytes of K.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Wgmma {
     pub columns: usize,
-    pub dtype: ElemType,
-    /// Whether the left operand's rows run along its stage's 128 bytes, as the right's columns do.
-    pub left_transposed: bool,
+    pub form: Form,
 }
 
 impl Wgmma {
-    fn text(&self, first_accumulator: usize) -> String {
-        let sums: Vec<_> =
-            (0..self.columns / 2).map(|sum| format!("sum{}", first_accumulator + sum)).collect();
-        let (columns, dtype) = (self.columns, self.dtype);
-        format!("m64n{columns}k16.f32.{dtype}.{dtype} {{{}}}", sums.join(","))
+    pub fn of(pipeline: Pipeline) -> Self {
+        Self { columns: pipeline.tile.columns, form: pipeline.form }
     }
+
+    /// What comes before the operands.
+    fn head(&self, first_accumulator: usize) -> String {
+        let (columns, dtype) = (self.columns, self.form.dtype);
+        let (k, sums) = (32 / dtype.size(), registers("sum", first_accumulator, columns / 2));
+        format!("m64n{columns}k{k}.f32.{dtype}.{dtype} {sums}")
+    }
+
+    /// What comes after them: three scales, and for 16-bit values whether each is transposed.
+    fn tail(&self) -> String {
+        let [left, right] = [self.form.is_reduction(), self.form.right_transposed].map(u8::from);
+        if self.form.dtype.size() == 2 {
+            format!("1, 1, 1, {left}, {right}")
+        } else {
+            "1, 1, 1".into()
+        }
+    }
+}
+
+fn registers(name: &str, first: usize, count: usize) -> String {
+    let names = Vec::from_iter((first..first + count).map(|number| format!("{name}{number}")));
+    format!("{{{}}}", names.join(","))
 }
 
 /// Moves a warpgroup to its share of a multiprocessor's 65,536 registers: 128·(40 + 2·232) of them.
@@ -31,12 +53,33 @@ pub fn setmaxnreg(#[comptime] consumer: bool) {
     gpu_asm!("setmaxnreg.{change};");
 }
 
+/// The unit's position, read anew. What follows from `UNIT_POS` would be computed once for all tiles,
+/// and would then take registers from the accumulators.
 #[cube]
-pub fn declare_accumulators(#[comptime] count: usize) {
+pub fn unit_position() -> usize {
+    let position: u32;
+    gpu_asm!("mov.u32 {position}, {unit};", position = out(_) position, unit = in(_) UNIT_POS);
+    position as usize
+}
+
+#[cube]
+pub fn declare_registers(#[comptime] accumulators: usize) {
+    let left = comptime![LEFT_REGISTERS];
+    gpu_asm!(".reg .f32 sum<{accumulators}>; .reg .b32 left<{left}>;");
+}
+
+#[cube]
+pub fn clear_accumulators(#[comptime] count: usize) {
     let zeros = comptime![
         (0..count).map(|sum| format!("mov.f32 sum{sum}, 0f00000000;")).collect::<String>()
     ];
-    gpu_asm!(".reg .f32 sum<{count}>; {zeros}");
+    gpu_asm!("{zeros}");
+}
+
+/// A statement of its own, so that it stays before the fence.
+#[cube]
+pub fn set_left(#[comptime] index: usize, value: f32) {
+    gpu_asm!("mov.b32 left{index}, {value};", value = in(_) value);
 }
 
 #[cube]
@@ -66,12 +109,24 @@ pub fn wgmma(
     #[comptime] first_accumulator: usize,
     #[comptime] shape: Wgmma,
 ) {
-    let text = comptime![shape.text(first_accumulator)];
-    let transposed = comptime![u8::from(shape.left_transposed)];
+    let (head, tail) = comptime![(shape.head(first_accumulator), shape.tail())];
     gpu_asm!(
-        "wgmma.mma_async.sync.aligned.{text}, {left}, {right}, 1, 1, 1, {transposed}, 1;",
+        "wgmma.mma_async.sync.aligned.{head}, {left}, {right}, {tail};",
         left = in(_) left, right = in(_) right,
     );
+}
+
+/// The same where the left matrix is four registers from `first_left` on.
+#[cube]
+pub fn wgmma_from_registers(
+    #[comptime] first_left: usize,
+    right: u64,
+    #[comptime] first_accumulator: usize,
+    #[comptime] shape: Wgmma,
+) {
+    let (head, tail) = comptime![(shape.head(first_accumulator), shape.tail())];
+    let left = comptime![registers("left", first_left, 4)];
+    gpu_asm!("wgmma.mma_async.sync.aligned.{head}, {left}, {right}, {tail};", right = in(_) right);
 }
 
 #[cube]

@@ -33,6 +33,8 @@ use crate::{
 const MOST_TAPS: usize = 256;
 /// From this many channels on, a sweep for each tap costs little, and wastes fewer rows of tiles.
 const LONG_TAP: usize = 256;
+/// The turns of the innermost loop whose weights stay in the first-level cache.
+const BLOCK_TURNS: usize = 16;
 /// The stores of a block this short drain while the next is summed, which matters where K is short.
 const SHORT_BLOCK: usize = 24;
 
@@ -81,6 +83,11 @@ pub fn schedule_gather(
         in_place: problem.finish.in_place,
     };
     let finds_interior = taps <= MOST_TAPS && (channels < LONG_TAP || !problem.leaves_source());
+    let turns = steps / blueprint.unrolled;
+    let most_turns = if finds_interior && taps > 1 { turns } else { BLOCK_TURNS };
+    let block_turns =
+        (most_turns.div_ceil(2)..=most_turns).rfind(|&block| turns.is_multiple_of(block));
+    let block_turns = block_turns.unwrap_or(turns);
     let for_each_tap = (blueprint.capacity + 2).saturating_mul(channels / microkernel.rows + 8);
     device.expect_loops_finish(saturating_product([2, taps, for_each_tap]).saturating_add(1024))?;
 
@@ -160,6 +167,8 @@ pub fn schedule_gather(
                 tap_size,
                 panel_stride,
                 block_items,
+                turns / block_turns,
+                block_turns,
             ),
             streams.arg(on),
             on.bind(&problem.source),
@@ -195,6 +204,9 @@ struct Blocks {
     panel_stride: usize,
     /// The items that share a block.
     items: usize,
+    /// The blocks of a tap's channels, and the turns of each.
+    channel_blocks: usize,
+    turns: usize,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -219,10 +231,7 @@ fn processor_gather<E: Numeric, W: Numeric, A: Numeric, T: Numeric, V: Size, N: 
     let mut places = Places::new(capacity);
     let mut sums = Sums::<A, V>::new(capacity, blueprint.microkernel);
     let mut taps = Terms { shifts: Array::new(MOST_TAPS), panel_rows: Array::new(MOST_TAPS) };
-    let (takes_dots, turn_channels) = comptime![(
-        blueprint.microkernel.dots.is_some(),
-        blueprint.unrolled * blueprint.microkernel.step().1
-    )];
+    let takes_dots = comptime![blueprint.microkernel.dots.is_some()];
     let channels = Channels {
         panel_stride: if takes_dots { blocks.panel_stride } else { runs.runtime() },
         stride: if blueprint.load_along_channels {
@@ -230,11 +239,8 @@ fn processor_gather<E: Numeric, W: Numeric, A: Numeric, T: Numeric, V: Size, N: 
         } else {
             source.stride(CHANNEL)
         },
-        turns: if blueprint.single_turn {
-            1usize.runtime()
-        } else {
-            gather.channels / turn_channels
-        },
+        blocks: if blueprint.single_turn { 1usize.runtime() } else { blocks.channel_blocks },
+        turns: if blueprint.single_turn { 1usize.runtime() } else { blocks.turns },
         unrolled: blueprint.unrolled,
     };
 

@@ -51,9 +51,9 @@ impl Microkernel {
     /// The tile that covers `columns` in the least time, and then with the fewest loads.
     pub fn new(device: &Device, dtype: ElemType, columns: usize) -> Self {
         let (narrowest, registers) = (Self::one_vector(device, dtype), device.vector_registers);
-        // A panel's row and one broadcast value take registers too.
+        // A panel's row and one broadcast value take registers too. LLVM spills 8 rows of 3 runs.
         let tile = |runs: usize| Self {
-            rows: ((registers - runs - 1) / runs).min(MOST_ROWS),
+            rows: ((registers - runs - 1) / runs).min(if runs > 2 { 6 } else { MOST_ROWS }),
             runs,
             ..narrowest
         };
@@ -111,12 +111,14 @@ pub struct Terms {
     pub panel_rows: Array<usize>,
 }
 
-/// Each term stands for `turns · unrolled` steps through the channels.
+/// Each term stands for `blocks · turns · unrolled` steps through the channels. All rows take one
+/// block before the next, so that its part of a panel stays in the first-level cache.
 #[derive(CubeType)]
 pub struct Channels {
     /// From one channel to the next in the source, and from one step to the next in a panel.
     pub stride: usize,
     pub panel_stride: usize,
+    pub blocks: usize,
     pub turns: usize,
     #[cube(comptime)]
     pub unrolled: usize,
@@ -162,55 +164,59 @@ impl<A: Numeric, V: Size> Sums<A, V> {
             comptime![(self.microkernel.dots.is_some(), self.microkernel.lanes)];
         let (rows, runs) = comptime![(self.microkernel.rows, self.microkernel.runs)];
         let (first_term, end_term) = range;
-        for first in range_stepped(0, select(first_term < end_term, count, 0), rows) {
-            let mut tile =
-                Accumulators::<A, V>::zeros(comptime![Extent::new(rows, vectors * lanes)]);
-            let mut starts = Sequence::<usize>::new();
-            #[unroll]
-            for row in 0..rows {
-                starts.push(self.sources[self.listed[min(first + row, count - 1)]]);
-            }
-            self.prefetcher.prepare((end_term - first_term) * channels.turns);
-            for term in first_term..end_term {
-                let mut shift = terms.shifts[term];
-                let mut at = terms.panel_rows[term];
-                for _ in 0..channels.turns {
-                    self.prefetcher.turn(streams);
-                    #[unroll]
-                    for _ in 0..channels.unrolled {
-                        let mut right = Sequence::<Vector<A, V>>::new();
+        for block in 0..channels.blocks {
+            let steps = block * channels.turns * channels.unrolled;
+            let overwrites = self.overwrites & (block == 0);
+            for first in range_stepped(0, select(first_term < end_term, count, 0), rows) {
+                let mut tile =
+                    Accumulators::<A, V>::zeros(comptime![Extent::new(rows, vectors * lanes)]);
+                let mut starts = Sequence::<usize>::new();
+                #[unroll]
+                for row in 0..rows {
+                    starts.push(self.sources[self.listed[min(first + row, count - 1)]]);
+                }
+                self.prefetcher.prepare((end_term - first_term) * channels.turns);
+                for term in first_term..end_term {
+                    let mut shift = terms.shifts[term] + steps * step_channels * channels.stride;
+                    let mut at = terms.panel_rows[term] + steps * channels.panel_stride;
+                    for _ in 0..channels.turns {
+                        self.prefetcher.turn(streams);
                         #[unroll]
-                        for run in 0..vectors {
-                            right.push(panel[at + run]);
+                        for _ in 0..channels.unrolled {
+                            let mut right = Sequence::<Vector<A, V>>::new();
+                            #[unroll]
+                            for run in 0..vectors {
+                                right.push(panel[at + run]);
+                            }
+                            #[unroll]
+                            for row in 0..rows {
+                                let left = if takes_dots {
+                                    source.read::<A, V>(starts[row] + shift, channels.stride)
+                                } else {
+                                    Vector::new(source.element::<A>(starts[row] + shift))
+                                };
+                                tile.add_row_products(row, left, &right);
+                            }
+                            shift += step_channels * channels.stride;
+                            at += channels.panel_stride;
                         }
-                        #[unroll]
-                        for row in 0..rows {
-                            let left = if takes_dots {
-                                source.read::<A, V>(starts[row] + shift, channels.stride)
-                            } else {
-                                Vector::new(source.element::<A>(starts[row] + shift))
-                            };
-                            tile.add_row_products(row, left, &right);
-                        }
-                        shift += step_channels * channels.stride;
-                        at += channels.panel_stride;
                     }
                 }
-            }
-            #[unroll]
-            for row in 0..rows {
-                let slot = self.listed[min(first + row, count - 1)] * self.spacing + self.shift;
-                let slot = select(first + row < count, slot, self.capacity);
                 #[unroll]
-                for run in 0..runs {
-                    let index = slot * runs + run;
-                    let before = select(self.overwrites, Vector::zero(), self.values[index]);
-                    self.values[index] = before
-                        + if takes_dots {
-                            sums_of_lanes::<A, V>(tile.row(row))
-                        } else {
-                            tile.get(row, run)
-                        };
+                for row in 0..rows {
+                    let slot = self.listed[min(first + row, count - 1)] * self.spacing + self.shift;
+                    let slot = select(first + row < count, slot, self.capacity);
+                    #[unroll]
+                    for run in 0..runs {
+                        let index = slot * runs + run;
+                        let before = select(overwrites, Vector::zero(), self.values[index]);
+                        self.values[index] = before
+                            + if takes_dots {
+                                sums_of_lanes::<A, V>(tile.row(row))
+                            } else {
+                                tile.get(row, run)
+                            };
+                    }
                 }
             }
         }

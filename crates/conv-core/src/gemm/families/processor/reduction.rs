@@ -200,7 +200,7 @@ fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
     let mut patches = Array::<usize>::new(positions);
     let mut panel = Array::<Vector<A, V>>::new(comptime![positions * runs]);
     let mut terms = Terms { shifts: Array::new(positions), panel_rows: Array::new(positions) };
-    let single = Channels { stride: 0, panel_stride: 0, turns: 1, unrolled: 1usize };
+    let single = Channels { stride: 0, panel_stride: 0, blocks: 1, turns: 1, unrolled: 1usize };
     let phase = gather.only_phase();
     let last_tap = last_tap(gather, &source.offsets, &phase);
 

@@ -96,7 +96,7 @@ pub fn reduce(schedule: &mut Schedule, problem: Problem, share: Extent) -> Resul
     let tiling = Tiling { tile: share.times(Extent::new(1, units)), tile_k: 1, units };
     // SAFETY: `Operands` found every tensor inside its buffer, the vector widths divide the layouts,
     // and the kernel masks or clamps every row, tap and channel past the last.
-    tiling.reduce(schedule, problem, device.busy_units() / units, 1, move |on, reduction| unsafe {
+    tiling.reduce(schedule, problem, device.busy_units() / units, move |on, reduction| unsafe {
         launch!(register_reduction, on;
             problem.load_width(run),
             problem.store_width(dividing_width(share.rows, device.widest_vector(dtype))),

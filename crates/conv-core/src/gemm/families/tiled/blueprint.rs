@@ -28,7 +28,7 @@ pub enum Left {
 pub struct Blueprint {
     pub multiply: Multiply,
     pub operand: Left,
-    /// The part of K in one step of the main loop.
+    /// The part of K in one multiply.
     pub tile_k: usize,
     /// Elements in a vector of shared memory, packed weights or accumulators, and their bytes.
     pub run: usize,
@@ -49,9 +49,7 @@ impl Blueprint {
             Left::Transposed => Store::Columns,
             _ => Store::of(problem, if multiply.is_mma() { run } else { 1 }),
         };
-        // TF32 must be rounded on its way, which a copy cannot do.
-        let unrounded = dtype == problem.source.dtype || dtype == problem.accumulator_type();
-        let copies_async = device.features.copy_async && unrounded;
+        let copies_async = device.features.copy_async;
         let with_stages = |stages| Self {
             multiply,
             operand,
@@ -63,10 +61,11 @@ impl Blueprint {
             stages,
             copies_async,
         };
-        // Deeper pipelines hide more latency, as long as they leave room for a second cube.
+        // Three stages are worth a multiprocessor's second cube. A fourth must leave room for two more.
         let deepens = copies_async && !matches!(operand, Left::Halo(_));
         let fits = |this: &Self| {
-            deepens && this.shared_bytes() < device.hardware.max_shared_memory_size / 3
+            let cubes = if this.stages > 3 { 3 } else { 1 };
+            deepens && cubes * this.shared_bytes() < device.hardware.max_shared_memory_size
         };
         [4, 3].map(with_stages).into_iter().find(fits).unwrap_or(with_stages(2))
     }
@@ -83,6 +82,15 @@ impl Blueprint {
         Tiling { tile: self.tile(), tile_k: self.tile_k, units: self.units() }
     }
 
+    /// How far its loads run ahead, for the end of a launch's job.
+    pub fn remark(&self) -> String {
+        match self.operand {
+            Left::Halo(halo) if halo.steps_ahead.is_some() => ", loaded ahead".into(),
+            _ if self.stages > 2 => format!(", {} stages deep", self.stages),
+            _ => String::new(),
+        }
+    }
+
     pub fn left_transposed(&self) -> bool {
         self.operand == Left::Transposed
     }
@@ -94,13 +102,19 @@ impl Blueprint {
             Left::Transposed => self.staged(step.transposed()),
             Left::Halo(halo) => {
                 let block = Block::new(Extent::new(halo.positions(), self.tile_k), self.run);
-                Block { pitch: halo.pitch, halo: Some(halo), ..block }
+                let copies = if halo.steps_ahead.is_some() { 2 } else { 1 };
+                Block { pitch: halo.pitch, copies, halo: Some(halo), ..block }
             }
         }
     }
 
     pub fn right(&self) -> Block {
-        self.staged(Extent::new(self.tile_k, self.tile().columns))
+        self.staged(Extent::new(self.step_taps() * self.tile_k, self.tile().columns))
+    }
+
+    /// The multiplies between two barriers.
+    pub fn step_taps(&self) -> usize {
+        self.left().halo.map_or(1, |halo| halo.step_taps)
     }
 
     /// One cooperative matrix from each plane, on its way to the epilogue.

@@ -24,6 +24,12 @@ use crate::{
     internal::{Device, Layout, Schedule, dividing_width, launch, saturating_product, unavailable},
 };
 
+/// More would pad a halo's rows by more than wider loads save.
+const MOST_LOAD_POSITIONS: usize = 4;
+/// Of the taps between two barriers, whose multiplies are unrolled, and of their weights.
+const MOST_STEP_TAPS: usize = 5;
+const MOST_STEP_BYTES: usize = 16 << 10;
+
 #[derive(Clone, Copy, Debug)]
 pub struct TiledFormat {
     shape: TileShape,
@@ -68,7 +74,7 @@ impl Format for TiledFormat {
     fn gather(&self, schedule: &mut Schedule, problem: &Problem, packed: Layout) -> Result<()> {
         let Schedule { device, policy, variant, .. } = *schedule;
         let Self { shape, folded, matrix } = *self;
-        let problem = matrix.restate(problem)?;
+        let mut problem = matrix.restate(problem)?;
         let (dtype, channels, tile_k) = (problem.source.dtype, problem.channels(), shape.tile_k);
         if ![dtype, problem.accumulator_type(), policy.multiplied_type(dtype)]
             .contains(&shape.dtype)
@@ -83,6 +89,10 @@ impl Format for TiledFormat {
         }
         // The same weights serve the plain loader, for a later input whose halo does not fit.
         let halo = variant.loads_halo().then(|| best_halo(device, &problem, shape)).flatten();
+        if halo.is_none() {
+            problem.source =
+                shape.staged(schedule, "source", problem.source, problem.source_uses())?;
+        }
         let blueprint =
             Blueprint::new(device, &problem, shape, halo.map_or(Left::Patches, Left::Halo));
         device.expect_shared_bytes(blueprint.shared_bytes())?;
@@ -124,13 +134,15 @@ impl Format for TiledFormat {
         let finish = if split.count > 1 { Finish::default() } else { problem.finish };
         let written = Problem { output: split.first(), finish, ..problem };
         let dispatch = tiling.dispatch(device, &written, rows, tiles, &packed)?;
-        let job =
-            tiling.job(&problem, halo.map(|_| "from a halo").or(folded.then_some("taps folded")));
+        let job = tiling
+            .job(&problem, halo.map(|_| "from a halo").or(folded.then_some("taps folded")))
+            + &blueprint.remark();
+        let positions = halo.map(|halo| halo.load_positions).filter(|&positions| positions > 1);
         // SAFETY: `Operands` found every tensor inside its buffer, the vector widths divide the layouts,
         // the weights are padded to the tile, and the kernel masks every row, column and channel past the last.
         schedule.push(job, dispatch, move |on| unsafe {
             launch!(staged_gather, on;
-                written.load_width(shape.run),
+                positions.unwrap_or(written.load_width(shape.run)),
                 shape.run,
                 blueprint.store.width(device, &written, shape.run),
                 tiles.arg(),
@@ -156,15 +168,22 @@ fn best_halo(device: &Device, problem: &Problem, shape: TileShape) -> Option<Hal
     let pitch = ((shape.tile_k / shape.run).div_ceil(alignment) | 1) * alignment;
     let rows = shape.multiply.tile().rows;
     let sides = || (0..=rows.ilog2()).map(|power| 1 << power);
-    sides()
+    let widest = device.widest_vector(problem.source.dtype).min(MOST_LOAD_POSITIONS);
+    let bytes = |halo| Blueprint::new(device, problem, shape, Left::Halo(halo)).shared_bytes();
+    let plain = sides()
         .flat_map(|depth| sides().map(move |height| [depth, height, rows / depth / height]))
         .filter(|spatial_tile| spatial_tile[2] >= least_width)
-        .map(|spatial_tile| Halo::new(problem, spatial_tile, pitch))
+        .map(|spatial_tile| Halo::new(problem, spatial_tile, pitch, widest))
         .filter(|halo| halo.positions() <= shared / run_bytes)
-        .filter(|&halo| {
-            Blueprint::new(device, problem, shape, Left::Halo(halo)).shared_bytes() <= shared
-        })
-        .min_by_key(|halo| halo.cost(problem))
+        .filter(|&halo| bytes(halo) <= shared)
+        .min_by_key(|halo| halo.cost(problem))?;
+
+    let tap_bytes = shape.tile_k * shape.multiply.tile().columns * shape.dtype.size();
+    let most_taps = (MOST_STEP_BYTES / tap_bytes).min(MOST_STEP_TAPS);
+    let pipelines = plain.pipelines(problem, problem.channels().div_ceil(shape.tile_k), most_taps);
+    // A second cube hides more latency than either, where shared memory is what limits cubes.
+    let room = if device.is_gpu() { shared / 2 } else { shared };
+    Some(pipelines.into_iter().find(|&halo| bytes(halo) < room).unwrap_or(plain))
 }
 
 /// Whether a variant's halo saves a quarter of what loading every tap of every row would cost.

@@ -46,8 +46,8 @@ pub fn staged_gather<
     let tile = tiles.claim(&operands.gather, comptime![blueprint.tile()]);
     match comptime![blueprint.left().halo] {
         Some(halo) => {
-            let mut loader = HaloLoader::<S, R>::new(blueprint, halo);
-            sum_tile::<_, HaloLoader<S, R>, S, A, R, T, Store>(
+            let mut loader = HaloLoader::<E, Load, S, R>::new(blueprint, halo);
+            sum_tile::<_, HaloLoader<E, Load, S, R>, S, A, R, T, Store>(
                 &mut loader,
                 &tile,
                 operands,
@@ -165,7 +165,14 @@ fn main_loop<
         if step >= lag {
             blocks.left.turn_to(step - lag);
             blocks.right.turn_to(step - lag);
-            M::accumulate::<S>(&mut multiply, &blocks.left, &blocks.right);
+            #[unroll]
+            for tap in 0..comptime![blueprint.step_taps()] {
+                if comptime![tap > 0] {
+                    blocks.left.next_tap(blueprint.tile_k);
+                    blocks.right.next_tap(blueprint.tile_k);
+                }
+                M::accumulate::<S>(&mut multiply, &blocks.left, &blocks.right);
+            }
         }
         if step < steps {
             F::stage(loader, operands, tile, &mut blocks, step);

@@ -45,19 +45,21 @@ impl Family for TiledGemm {
         if variant.loads_halo() {
             return unavailable(variant, "a weight gradient has no halo kernel");
         }
-        let problem = Routes::ALL.restate(device, problem);
+        let mut problem = Routes::ALL.restate(device, problem);
         // Units share the loads of a reduction's tile evenly only if its sides are powers of two.
         let outputs = problem.outputs().next_multiple_of(16);
         let mut shape = TileShape::new(device, &policy, problem.source.dtype, outputs, variant)?;
         // A gather's tile is narrow in output channels, which are the rows here.
         shape.multiply = shape.multiply.transposed();
+        problem.source = shape.staged(schedule, "source", problem.source, problem.source_uses())?;
+        problem.output = shape.staged(schedule, "output", problem.output, problem.k())?;
         let blueprint = Blueprint::new(device, &problem, shape, Left::Transposed);
         device.expect_shared_bytes(blueprint.shared_bytes())?;
         // As many cubes as are resident at once, so that there is one even wave.
         let (run, cubes) = (shape.run, device.parallelism * 512 / blueprint.units());
         // SAFETY: `Operands` found every tensor inside its buffer, the vector widths divide the
         // layouts, and the kernel masks every row, tap and channel past the last.
-        blueprint.tiling().reduce(schedule, problem, cubes, 1, move |on, reduction| unsafe {
+        blueprint.tiling().reduce(schedule, problem, cubes, move |on, reduction| unsafe {
             launch!(staged_reduction, on;
                 problem.load_width(run),
                 problem.store_width(run),

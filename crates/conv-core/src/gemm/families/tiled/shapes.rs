@@ -5,10 +5,10 @@ use cubecl::{features::MmaConfig, prelude::ElemType};
 use crate::{
     Policy, Result, Variant,
     gemm::{
-        parts::{fragments::WARP, tile::Extent},
+        parts::{fragments::WARP, staging, tile::Extent},
         problem::accumulator_type,
     },
-    internal::{Device, not_offered, unavailable},
+    internal::{CHANNEL, Device, Layout, Schedule, not_offered, unavailable},
     tensor::Element,
 };
 
@@ -153,12 +153,34 @@ impl TileShape {
         }
     }
 
-    /// A halo takes one instruction's K a step where the channels or the room allow no more.
+    /// An image as it lies, or a channels-last copy where that pays, since `cp.async` can then load it.
+    /// Each element takes part in `uses` products.
+    pub fn staged(
+        &self,
+        schedule: &mut Schedule,
+        name: &str,
+        image: Layout,
+        uses: usize,
+    ) -> Result<Layout> {
+        let could_copy = self.multiply.is_mma()
+            && schedule.device.features.copy_async
+            && image.dtype.size() == 2
+            && image.shape[CHANNEL].is_multiple_of(self.run);
+        let pays = image.lane_axis() != CHANNEL && staging::pays(uses);
+        // Split-K needs some of the workspace too.
+        if could_copy && pays && (1..schedule.room() / 2).contains(&image.bytes()) {
+            return staging::channels_last(schedule, name, image);
+        }
+        Ok(image)
+    }
+
+    /// A halo takes one instruction's K at a time where the channels or the room allow no more.
+    /// `mma.sync` wants two blocks, so that it can load one ahead.
     pub fn for_halo(self, device: &Device, channels: usize) -> Self {
         let shallow = match self.multiply.instruction {
             Instruction::Fma => false,
             Instruction::Cmma => channels <= self.multiply.k || !is_roomy(device),
-            Instruction::Mma => channels <= self.multiply.k,
+            Instruction::Mma => channels <= self.tile_k,
         };
         Self { tile_k: if shallow { self.multiply.k } else { self.tile_k }, ..self }
     }

@@ -28,7 +28,7 @@ impl<S: Numeric, R: Size> Stages<S, R> {
         Stages::<S, R> { runs, origin, address, block }
     }
 
-    /// Makes a step's copy the one to multiply. A halo has one copy, which its loader moves within.
+    /// Makes a step's copy the one to multiply. A halo's loader moves it itself.
     pub fn turn_to(&mut self, step: usize) {
         if comptime![self.block.halo.is_none()] {
             self.origin[0] = self.copy_for(step);
@@ -37,6 +37,17 @@ impl<S: Numeric, R: Size> Stages<S, R> {
 
     pub fn move_to(&mut self, origin: usize) {
         self.origin[0] = origin;
+    }
+
+    /// Moves on to the next tap of a step, which has `tile_k` rows of weights.
+    pub fn next_tap(&mut self, #[comptime] tile_k: usize) {
+        let rows = comptime![self.block.halo.map_or(tile_k as isize, |halo| halo.tap_step)];
+        let runs = comptime![rows.unsigned_abs() * self.block.pitch];
+        if comptime![rows < 0] {
+            self.origin[0] -= runs;
+        } else {
+            self.origin[0] += runs;
+        }
     }
 
     /// Where one run of the next multiply's operand lies in `runs`.
@@ -75,10 +86,10 @@ impl<S: Numeric, R: Size> Stages<S, R> {
 
     fn within_copy(&self, row: usize, run: usize) -> usize {
         // Eight runs fill the banks. The swizzle sends a run of any eight rows to all eight, and
-        // four runs of two rows too.
+        // four runs of two rows, or two of four, too.
         let span = comptime![self.block.runs.min(8)];
         let turn = if comptime![span == 8] {
-            row % 2 * 4 + row / 2 % 4
+            row % 2 * 4 + row / 2 % 2 * 2 + row / 4 % 2
         } else {
             row / comptime![8 / span] % span
         };

@@ -39,7 +39,7 @@ pub struct Blocks<S: Numeric, R: Size> {
     pub right: Stages<S, R>,
 }
 
-/// Loads a step's block of packed weights, which starts at `row`.
+/// Loads a step's block of packed weights, which starts at `row`, and has `tile_k` rows of each tap.
 #[cube]
 pub fn fetch_weights<S: Numeric, R: Size>(
     weights: &PackedWeights<S, R>,
@@ -48,12 +48,18 @@ pub fn fetch_weights<S: Numeric, R: Size>(
     tile: &Tile,
     step: usize,
     row: usize,
+    #[comptime] tile_k: usize,
 ) {
     let corner = weights.row(tile.group, row) + tile.first_column / R::value();
     #[unroll]
     for turn in 0..prefetch.turns() {
         let (line, run) = prefetch.place(turn);
-        let from = corner + line * weights.column_runs + run;
+        let later = if comptime![stages.block.rows > tile_k] {
+            line / tile_k * weights.channels + line % tile_k
+        } else {
+            line
+        };
+        let from = corner + later * weights.column_runs + run;
         if comptime![prefetch.direct] {
             let to = stages.destination(step, line, run);
             ptx::cp_async::<S, R>(&weights.runs, from, stages.address_of(to), true);

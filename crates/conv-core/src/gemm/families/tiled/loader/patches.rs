@@ -121,6 +121,7 @@ impl<S: Numeric, R: Size> PatchLoader<S, R> {
             tile,
             step,
             row,
+            self.blueprint.tile_k,
         );
 
         let (first, end) = operands.split(tile);
@@ -198,6 +199,7 @@ impl<S: Numeric, R: Size> PatchLoader<S, R> {
             tile,
             step,
             first,
+            self.blueprint.tile_k,
         );
     }
 }

@@ -1,7 +1,7 @@
 //! The tile multiply on NVIDIA's `mma.sync`, whose fragments have a known layout.
 //!
-//! One `ldmatrix` loads 16 rows or columns of 16-bit values. It cannot transpose 32-bit ones, so
-//! TF32 is loaded an element at a time.
+//! One `ldmatrix` loads 16 rows or columns of an operand. It cannot transpose 32-bit values, so
+//! a transposed block of TF32 is loaded an element at a time.
 
 use cubecl::{
     cmma::{MatrixIdent, MmaDefinition},
@@ -45,7 +45,7 @@ impl<A: Numeric, R: Size> TileMultiply<R> for MmaMultiply<A> {
             (warp / planes.columns * extent.rows, warp % planes.columns * extent.columns);
         MmaMultiply::<A> {
             accumulators,
-            corner: Corner { row, column, extent, row_step: 16usize },
+            corner: Corner { unit: UNIT_POS as usize, row, column, extent, row_step: 16usize },
             blueprint,
         }
     }
@@ -107,10 +107,24 @@ impl<A: Numeric, R: Size> TileMultiply<R> for MmaMultiply<A> {
         }
         let (blueprint, corner) = (comptime![this.blueprint], &this.corner);
         if comptime![blueprint.left_transposed()] {
-            store_column_runs::<A, Const<2>, E, N>(&pairs, corner, tile, epilogue, 1usize);
+            store_column_runs::<A, Const<2>, E, N>(
+                &pairs,
+                corner,
+                tile,
+                epilogue,
+                UNIT_POS as usize % 4,
+            );
         } else {
             let warps = comptime![blueprint.multiply.teams.area()];
-            store_fragments::<A, R, E, N>(&pairs, corner, tile, epilogue, blueprint.store, warps);
+            store_fragments::<A, R, E, N>(
+                &pairs,
+                corner,
+                tile,
+                epilogue,
+                blueprint.store,
+                warps,
+                true,
+            );
         }
     }
 }
@@ -127,11 +141,11 @@ fn load_square<S: Numeric, A: Numeric, R: Size, Word: Size>(
     #[comptime] transposed: bool,
 ) -> Array<Vector<S, Word>> {
     let (lane, run) = (UNIT_POS as usize % WARP, R::value());
-    if comptime![run == 8] {
+    if comptime![run == 8 || !transposed] {
         let index = if transposed {
             stages.index(inner + lane / 16 * 8 + lane % 8, outer / 8 + lane / 8 % 2)
         } else {
-            stages.index(outer + lane % 16, inner / 8 + lane / 16)
+            stages.index(outer + lane % 16, inner / run + lane / 16)
         };
         mma.load_matrix::<_, Word>(
             &stages.runs[index..index + 1],
