@@ -100,6 +100,9 @@ pub fn register_reduction<
     let width = OutputLoad::value();
     let tile = tiles.claim(gather, comptime![units.times(extent)]);
     let first_column = tile.first_column + UNIT_POS as usize * R::value();
+    if first_column >= gather.k.count {
+        terminate!();
+    }
     let columns = run_columns::<E, Load, R>(gather, source, &tile.phase, first_column, span);
 
     let mut accumulators = Accumulators::<A, R>::zeros(extent);
