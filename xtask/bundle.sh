@@ -100,7 +100,7 @@ step "first race" first.log 60 "$programs/xtask" bench --first-of-each-class --p
 wait
 
 # NVRTC takes seconds over each kernel.
-declare -A bench_seconds=([cuda-cpp]=170 [vulkan]=60)
+declare -A bench_seconds=([cuda-cpp]=150 [vulkan]=50)
 for runtime in cuda-cpp vulkan; do
   : >"$results/$runtime.log"
   rm -f "$results/$runtime.json"
@@ -109,7 +109,7 @@ for runtime in cuda-cpp vulkan; do
 done
 # The tests spend their time compiling kernels, so they can share the GPU.
 for runtime in cuda-cpp vulkan; do
-  step "$runtime tests" "$runtime.log" 130 \
+  step "$runtime tests" "$runtime.log" 170 \
     "$programs/xtask" test-gpu --runtime "$runtime" --suites "$programs/suites" "${hardware[@]}" &
 done
 wait

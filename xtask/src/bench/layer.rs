@@ -60,12 +60,13 @@ fn dtype_by_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Dtype, D:
     String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
 }
 
+/// Any other value is only warned of, because older lists could hold anything under this name.
 fn precision_by_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Precision, D::Error> {
-    match Option::<String>::deserialize(deserializer)?.as_deref() {
-        None | Some("full") => Ok(Precision::Full),
-        Some("tf32") => Ok(Precision::Tf32),
-        Some(other) => Err(D::Error::unknown_variant(other, &["full", "tf32"])),
+    let name = Value::deserialize(deserializer)?;
+    if !(name.is_null() || name == "full" || name == "tf32") {
+        eprintln!("warning: the precision {name} is neither `full` nor `tf32`, so `full` is used");
     }
+    Ok(if name == "tf32" { Precision::Tf32 } else { Precision::Full })
 }
 
 /// The rows of a list that `filter` picks: the row of that name, or else those that contain it.
@@ -176,7 +177,10 @@ mod tests {
             include_str!("../../layers-growth.json"),
             include_str!("../../layers-as-called.json"),
         ];
-        assert_eq!(lists.map(|list| parse(list.as_bytes()).unwrap().len()), [20, 22, 6, 19, 14, 10]);
+        assert_eq!(
+            lists.map(|list| parse(list.as_bytes()).unwrap().len()),
+            [20, 22, 6, 19, 14, 10]
+        );
     }
 
     #[test]
@@ -189,6 +193,15 @@ mod tests {
     }
 
     #[test]
+    fn only_tf32_by_name_allows_rounding() {
+        for (name, allows) in [(r#""TF32""#, true), (r#""full""#, false), ("16", false)] {
+            let list =
+                DEFAULT_LIST.replace(r#""class""#, &format!(r#""precision": {name}, "class""#));
+            assert_eq!(parse(list.as_bytes()).unwrap().iter().any(Layer::allows_tf32), allows);
+        }
+    }
+
+    #[test]
     fn a_bad_list_is_named_with_its_row_and_the_cause() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("mine.json");
@@ -196,10 +209,6 @@ mod tests {
             (DEFAULT_LIST[..300].into(), "EOF while parsing"),
             ("[]".into(), "it has no rows"),
             (DEFAULT_LIST.replace("bf16", "f8"), r#"row 4, "nnunet-stage2": `f8` is not one of"#),
-            (
-                DEFAULT_LIST.replace(r#""class""#, r#""precision": "half", "class""#),
-                "`full` or `tf32`",
-            ),
             (
                 DEFAULT_LIST.replace("[32, 32, 3, 3, 3]", "[32, 3]"),
                 r#"row 2, "nnunet-stage0": weight has 2 axes"#,

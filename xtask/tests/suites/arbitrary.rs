@@ -5,6 +5,7 @@ use std::{cell::Cell, collections::BTreeMap};
 use conv_core::{
     Policy, Precision,
     Strategy::Force,
+    internal::Device,
     tensor::{self, MemoryOrder, TensorHandle},
 };
 use cubecl::{server::Handle, zspace::Strides};
@@ -145,11 +146,16 @@ fn a_launching_call_is_right_or_refused_with_its_outputs_untouched() {
         (Just(entry), small, turns(knobs, HUGE.into(), 1), any::<bool>(), layouts)
     });
     let outcomes = [Cell::new(0), Cell::new(0)];
-    check_random("launching", 300, cases, |(entry, small, huge, ceil_mode, placement)| {
-        let args = Args { ceil_mode: *ceil_mode, ..turned(small.iter().chain(huge).copied()) };
-        outcomes[usize::from(is_right_or_refused(entry, &args, *placement)?)]
-            .update(|count| count + 1);
-        Ok(())
+    // A large card would accept a result of 2³¹ values, which no reference could hold.
+    let mut properties = client().properties().clone();
+    properties.memory.max_page_size = properties.memory.max_page_size.min(128 << 20);
+    Device::new(properties.into()).stand_in(|| {
+        check_random("launching", 300, cases, |(entry, small, huge, ceil_mode, placement)| {
+            let args = Args { ceil_mode: *ceil_mode, ..turned(small.iter().chain(huge).copied()) };
+            outcomes[usize::from(is_right_or_refused(entry, &args, *placement)?)]
+                .update(|count| count + 1);
+            Ok(())
+        });
     });
     assert!(outcomes.iter().all(|count| count.get() >= 50), "refused and accepted: {outcomes:?}");
 }

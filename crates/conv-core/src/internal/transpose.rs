@@ -56,7 +56,8 @@ fn transpose_blocks<E: Numeric, Load: Size, Store: Size>(
     let (axis, across) = comptime![shape];
     let (cell, shift) = (cells.claim_among(across), flat_index() % across * Store::value());
     if cell.position[2] + shift < row_length {
-        let (from, to) = (source.offset(&cell), target.offset(&cell) + shift);
+        let (from, to) =
+            (source.offset(&cell), target.offset(&cell) + shift * target.stride(WIDTH));
         let mut runs = Sequence::<Vector<E, Load>>::new();
         #[unroll]
         for row in 0..Store::value() {

@@ -76,6 +76,15 @@ fn a_copy_reaches_any_layout_and_rank_and_leaves_the_gaps() {
 }
 
 #[test]
+fn a_transposing_copy_reaches_a_target_whose_elements_lie_apart() -> Result<(), Failure> {
+    let shape = [2, 12, 40];
+    let input = placed(&shape, Placement::CHANNELS_LAST);
+    let output = Poisoned::output(client(), &shape, Dtype::F32, Placement::STRIDED);
+    tensor::copy_into(client(), &input.tensor, &output.tensor)?;
+    output.expect(&input.values(), 0.0)
+}
+
+#[test]
 fn concat_joins_any_layouts_and_zeros_are_zeros() {
     check_all("concat", 0..3usize, |&axis| {
         let parts = [

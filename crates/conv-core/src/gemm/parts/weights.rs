@@ -107,6 +107,7 @@ impl WeightMatrix {
                     runs,
                     self.shuffled,
                     self.k_major,
+                    !self.shuffled && !self.k_major && problem.outputs().is_multiple_of(self.run),
                 ),
                 self.bind(on, &packed),
                 [problem.weight.dtype, self.dtype],
@@ -154,6 +155,9 @@ struct WeightShape {
     shuffled: bool,
     #[cube(comptime)]
     k_major: bool,
+    /// Whether a run is neighbouring outputs of one phase, so that its first place gives the others.
+    #[cube(comptime)]
+    whole_runs: bool,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -169,7 +173,8 @@ fn pack_weights<E: Numeric, S: Numeric, R: Size>(
     let mut run = Vector::<S, R>::zero();
     #[unroll]
     for lane in 0..R::value() {
-        let along = run_number * R::value() + lane;
+        let (before, after) = comptime![if shape.whole_runs { (0, lane) } else { (lane, 0) }];
+        let along = run_number * R::value() + before;
         let along = if comptime![shape.shuffled] { unshuffled(along, R::value()) } else { along };
         let (k, index) =
             if comptime![shape.k_major] { (along, cell.channel) } else { (cell.channel, along) };
@@ -183,7 +188,7 @@ fn pack_weights<E: Numeric, S: Numeric, R: Size>(
             exists &= tap[axis] < shape.kernel[axis];
         }
         let offset = group * weight.group_stride
-            + weight.values.channel_offset(column.channel, row.channel)
+            + weight.values.channel_offset(column.channel + after, row.channel)
             + weight.values.spatial_offset(&tap);
         if exists {
             run.insert(lane, weight.values.element::<S>(offset));

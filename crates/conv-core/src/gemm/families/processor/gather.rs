@@ -33,6 +33,8 @@ use crate::{
 const MOST_TAPS: usize = 256;
 /// From this many channels on, a sweep for each tap costs little, and wastes fewer rows of tiles.
 const LONG_TAP: usize = 256;
+/// The vectors of weights in one turn of the innermost loop.
+const TURN_VECTORS: usize = 16;
 /// The turns of the innermost loop whose weights stay in the first-level cache.
 const BLOCK_TURNS: usize = 16;
 /// The stores of a block this short drain while the next is summed, which matters where K is short.
@@ -74,11 +76,14 @@ pub fn schedule_gather(
     let merged = problem.axes[2].merged;
     let (step_vectors, step_channels) = microkernel.step();
     let steps = channels / step_channels;
+    // A turn has about the same work in every tile, so that the loop's own instructions count for little.
+    let most_unrolled = (TURN_VECTORS / step_vectors.next_power_of_two() / step_channels).max(4);
+    let unrolled = if steps <= 4 { steps } else { dividing_width(steps, most_unrolled) };
     let blueprint = Blueprint {
         microkernel,
         capacity: block_capacity(device) * merged.min(2),
-        unrolled: if steps <= 4 { steps } else { dividing_width(steps, 4) },
-        single_turn: steps <= 4,
+        unrolled,
+        single_turn: steps == unrolled,
         load_along_channels: problem.source.strides[CHANNEL] == 1,
         in_place: problem.finish.in_place,
     };
