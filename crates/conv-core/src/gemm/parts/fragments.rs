@@ -59,55 +59,30 @@ pub fn store_fragments<A: Numeric, R: Size, E: Numeric, N: Size>(
     #[comptime] warps: usize,
     #[comptime] shuffled: bool,
 ) {
-    let place = corner.unit % 4;
     if comptime![store == Store::RowRuns] {
         store_row_runs::<A, R, E, N>(pairs, corner, tile, epilogue, warps, shuffled);
     } else if shuffled {
-        store_column_runs::<A, R, E, N>(pairs, corner, tile, epilogue, place);
+        store_column_runs::<A, R, E, N>(pairs, corner, tile, epilogue, false);
     } else if comptime![store == Store::Columns] {
-        let (runs, place) = (exchanged::<A>(pairs), place / 2 + place % 2 * 2);
-        store_column_runs::<A, Const<EXCHANGED_RUN>, E, N>(&runs, corner, tile, epilogue, place);
+        store_column_runs::<A, Const<EXCHANGED_RUN>, E, N>(pairs, corner, tile, epilogue, true);
     } else {
-        store_column_runs::<A, Const<2>, E, N>(pairs, corner, tile, epilogue, place);
+        store_column_runs::<A, Const<2>, E, N>(pairs, corner, tile, epilogue, false);
     }
-}
-
-/// Of each two fragments, an even unit takes its neighbour's pair of the first, and gives its own
-/// of the second. Each then has four neighbouring columns.
-#[cube]
-fn exchanged<A: Numeric>(pairs: &Sequence<Vector<A, Const<2>>>) -> Sequence<Vector<A, Const<2>>> {
-    let is_even = UNIT_POS.is_multiple_of(2);
-    let mut runs = Sequence::new();
-    #[unroll]
-    for first in range_stepped(0usize, pairs.len(), 4usize) {
-        let mut received = Sequence::<Vector<A, Const<2>>>::new();
-        #[unroll]
-        for half in 0..2usize {
-            let (left, right) =
-                (pairs[comptime![first + half]], pairs[comptime![first + half + 2]]);
-            received.push(plane_shuffle_xor(select(is_even, right, left), 1u32));
-            runs.push(select(is_even, left, received[half]));
-        }
-        #[unroll]
-        for half in 0..2usize {
-            runs.push(select(is_even, received[half], pairs[comptime![first + half + 2]]));
-        }
-    }
-    runs
 }
 
 /// Stores runs of columns. A reduction's are not shuffled, so its runs are the pairs themselves.
 ///
-/// A chunk is a run from each of four units, and `place` is this one's among them.
+/// A chunk is a run from each of four units, who may first have to exchange pairs.
 #[cube]
 pub fn store_column_runs<A: Numeric, R: Size, E: Numeric, N: Size>(
     pairs: &Sequence<Vector<A, Const<2>>>,
     corner: &Corner,
     tile: &Tile,
     epilogue: &mut Epilogue<E, N>,
-    place: usize,
+    #[comptime] exchanges: bool,
 ) {
     let (lane, run, extent) = (corner.unit % WARP, R::value(), comptime![corner.extent]);
+    let place = if exchanges { lane % 4 / 2 + lane % 2 * 2 } else { lane % 4 };
     let mut rows = Sequence::<OutputLine>::new();
     #[unroll]
     for row in 0..comptime![extent.rows / 8] {
@@ -116,8 +91,11 @@ pub fn store_column_runs<A: Numeric, R: Size, E: Numeric, N: Size>(
     }
     #[unroll]
     for chunk in 0..comptime![extent.columns / (4 * run)] {
-        let first = tile.first_column + corner.column + (chunk * 4 + place) * run;
-        let columns = epilogue.columns::<A, R>(tile.group, first, false);
+        if exchanges {
+            // The units may have parted over the last chunk's stores.
+            sync_plane();
+        }
+        let mut runs = Sequence::<Vector<A, R>>::new();
         #[unroll]
         for row in 0..rows.len() {
             let mut sums = Vector::<A, R>::empty();
@@ -129,9 +107,30 @@ pub fn store_column_runs<A: Numeric, R: Size, E: Numeric, N: Size>(
                     pairs[comptime![2 * fragment + row % 2]].extract(comptime![column % 2]),
                 );
             }
-            epilogue.store::<A, R>(&rows[row], &columns, sums);
+            runs.push(if exchanges { exchanged::<A, R>(sums, lane) } else { sums });
+        }
+        let first = tile.first_column + corner.column + (chunk * 4 + place) * run;
+        let columns = epilogue.columns::<A, R>(tile.group, first, false);
+        #[unroll]
+        for row in 0..rows.len() {
+            epilogue.store::<A, R>(&rows[row], &columns, runs[row]);
         }
     }
+}
+
+/// Of its pairs from two fragments, an even unit trades the second for its neighbour's first. Each
+/// then has four neighbouring columns.
+#[cube]
+fn exchanged<A: Numeric, R: Size>(pairs: Vector<A, R>, lane: usize) -> Vector<A, R> {
+    let (is_even, mut run) = (lane.is_multiple_of(2), Vector::<A, R>::empty());
+    #[unroll]
+    for column in 0..2usize {
+        let (first, second) = (pairs.extract(column), pairs.extract(comptime![column + 2]));
+        let received = plane_shuffle_xor(select(is_even, second, first), 1u32);
+        run.insert(column, select(is_even, first, received));
+        run.insert(comptime![column + 2], select(is_even, received, second));
+    }
+    run
 }
 
 #[cube]

@@ -144,7 +144,7 @@ fn consume<E: Numeric, P: Producer<E>>(
     if comptime![!in_registers] && first < end {
         ring.release_last();
     }
-    // One unit released the stage, and the epilogue's shuffles need the whole warp.
+    // One unit released the stage, and the epilogue needs the whole warp.
     sync_plane();
 
     let mut pairs = Sequence::new();

@@ -107,13 +107,7 @@ impl<A: Numeric, R: Size> TileMultiply<R> for MmaMultiply<A> {
         }
         let (blueprint, corner) = (comptime![this.blueprint], &this.corner);
         if comptime![blueprint.left_transposed()] {
-            store_column_runs::<A, Const<2>, E, N>(
-                &pairs,
-                corner,
-                tile,
-                epilogue,
-                UNIT_POS as usize % 4,
-            );
+            store_column_runs::<A, Const<2>, E, N>(&pairs, corner, tile, epilogue, false);
         } else {
             let warps = comptime![blueprint.multiply.teams.area()];
             store_fragments::<A, R, E, N>(
