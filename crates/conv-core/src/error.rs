@@ -35,8 +35,8 @@ pub enum Error {
     #[error("the divisor is 0; expected at least 1")]
     ZeroDivisor,
 
-    /// An Lp pool's exponent is not a finite number above 0.
-    #[error("p is {found}; expected a finite number above 0")]
+    /// An Lp pool's exponent is not a number above 0.
+    #[error("p is {found}; expected a number above 0")]
     Exponent { found: String },
 
     /// An axis of columns does not hold a whole number of windows or images.
@@ -68,7 +68,9 @@ pub enum Error {
     OutputSize { axis: usize, least: usize, most: usize, found: usize },
 
     /// A gradient or a plain GEMM was asked of a convolution that has an activation.
-    #[error("only a forward call can fuse an activation; apply it apart")]
+    #[error(
+        "the activation is fused, but an operand needs a gradient or a plain GEMM; apply the activation apart"
+    )]
     FusedActivation,
 
     /// A packed weight is used with other arguments than those that it was packed for.
@@ -86,7 +88,7 @@ pub enum Error {
     Rank { operand: Operand, expected: usize, found: usize },
 
     /// An operand's shape disagrees with the other operands.
-    #[error("{operand} axis {axis} is {found} long; expected {expected}")]
+    #[error("{operand} axis {axis} is {found} long, but {}", extent_from(*.operand, *.axis, *.expected))]
     Extent { operand: Operand, axis: usize, expected: usize, found: usize },
 
     /// An axis other than the batch is empty.
@@ -94,7 +96,7 @@ pub enum Error {
     EmptyAxis { operand: Operand, axis: usize },
 
     /// An operand's element type disagrees with the other operands.
-    #[error("{operand} holds {found}; expected {expected}")]
+    #[error("{operand} holds {found}, but {} {expected}", type_from(*.operand))]
     Type { operand: Operand, expected: ElemType, found: ElemType },
 
     /// The operation has no kernel for an element type.
@@ -244,6 +246,61 @@ pub enum Error {
     /// Another library's options give a resize both a size and a scale, or neither.
     #[error("a resize needs either an output size or a scale, and not both")]
     SizeOrScale,
+
+    /// In a browser, an output lies in the buffer of another operand, although they share no element.
+    #[error("{operand} is in the same buffer as {other}, which a browser forbids; copy one first")]
+    SharedBuffer { operand: Operand, other: Operand },
+
+    /// The device has no room for a tensor. It works on, and the call can be tried again.
+    #[error("the device has no room for {bytes} more bytes; free some tensors and try again")]
+    OutOfMemory { bytes: usize },
+}
+
+impl Error {
+    pub(crate) fn device(cause: impl fmt::Display) -> Self {
+        Self::Device { message: cause.to_string() }
+    }
+}
+
+/// The other side of an [`Error::Extent`]: what made the axis's length `expected`.
+fn extent_from(operand: Operand, axis: usize, expected: usize) -> String {
+    match (operand, axis) {
+        (Operand::Weight, 0) => format!("input axis 1, the channels, is {expected} long"),
+        (Operand::Weight, 1) => format!("input axis 1, the channels, gives each group {expected}"),
+        (Operand::Bias, _) => {
+            format!("the weight makes output axis 1, the channels, {expected} long")
+        }
+        (Operand::Grid | Operand::Flow | Operand::Theta, 0) => {
+            format!("input axis 0, the batch, is {expected} long")
+        }
+        (Operand::Grid | Operand::Flow | Operand::Theta, _) => {
+            format!("the number of spatial axes makes it {expected}")
+        }
+        (Operand::Residual | Operand::GradOutput | Operand::Indices, _) => {
+            format!("that axis of the forward call's output is {expected} long")
+        }
+        (Operand::Output, _) => format!("the input and the options make it {expected}"),
+        (Operand::Tensor, _) => format!("that axis of the new shape is {expected} long"),
+        _ => format!("the other operands and the options make it {expected}"),
+    }
+}
+
+/// The other side of an [`Error::Type`].
+fn type_from(operand: Operand) -> &'static str {
+    match operand {
+        Operand::Bias
+        | Operand::Residual
+        | Operand::Output
+        | Operand::GradOutput
+        | Operand::GradWeight => "input holds",
+        Operand::Weight => "input, or grad_output in a backward call, holds",
+        Operand::GradInput | Operand::GradBias => "grad_output holds",
+        Operand::Grid | Operand::Flow | Operand::Theta => "it must have the input's type or be",
+        Operand::GradGrid => "grid holds",
+        Operand::GradFlow => "flow holds",
+        Operand::Tensor => "the download asks for",
+        _ => "the other operands hold",
+    }
 }
 
 /// A tensor's role in a call.

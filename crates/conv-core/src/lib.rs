@@ -24,5 +24,5 @@ pub use error::{Argument, Error, Operand, Result};
 pub use gemm::{Activation, PackedWeight, Stream, Weight};
 pub use half;
 pub use plan::{Launch, Plan};
-pub use policy::{Policy, Precision, Strategy};
+pub use policy::{Direction, Policy, Precision, Strategy};
 pub use variant::Variant;

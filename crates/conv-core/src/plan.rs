@@ -70,9 +70,8 @@ impl Plan {
         // No kernel's accesses depend on its values for staying in bounds.
         let operands = operand_bytes.iter().map(allocate).collect::<Result<Vec<_>>>()?;
         schedule.run(client, &operands);
-        let failed = |message| Error::Device { message };
-        cubecl::future::block_on(client.sync()).map_err(|error| failed(error.to_string()))?;
-        client.check(&operands).map_err(|error| failed(error.to_string()))
+        cubecl::future::block_on(client.sync()).map_err(Error::device)?;
+        client.check(&operands).map_err(Error::device)
     }
 
     /// The kernel.
@@ -97,7 +96,7 @@ impl fmt::Display for Plan {
         for launch in &self.launches {
             write!(formatter, "{launch}; ")?;
         }
-        write!(formatter, "{} bytes of workspace", self.workspace)?;
+        write!(formatter, "{} of workspace", counted(self.workspace, "byte"))?;
         self.remark.map_or(Ok(()), |remark| write!(formatter, "; {remark}"))
     }
 }
@@ -129,6 +128,12 @@ impl Launch {
 
 impl fmt::Display for Launch {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} ({} cubes of {} units)", self.job, self.cubes, self.units)
+        let (cubes, units) = (counted(self.cubes, "cube"), counted(self.units, "unit"));
+        write!(formatter, "{} ({cubes} of {units})", self.job)
     }
+}
+
+/// A count with its noun, as in "1 cube" and "2 cubes".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -2,7 +2,7 @@
 
 use cubecl::{ir::FloatKind, prelude::ElemType};
 
-use crate::{Variant, tensor::Element};
+use crate::{Operand, Variant, tensor::Element};
 
 /// The freedom that an operation has in choosing its kernel.
 ///
@@ -20,6 +20,8 @@ pub struct Policy {
     pub(crate) deterministic: bool,
     pub(crate) workspace_limit: Option<usize>,
     pub(crate) strategy: Strategy,
+    /// In the order of [`Direction`].
+    directed: [Option<Strategy>; 3],
 }
 
 impl Policy {
@@ -57,6 +59,48 @@ impl Policy {
         self
     }
 
+    /// Sets how one direction's kernel is chosen, whatever [`Self::strategy`] says.
+    ///
+    /// Some variants exist for one direction alone, and in training they can only be forced so.
+    ///
+    /// ```
+    /// use conv_core::{Direction, Policy, Strategy, Variant};
+    ///
+    /// let team = Strategy::Force(Variant::Cooperative);
+    /// let policy = Policy::new().strategy_for(Direction::Forward, team);
+    /// assert_eq!(policy.get_strategy(Direction::Forward), team);
+    /// assert_eq!(policy.get_strategy(Direction::BackwardInput), Strategy::Heuristic);
+    /// ```
+    pub fn strategy_for(mut self, direction: Direction, strategy: Strategy) -> Self {
+        self.directed[direction as usize] = Some(strategy);
+        self
+    }
+
+    /// How a direction's kernel is chosen.
+    pub fn get_strategy(&self, direction: Direction) -> Strategy {
+        self.directed[direction as usize].unwrap_or(self.strategy)
+    }
+
+    /// How f32 operands may be multiplied.
+    pub fn get_precision(&self) -> Precision {
+        self.precision
+    }
+
+    /// Whether kernels whose results can differ between runs are ruled out.
+    pub fn get_deterministic(&self) -> bool {
+        self.deterministic
+    }
+
+    /// The limit on a call's temporary device memory in bytes, if one was set.
+    pub fn get_workspace_limit(&self) -> Option<usize> {
+        self.workspace_limit
+    }
+
+    /// The policy of a call in one direction.
+    pub(crate) fn towards(self, direction: Direction) -> Self {
+        Self { strategy: self.get_strategy(direction), directed: [None; 3], ..self }
+    }
+
     /// The type that operands of `dtype` may be rounded to.
     #[doc(hidden)]
     pub fn multiplied_type(&self, dtype: ElemType) -> ElemType {
@@ -74,6 +118,30 @@ pub enum Precision {
     Full,
     /// Rounded to TF32's 10-bit mantissa, on devices that have matrix instructions for it.
     Tf32,
+}
+
+/// What a call computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Direction {
+    /// The output.
+    Forward,
+    /// The input's gradient, alone or in one call with that of a sampler's points.
+    BackwardInput,
+    /// The gradient of any other operand: a weight, a bias, a grid, a flow or an affine matrix.
+    BackwardWeight,
+}
+
+impl Direction {
+    /// That of a call whose first result has this role.
+    pub(crate) fn of(result: Operand) -> Self {
+        use Operand::{GradBias, GradFlow, GradGrid, GradInput, GradTheta, GradWeight};
+        match result {
+            GradInput => Self::BackwardInput,
+            GradWeight | GradBias | GradGrid | GradFlow | GradTheta => Self::BackwardWeight,
+            _ => Self::Forward,
+        }
+    }
 }
 
 /// How the kernel is chosen.

@@ -1,7 +1,7 @@
 //! The convolution operation.
 
 use conv_core::{
-    ConvArgs, PackedWeight, Plan, Policy, Result, Stream, Weight,
+    ConvArgs, PackedWeight, PadMode, Plan, Policy, Result, Stream, Weight,
     gemm::{Convolution, Nonlinearity},
     internal::{
         Call, EitherArgs, NEW,
@@ -41,7 +41,14 @@ impl<const D: usize> Conv<D> {
 
     conv_core::setters!(args: stride, padding, pad_mode, dilation, groups);
     conv_core::setters!(nonlinearity: activation, negative_slope, alpha, clamp_bounds);
+    conv_core::getters!(args: get_stride, get_padding, get_dilation, get_groups);
+    conv_core::getters!(nonlinearity: get_activation, get_negative_slope, get_alpha, get_clamp_bounds);
     conv_core::policy_setter!();
+
+    /// What the padding of each axis holds.
+    pub fn get_padding_mode(&self) -> [PadMode; D] {
+        self.args.get_padding_mode()
+    }
 
     /// The output's shape, or the error that these shapes would get.
     pub fn output_shape(&self, input: &[usize], weight: &[usize]) -> Result<Vec<usize>> {
@@ -91,6 +98,20 @@ impl<const D: usize> Conv<D> {
             .and_then(Call::launch)
     }
 
+    /// What [`Self::forward_into`] would launch.
+    pub fn plan_into<'a>(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        weight: impl Into<Weight<'a>>,
+        bias: Option<&TensorHandle>,
+        output: &TensorHandle,
+    ) -> Result<Plan> {
+        self.engine()
+            .forward(client, input, weight.into(), [bias, None], Given(output))
+            .map(Call::plan)
+    }
+
     /// As [`Self::forward`], adding a tensor of the output's shape before the activation.
     pub fn forward_with_residual<'a>(
         &self,
@@ -103,6 +124,20 @@ impl<const D: usize> Conv<D> {
         self.engine()
             .forward(client, input, weight.into(), [bias, Some(residual)], NEW)
             .and_then(Call::result)
+    }
+
+    /// What [`Self::forward_with_residual`] would launch.
+    pub fn plan_with_residual<'a>(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        weight: impl Into<Weight<'a>>,
+        bias: Option<&TensorHandle>,
+        residual: &TensorHandle,
+    ) -> Result<Plan> {
+        self.engine()
+            .forward(client, input, weight.into(), [bias, Some(residual)], NEW)
+            .map(Call::plan)
     }
 
     /// As [`Self::forward_with_residual`], overwriting `output`, which may be the residual itself.
@@ -118,6 +153,21 @@ impl<const D: usize> Conv<D> {
         self.engine()
             .forward(client, input, weight.into(), [bias, Some(residual)], Given(output))
             .and_then(Call::launch)
+    }
+
+    /// What [`Self::forward_with_residual_into`] would launch.
+    pub fn plan_with_residual_into<'a>(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        weight: impl Into<Weight<'a>>,
+        bias: Option<&TensorHandle>,
+        residual: &TensorHandle,
+        output: &TensorHandle,
+    ) -> Result<Plan> {
+        self.engine()
+            .forward(client, input, weight.into(), [bias, Some(residual)], Given(output))
+            .map(Call::plan)
     }
 
     /// Packs a weight once, for the kernel that suits `input`, whose values are not read.
@@ -187,6 +237,19 @@ impl<const D: usize> Conv<D> {
             .and_then(Call::launch)
     }
 
+    /// What [`Self::backward_input_into`] would launch.
+    pub fn plan_backward_input_into(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        weight: &TensorHandle,
+        grad_input: &TensorHandle,
+    ) -> Result<Plan> {
+        self.engine()
+            .backward_input(client, [grad_output, weight], Given(grad_input))
+            .map(Call::plan)
+    }
+
     /// The gradient for a weight whose spatial axes are `kernel`, in the input's memory order.
     ///
     /// Partial sums are added in a fixed order, so every run gives the same bits.
@@ -219,6 +282,19 @@ impl<const D: usize> Conv<D> {
             .and_then(Call::launch)
     }
 
+    /// What [`Self::backward_weight_into`] would launch.
+    pub fn plan_backward_weight_into(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        grad_output: &TensorHandle,
+        grad_weight: &TensorHandle,
+    ) -> Result<Plan> {
+        self.engine()
+            .backward_weight(client, [input, grad_output], Given(grad_weight))
+            .map(Call::plan)
+    }
+
     /// The sum of each channel of `grad_output`. It has one kernel, whatever the strategy.
     ///
     /// # Errors
@@ -240,6 +316,16 @@ impl<const D: usize> Conv<D> {
         grad_bias: &TensorHandle,
     ) -> Result<()> {
         self.engine().backward_bias(client, grad_output, Given(grad_bias)).and_then(Call::launch)
+    }
+
+    /// What [`Self::backward_bias_into`] would launch.
+    pub fn plan_backward_bias_into(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        grad_bias: &TensorHandle,
+    ) -> Result<Plan> {
+        self.engine().backward_bias(client, grad_output, Given(grad_bias)).map(Call::plan)
     }
 
     /// What [`Self::forward`] would launch. No `plan` method allocates or runs anything, so

@@ -7,9 +7,9 @@ pub use conv::{Conv, Conv1d, Conv2d, Conv3d};
 #[cfg(feature = "burn")]
 pub use conv_core::burn;
 pub use conv_core::{
-    Activation, Argument, ConvArgs, Error, Launch, Operand, PackedWeight, PadMode, PadModes,
-    Padding, PerAxis, Plan, Policy, Precision, Result, Strategy, Stream, Variant, Weight, cubecl,
-    half, tensor,
+    Activation, Argument, ConvArgs, Direction, Error, Launch, Operand, PackedWeight, PadMode,
+    PadModes, Padding, PerAxis, Plan, Policy, Precision, Result, Strategy, Stream, Variant, Weight,
+    cubecl, half, tensor,
 };
 pub use gemm_args::{GemmArgs, GemmCoordinates, TensorMapLoad};
 

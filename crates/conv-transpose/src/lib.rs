@@ -5,9 +5,9 @@ mod conv_transpose;
 #[cfg(feature = "burn")]
 pub use conv_core::burn;
 pub use conv_core::{
-    Activation, Argument, ConvTransposeArgs, Error, Launch, Operand, PackedWeight, Padding,
-    PerAxis, Plan, Policy, Precision, Result, Strategy, Stream, Variant, Weight, cubecl, half,
-    tensor,
+    Activation, Argument, ConvTransposeArgs, Direction, Error, Launch, Operand, PackedWeight,
+    Padding, PerAxis, Plan, Policy, Precision, Result, Strategy, Stream, Variant, Weight, cubecl,
+    half, tensor,
 };
 pub use conv_transpose::{ConvTranspose, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 

@@ -23,8 +23,8 @@ pub use self::{
 #[cfg(feature = "burn")]
 pub use conv_core::burn;
 pub use conv_core::{
-    Argument, Error, Launch, Operand, PaddingMode, PerAxis, Plan, Policy, Precision, Result,
-    SampleArgs, SampleMode, Strategy, Variant, cubecl, half, tensor,
+    Argument, Direction, Error, Launch, Operand, PaddingMode, PerAxis, Plan, Policy, Precision,
+    Result, SampleArgs, SampleMode, Strategy, Variant, cubecl, half, tensor,
 };
 
 /// The kernels that [`Strategy::Force`] can name for a sampler. [`AffineGrid`] has only the first.

@@ -2,8 +2,9 @@
 
 /// Writes them for a type that has `args`, `policy` and `fn sampling(&self) -> Sampling`.
 macro_rules! sampler_methods {
-    ($points:ident, $grad_points:ident, $backward:ident, $backward_into:ident, $plan:ident) => {
+    ($points:ident, $grad_points:ident, $backward:ident, $backward_into:ident, $plan:ident, $plan_into:ident) => {
         conv_core::setters!(args: mode, padding_mode, align_corners);
+        conv_core::getters!(args: get_mode, get_padding_mode, get_align_corners);
         conv_core::policy_setter!();
 
         /// `[N, C, *points]`, or the error that these shapes would get.
@@ -38,6 +39,17 @@ macro_rules! sampler_methods {
             self.sampling().forward(client, input, $points, Given(output)).and_then(Call::launch)
         }
 
+        /// What [`Self::forward_into`] would launch.
+        pub fn plan_into(
+            &self,
+            client: &Client,
+            input: &TensorHandle,
+            $points: &TensorHandle,
+            output: &TensorHandle,
+        ) -> Result<Plan> {
+            self.sampling().forward(client, input, $points, Given(output)).map(Call::plan)
+        }
+
         /// The gradient for an input whose spatial axes are `input_size`, in `grad_output`'s memory order.
         ///
         /// Its last bits can differ between runs, unless the policy is deterministic.
@@ -66,6 +78,18 @@ macro_rules! sampler_methods {
         ) -> Result<()> {
             let (input, wanted) = (Input::Shape(grad_input.shape()), [Some(Given(grad_input)), None]);
             self.sampling().backward(client, grad_output, input, $points, wanted).and_then(Call::launch)
+        }
+
+        /// What [`Self::backward_input_into`] would launch.
+        pub fn plan_backward_input_into(
+            &self,
+            client: &Client,
+            grad_output: &TensorHandle,
+            $points: &TensorHandle,
+            grad_input: &TensorHandle,
+        ) -> Result<Plan> {
+            let (input, wanted) = (Input::Shape(grad_input.shape()), [Some(Given(grad_input)), None]);
+            self.sampling().backward(client, grad_output, input, $points, wanted).map(Call::plan)
         }
 
         #[doc = concat!("The gradient for `", stringify!($points), "`, of its type and packed.")]
@@ -99,6 +123,19 @@ macro_rules! sampler_methods {
             self.sampling().backward(client, grad_output, input, $points, wanted).and_then(Call::launch)
         }
 
+        #[doc = concat!("What [`Self::", stringify!($backward_into), "`] would launch.")]
+        pub fn $plan_into(
+            &self,
+            client: &Client,
+            grad_output: &TensorHandle,
+            input: &TensorHandle,
+            $points: &TensorHandle,
+            $grad_points: &TensorHandle,
+        ) -> Result<Plan> {
+            let (input, wanted) = (Input::Values(input), [None, Some(Given($grad_points))]);
+            self.sampling().backward(client, grad_output, input, $points, wanted).map(Call::plan)
+        }
+
         /// Both gradients from one pass over the points. The input's is in the input's memory order.
         ///
         /// # Errors
@@ -127,6 +164,20 @@ macro_rules! sampler_methods {
         ) -> Result<()> {
             let (input, wanted) = (Input::Values(input), [grad_input, $grad_points].map(Given).map(Some));
             self.sampling().backward(client, grad_output, input, $points, wanted).and_then(Call::launch)
+        }
+
+        /// What [`Self::backward_into`] would launch.
+        pub fn plan_backward_into(
+            &self,
+            client: &Client,
+            grad_output: &TensorHandle,
+            input: &TensorHandle,
+            $points: &TensorHandle,
+            grad_input: &TensorHandle,
+            $grad_points: &TensorHandle,
+        ) -> Result<Plan> {
+            let (input, wanted) = (Input::Values(input), [grad_input, $grad_points].map(Given).map(Some));
+            self.sampling().backward(client, grad_output, input, $points, wanted).map(Call::plan)
         }
 
         /// What [`Self::forward`] would launch. It allocates and runs nothing.

@@ -36,7 +36,14 @@ impl<const D: usize> GridSample<D> {
         Self::default()
     }
 
-    sampler_methods!(grid, grad_grid, backward_grid, backward_grid_into, plan_backward_grid);
+    sampler_methods!(
+        grid,
+        grad_grid,
+        backward_grid,
+        backward_grid_into,
+        plan_backward_grid,
+        plan_backward_grid_into
+    );
 
     fn sampling(&self) -> Sampling<'_> {
         Sampling::new::<D>(self.args, self.policy, Source::Grid, None)
@@ -83,7 +90,14 @@ impl<const D: usize> FlowSample<D> {
         Self::default()
     }
 
-    sampler_methods!(flow, grad_flow, backward_flow, backward_flow_into, plan_backward_flow);
+    sampler_methods!(
+        flow,
+        grad_flow,
+        backward_flow,
+        backward_flow_into,
+        plan_backward_flow,
+        plan_backward_flow_into
+    );
 
     fn sampling(&self) -> Sampling<'_> {
         Sampling::new::<D>(self.args, self.policy, Source::Flow, None)
@@ -119,13 +133,22 @@ pub type AffineSample2d = AffineSample<2>;
 pub type AffineSample3d = AffineSample<3>;
 
 impl<const D: usize> AffineSample<D> {
+    conv_core::getters!(get_output_size = output_size);
+
     /// To an output with these spatial axes, and with the defaults of [`GridSample::new`].
     pub fn new(output_size: impl Into<PerAxis<D>>) -> Self {
         let output_size = output_size.into().into();
         Self { output_size, args: SampleArgs::new(), policy: Policy::new() }
     }
 
-    sampler_methods!(theta, grad_theta, backward_theta, backward_theta_into, plan_backward_theta);
+    sampler_methods!(
+        theta,
+        grad_theta,
+        backward_theta,
+        backward_theta_into,
+        plan_backward_theta,
+        plan_backward_theta_into
+    );
 
     fn sampling(&self) -> Sampling<'_> {
         Sampling::new::<D>(self.args, self.policy, Source::Theta, Some(&self.output_size))

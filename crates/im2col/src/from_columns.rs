@@ -48,6 +48,8 @@ impl<O: ColumnOrder, const D: usize> FromColumns<O, D> {
     }
 
     conv_core::setters!(adjoint: stride, padding, dilation);
+    conv_core::getters!(adjoint: get_kernel, get_stride, get_padding, get_dilation, get_policy);
+    conv_core::getters!(get_output_size = output_size);
 
     /// Sets how the operation may be computed.
     pub fn policy(self, policy: Policy) -> Self {
@@ -83,6 +85,16 @@ impl<O: ColumnOrder, const D: usize> FromColumns<O, D> {
             .and_then(Call::launch)
     }
 
+    /// What [`Self::forward_into`] would launch.
+    pub fn plan_into(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        output: &TensorHandle,
+    ) -> Result<Plan> {
+        self.adjoint.sum(client, FORWARD, input, self.output_size, Given(output)).map(Call::plan)
+    }
+
     /// The gradient for the columns, laid out as [`ToColumns::forward`] does.
     ///
     /// # Errors
@@ -104,6 +116,16 @@ impl<O: ColumnOrder, const D: usize> FromColumns<O, D> {
         grad_input: &TensorHandle,
     ) -> Result<()> {
         self.backward_call(client, grad_output, Given(grad_input)).and_then(Call::launch)
+    }
+
+    /// What [`Self::backward_input_into`] would launch.
+    pub fn plan_backward_input_into(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        grad_input: &TensorHandle,
+    ) -> Result<Plan> {
+        self.backward_call(client, grad_output, Given(grad_input)).map(Call::plan)
     }
 
     /// What [`Self::forward`] would launch. It allocates and runs nothing.
@@ -150,6 +172,18 @@ impl<const D: usize> Col2im<D> {
     ) -> Result<()> {
         let problem = self.problem_of_image(Operand::Output, output.shape())?.with_rows(rows)?;
         call(client, problem, Direction::Add, FORWARD, input, Given(output)).and_then(Call::launch)
+    }
+
+    /// What [`Self::add_rows_into`] would launch.
+    pub fn plan_add_rows_into(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        rows: Range<usize>,
+        output: &TensorHandle,
+    ) -> Result<Plan> {
+        let problem = self.problem_of_image(Operand::Output, output.shape())?.with_rows(rows)?;
+        call(client, problem, Direction::Add, FORWARD, input, Given(output)).map(Call::plan)
     }
 }
 

@@ -11,8 +11,8 @@ mod to_columns;
 #[cfg(feature = "burn")]
 pub use conv_core::burn;
 pub use conv_core::{
-    Argument, Error, Launch, Operand, Padding, PerAxis, Plan, Policy, Precision, Result, Strategy,
-    Variant, WindowArgs, cubecl, half, tensor,
+    Argument, Direction, Error, Launch, Operand, Padding, PerAxis, Plan, Policy, Precision, Result,
+    Strategy, Variant, WindowArgs, cubecl, half, tensor,
 };
 
 pub use self::{

@@ -3,8 +3,8 @@
 use conv_core::{
     Result, Variant,
     internal::{
-        CHANNEL, Device, Dispatch, Layout, Runs, Schedule, Stencil, WIDTH, dividing_width, launch,
-        nested_iterations, repays_unrolling, unavailable,
+        CHANNEL, Device, Dispatch, Layout, Runs, Schedule, Stencil, WIDTH, counted, dividing_width,
+        launch, nested_iterations, repays_unrolling, unavailable,
     },
 };
 use cubecl::prelude::ElemType;
@@ -131,7 +131,8 @@ impl Planner {
             Order::Gemm => [height, width, problem.image[1]],
             Order::Unfold => [depth, height, width],
         };
-        let job = format!("copy {} columns of {ROWS_A_UNIT} rows a unit", run * pieces(run));
+        let job =
+            format!("copy {} of {ROWS_A_UNIT} rows a unit", counted(run * pieces(run), "column"));
         // SAFETY: `Operands` found both tensors inside their buffers, the run divides the columns'
         // layout, and the kernel masks taps outside the image and columns past the last.
         schedule.push(job, dispatch, move |on| unsafe {
@@ -167,8 +168,8 @@ impl Planner {
         let (view, dispatch) = (self.by_channel(), self.dispatch(places.units())?);
         let (Self { problem, image, summed, .. }, count) = (self.clone(), widths.run * owned);
         let job = match direction {
-            Direction::Spread => format!("copy {count} elements of each tap a unit"),
-            _ => format!("sum {count} elements a unit"),
+            Direction::Spread => format!("copy {} of each tap a unit", counted(count, "element")),
+            _ => format!("sum {} a unit", counted(count, "element")),
         };
         // SAFETY: `Operands` found both tensors inside their buffers, the access widths divide the
         // layouts, and the kernels mask taps outside the image and windows outside the columns.

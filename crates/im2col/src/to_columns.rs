@@ -47,6 +47,7 @@ impl<O: ColumnOrder, const D: usize> ToColumns<O, D> {
     }
 
     conv_core::setters!(args: stride, padding, dilation);
+    conv_core::getters!(args: get_kernel, get_stride, get_padding, get_dilation);
     conv_core::policy_setter!();
 
     /// The shape of the columns, or the error that this input would get.
@@ -76,6 +77,16 @@ impl<O: ColumnOrder, const D: usize> ToColumns<O, D> {
         self.spread(client, FORWARD, input, Given(output)).and_then(Call::launch)
     }
 
+    /// What [`Self::forward_into`] would launch.
+    pub fn plan_into(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        output: &TensorHandle,
+    ) -> Result<Plan> {
+        self.spread(client, FORWARD, input, Given(output)).map(Call::plan)
+    }
+
     /// The gradient for an input whose spatial axes are `input_size`, laid out as
     /// [`FromColumns::forward`](crate::FromColumns::forward) does.
     ///
@@ -101,6 +112,18 @@ impl<O: ColumnOrder, const D: usize> ToColumns<O, D> {
         let problem = self.problem(Operand::GradInput, grad_input.shape())?;
         call(client, problem, Direction::Sum, BACKWARD, grad_output, Given(grad_input))
             .and_then(Call::launch)
+    }
+
+    /// What [`Self::backward_input_into`] would launch.
+    pub fn plan_backward_input_into(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        grad_input: &TensorHandle,
+    ) -> Result<Plan> {
+        let problem = self.problem(Operand::GradInput, grad_input.shape())?;
+        call(client, problem, Direction::Sum, BACKWARD, grad_output, Given(grad_input))
+            .map(Call::plan)
     }
 
     /// What [`Self::forward`] would launch. It allocates and runs nothing.
@@ -170,6 +193,16 @@ impl<const D: usize> Im2col<D> {
         self.spread_rows(client, input, rows, NEW).and_then(Call::result)
     }
 
+    /// What [`Self::forward_rows`] would launch.
+    pub fn plan_rows(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        rows: Range<usize>,
+    ) -> Result<Plan> {
+        self.spread_rows(client, input, rows, NEW).map(Call::plan)
+    }
+
     /// As [`Self::forward_rows`], overwriting a matrix with that many rows and any strides.
     pub fn forward_rows_into(
         &self,
@@ -179,6 +212,17 @@ impl<const D: usize> Im2col<D> {
         output: &TensorHandle,
     ) -> Result<()> {
         self.spread_rows(client, input, rows, Given(output)).and_then(Call::launch)
+    }
+
+    /// What [`Self::forward_rows_into`] would launch.
+    pub fn plan_rows_into(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        rows: Range<usize>,
+        output: &TensorHandle,
+    ) -> Result<Plan> {
+        self.spread_rows(client, input, rows, Given(output)).map(Call::plan)
     }
 
     fn spread_rows<'a>(

@@ -13,8 +13,8 @@ mod windows;
 #[cfg(feature = "burn")]
 pub use conv_core::burn;
 pub use conv_core::{
-    Argument, Error, Launch, Operand, Padding, PerAxis, Plan, Policy, Precision, Result, Strategy,
-    Variant, WindowArgs, cubecl, half, tensor,
+    Argument, Direction, Error, Launch, Operand, Padding, PerAxis, Plan, Policy, Precision, Result,
+    Strategy, Variant, WindowArgs, cubecl, half, tensor,
 };
 pub use indices::IndexType;
 pub use operations::*;

@@ -2,10 +2,16 @@
 
 use conv_core::{
     Error, Operand, Policy, Result, WindowArgs,
-    internal::{Axis, Layout, element_count, expect_image, lowest_terms, window_reach},
+    internal::{
+        Axis, Layout, adaptive_reach, element_count, expect_image, lowest_terms, repays_unrolling,
+        window_reach,
+    },
 };
 
-use crate::reduction::{Divisor, Kind};
+use crate::reduction::{Divisor, Kind, Power, Reduction};
+
+/// Unrolling more taps than this saves a call less than it adds to the first one's compilation.
+const MOST_UNROLLED_TAPS: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Problem {
@@ -28,7 +34,7 @@ impl Problem {
     ) -> Result<Self> {
         match kind {
             Kind::Average(Divisor::Fixed(0)) => return Err(Error::ZeroDivisor),
-            Kind::Lp(p) if !(p.is_finite() && p > 0.0) => {
+            Kind::Lp(p) if p.is_nan() || p <= 0.0 => {
                 return Err(Error::Exponent { found: p.to_string() });
             }
             _ => {}
@@ -53,6 +59,25 @@ impl Problem {
         // Windows of one length slide, and so can take the faster kernels.
         let adaptive = axes.iter().any(|axis| !axis.input.is_multiple_of(axis.output));
         Ok(Self { kind, axes, adaptive, padded: axes.map(|axis| axis.input), output_shape, policy })
+    }
+
+    /// The pool that adds up `parts` images of these extents, which are stacked along the depth.
+    pub fn sum_of_parts(parts: usize, extents: [usize; 3], policy: Policy) -> Self {
+        let mut axes = extents.map(|extent| Axis { input: extent, output: extent, ..Axis::UNIT });
+        axes[0] =
+            Axis { input: parts * extents[0], kernel: parts, dilation: extents[0], ..axes[0] };
+        let (kind, padded) = (Kind::Average(Divisor::Fixed(1)), axes.map(|axis| axis.input));
+        Self { kind, axes, adaptive: false, padded, output_shape: Vec::new(), policy }
+    }
+
+    /// Whether `image`, the larger tensor, repays compiling a kernel for this one window.
+    pub fn repays_unrolling(&self, image: &Layout) -> bool {
+        let code_per_tap = match Reduction::of(self.kind, false) {
+            Reduction::Norm(Power::AboveOne) => 8,
+            Reduction::Norm(Power::Two | Power::BelowOne) => 2,
+            _ => 1,
+        };
+        repays_unrolling(image) && self.taps() <= MOST_UNROLLED_TAPS / code_per_tap
     }
 
     /// The taps of the largest window. An overflow stays large.
@@ -89,11 +114,7 @@ impl Problem {
 
     /// A bound on every number that the kernels compute from the windows.
     pub fn reach(&self) -> usize {
-        let scaled = self.axes.iter().filter(|_| self.adaptive).map(|axis| {
-            let (inputs, outputs) = lowest_terms(axis.input, axis.output);
-            // A unit's last strip may overhang its row.
-            axis.input.saturating_add(32).saturating_mul(outputs).saturating_add(inputs)
-        });
+        let scaled = self.axes.iter().filter(|_| self.adaptive).map(adaptive_reach);
         scaled.chain([self.positions(), self.taps()]).fold(window_reach(&self.axes), usize::max)
     }
 

@@ -3,10 +3,12 @@
 //!
 //! It depends on no other crate of the workspace, so it cannot share a fault with them.
 
+#[cfg(not(target_family = "wasm"))]
 pub mod bench;
 pub mod cases;
 mod compare;
 pub mod coverage;
+pub mod devices;
 mod dtype;
 mod placement;
 mod poisoned;

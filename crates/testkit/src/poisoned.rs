@@ -1,6 +1,6 @@
 //! Device tensors whose surroundings show a stray read or write.
 
-use cubecl::{prelude::Client, server::Handle, std::tensor::TensorHandle};
+use cubecl::{future::block_on, prelude::Client, server::Handle, std::tensor::TensorHandle};
 use ndarray::{ArrayView, ArrayViewD, IxDyn, ShapeBuilder};
 
 use crate::{Dtype, Failure, Placement, Values};
@@ -55,7 +55,12 @@ impl Poisoned {
 
     /// The values now on the device. It fails if anything around them has changed.
     pub fn read(&self) -> Result<Values, Failure> {
-        let mut bytes = self.download()?;
+        block_on(self.read_async())
+    }
+
+    /// The same as a future, which also works in a browser.
+    pub async fn read_async(&self) -> Result<Values, Failure> {
+        let mut bytes = self.download().await?;
         let values = self.decode(&bytes);
         for &place in &self.places {
             let element = place..place + self.dtype.size();
@@ -71,13 +76,13 @@ impl Poisoned {
 
     /// Fails if any byte of the buffer has changed.
     pub fn expect_untouched(&self) -> Result<(), Failure> {
-        self.expect_uploaded(&self.download()?)
+        self.expect_uploaded(&block_on(self.download())?)
     }
 
-    fn download(&self) -> Result<Vec<u8>, Failure> {
+    async fn download(&self) -> Result<Vec<u8>, Failure> {
         // A failed launch is recorded against the range that it was to write.
         self.client.check([&self.tensor.handle])?;
-        Ok(self.client.read_one(self.buffer.clone())?.to_vec())
+        Ok(self.client.read_async(vec![self.buffer.clone()]).await?[0].to_vec())
     }
 
     fn expect_uploaded(&self, bytes: &[u8]) -> Result<(), Failure> {

@@ -32,10 +32,15 @@ pub enum Runtime {
     CudaCpp,
     /// The processor, compiled by LLVM.
     Cpu,
+    /// Metal's own language, through wgpu.
+    Metal,
+    /// AMD's ROCm, compiled by LLVM.
+    Rocm,
 }
 
 impl Runtime {
-    const ALL: [Self; 5] = [Self::Wgpu, Self::Vulkan, Self::Cuda, Self::CudaCpp, Self::Cpu];
+    const ALL: [Self; 7] =
+        [Self::Wgpu, Self::Vulkan, Self::Metal, Self::Cuda, Self::CudaCpp, Self::Rocm, Self::Cpu];
 
     /// Its name on the command line, which is also its Cargo feature if it needs one.
     pub fn name(self) -> &'static str {
@@ -45,10 +50,12 @@ impl Runtime {
             Self::Cuda => "cuda",
             Self::CudaCpp => "cuda-cpp",
             Self::Cpu => "cpu",
+            Self::Metal => "metal",
+            Self::Rocm => "rocm",
         }
     }
 
-    /// Whether it runs through wgpu, which every build links.
+    /// Whether it is one of the two runtimes of wgpu that every build links.
     pub fn is_wgpu(self) -> bool {
         matches!(self, Self::Wgpu | Self::Vulkan)
     }
@@ -60,6 +67,8 @@ impl Runtime {
             Self::Cuda => cfg!(all(feature = "cuda", not(feature = "cuda-cpp"))),
             Self::CudaCpp => cfg!(feature = "cuda-cpp"),
             Self::Cpu => cfg!(feature = "cpu"),
+            Self::Metal => cfg!(feature = "metal"),
+            Self::Rocm => cfg!(feature = "rocm"),
         }
     }
 
@@ -86,6 +95,10 @@ impl Runtime {
                 unreachable!("`is_linked` is false without the feature")
             }
             Self::Cpu => Ok(Device::cpu().map_err(missing)?.client()),
+            Self::Metal => {
+                Ok(Device::metal_msl(WgpuDeviceKind::DefaultDevice).map_err(missing)?.client())
+            }
+            Self::Rocm => Ok(Device::rocm(0).map_err(missing)?.client()),
         }
     }
 }

@@ -17,7 +17,7 @@ pub mod nn;
 mod operator;
 pub mod ops;
 
-pub use conv_core::{Error, Operand, Policy, Precision, Result, Strategy, Variant};
+pub use conv_core::{Direction, Error, Operand, Policy, Precision, Result, Strategy, Variant};
 
 pub use self::{
     accelerate::{AccelerateError, Report, accelerate, accelerate_with, report},

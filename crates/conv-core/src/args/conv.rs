@@ -25,6 +25,13 @@ impl<const D: usize> ConvArgs<D> {
     }
 
     crate::setters!(slide: stride, padding, dilation);
+    crate::getters!(slide: get_stride, get_padding, get_dilation);
+    crate::getters!(get_groups = groups);
+
+    /// What the padding of each axis holds.
+    pub fn get_padding_mode(&self) -> [PadMode; D] {
+        self.modes
+    }
 
     /// Sets what the padding holds, for all axes or for each. The default is zeros.
     pub fn padding_mode(self, padding_mode: impl Into<PadModes<D>>) -> Self {
@@ -126,6 +133,25 @@ impl<const D: usize> ConvTransposeArgs<D> {
     }
 
     crate::setters!(conv: stride, padding, dilation, groups);
+    crate::getters!(conv: get_stride, get_padding, get_dilation, get_groups);
+
+    /// The output padding, unless an output size was asked for in its place.
+    pub fn get_output_padding(&self) -> Option<[usize; D]> {
+        let paddings = self
+            .ends
+            .iter()
+            .filter_map(|end| if let End::Padding(padding) = *end { Some(padding) } else { None });
+        Vec::from_iter(paddings).try_into().ok()
+    }
+
+    /// The output size, if one was asked for.
+    pub fn get_output_size(&self) -> Option<[usize; D]> {
+        let sizes = self
+            .ends
+            .iter()
+            .filter_map(|end| if let End::Size(size) = *end { Some(size) } else { None });
+        Vec::from_iter(sizes).try_into().ok()
+    }
 
     /// Lengthens the end of each output axis, by less than the stride or the dilation.
     pub fn output_padding(self, output_padding: impl Into<PerAxis<D>>) -> Self {

@@ -41,6 +41,12 @@ impl SampleArgs {
         Self::default()
     }
 
+    crate::getters!(
+        get_mode = mode,
+        get_padding_mode = padding_mode,
+        get_align_corners = align_corners
+    );
+
     /// Sets how a point between pixels gets its value. The default is linear.
     pub fn mode(self, mode: SampleMode) -> Self {
         Self { mode, ..self }

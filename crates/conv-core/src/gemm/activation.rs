@@ -54,6 +54,22 @@ impl Default for Nonlinearity {
 }
 
 impl Nonlinearity {
+    pub fn get_activation(&self) -> Activation {
+        self.activation
+    }
+
+    pub fn get_negative_slope(&self) -> f64 {
+        f64::from_bits(self.slope)
+    }
+
+    pub fn get_alpha(&self) -> f64 {
+        f64::from_bits(self.alpha)
+    }
+
+    pub fn get_clamp_bounds(&self) -> RangeInclusive<f64> {
+        f64::from_bits(self.bounds[0])..=f64::from_bits(self.bounds[1])
+    }
+
     pub fn activation(self, activation: Activation) -> Self {
         Self { activation, ..self }
     }

@@ -14,7 +14,7 @@ use super::{
     Buffer, Device, Layout, Packed, Schedule, Stored, expect_image, expect_shape, expect_type,
 };
 use crate::{
-    Error, Operand, Plan, Policy, Result,
+    Direction, Error, Operand, Plan, Policy, Result,
     tensor::{Element, MemoryOrder, TensorHandle},
 };
 
@@ -55,11 +55,13 @@ pub struct Operands<'a> {
     pub device: &'static Device,
     buffers: Vec<Memory<'a>>,
     bytes: usize,
+    direction: Option<Direction>,
 }
 
 impl<'a> Operands<'a> {
     pub fn new(client: &'a Client) -> Self {
-        Self { client, device: Device::of(client), buffers: Vec::with_capacity(5), bytes: 0 }
+        let (device, buffers) = (Device::of(client), Vec::with_capacity(5));
+        Self { client, device, buffers, bytes: 0, direction: None }
     }
 
     /// Checks a tensor whose rank the caller has found to be at most five.
@@ -99,6 +101,7 @@ impl<'a> Operands<'a> {
         dtype: ElemType,
         order: MemoryOrder,
     ) -> Result<Layout> {
+        self.direction.get_or_insert(Direction::of(operand));
         let Target::Given(tensor) = target else {
             self.expect_device_has(operand, dtype)?;
             let packed = Packed::new(self.device, operand, shape, dtype, order)?;
@@ -110,10 +113,18 @@ impl<'a> Operands<'a> {
             for other in others {
                 if let Memory::Checked(other) = other {
                     output.expect_apart_from(other)?;
+                    if self.device.quirks.binds_buffers_once {
+                        output.expect_another_buffer_than(other)?;
+                    }
                 }
             }
         }
         Ok(layout)
+    }
+
+    /// The policy for the direction that the first output shows.
+    pub fn directed(&self, policy: Policy) -> Policy {
+        policy.towards(self.direction.unwrap_or(Direction::Forward))
     }
 
     /// The call whose launches `plan` schedules.
@@ -122,7 +133,7 @@ impl<'a> Operands<'a> {
         policy: Policy,
         plan: impl FnOnce(&mut Schedule) -> Result<()>,
     ) -> Result<Call<'a>> {
-        let mut schedule = Schedule::new(self.device, policy, self.bytes);
+        let mut schedule = Schedule::new(self.device, self.directed(policy), self.bytes);
         plan(&mut schedule).map(|()| self.call(Arc::new(schedule)))
     }
 
@@ -202,7 +213,8 @@ impl<'a> Call<'a> {
             Memory::Unallocated(packed) => Ok(new.push_mut(packed.allocate(client)).handle.clone()),
         };
         let operands = self.operands.buffers.iter().map(handle).collect::<Result<Vec<_>>>()?;
-        let Some(tuner) = self.tuner else {
+        // Every trial would fail on an operand that the device had no room for.
+        let Some(tuner) = self.tuner.filter(|_| client.check(&operands).is_ok()) else {
             return Ok((new, self.schedule.run(client, &operands)));
         };
         tuner(&|schedule| drop(schedule.run(client, &operands)));

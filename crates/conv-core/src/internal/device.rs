@@ -50,6 +50,8 @@ pub struct Quirks {
     pub atomics_end_loops: bool,
     /// Mesa's software driver ends a unit's loops after this many iterations, without a word.
     pub most_iterations: usize,
+    /// In a browser, one launch cannot write a buffer that it also binds as another operand.
+    pub binds_buffers_once: bool,
     /// The `cpu` runtime rounds to bf16 with `__truncsfbf2`, which libgcc lacks before GCC 13.
     /// There the kernel fails to link, and its launch returns as if it had run.
     bf16_may_not_link: bool,
@@ -80,9 +82,10 @@ impl Device {
         let DeviceProperties { hardware, features, identity, .. } = &*properties;
         let (kind, parallelism) = match hardware.num_cpu_cores {
             Some(cores) => (DeviceKind::Processor, cores),
-            // wgpu reports no count, so these two are guesses.
+            // wgpu reports no count, so these two are guesses. A GPU's is a large card's, because
+            // splitting work too finely costs a few percent, and too coarsely half the card.
             None if identity.physical.is_none() => (DeviceKind::SoftwareDriver, 8),
-            None => (DeviceKind::Gpu, hardware.num_streaming_multiprocessors.unwrap_or(64)),
+            None => (DeviceKind::Gpu, hardware.num_streaming_multiprocessors.unwrap_or(128)),
         };
         let is_driver = kind == DeviceKind::SoftwareDriver;
         // No property gives Mesa's version. Through SPIR-V it has bytes, and before 26 no matrices.
@@ -103,6 +106,7 @@ impl Device {
                 shared_memory_crashes: is_mesa_22,
                 atomics_end_loops: is_mesa_22,
                 most_iterations: if is_driver { 65_535 } else { usize::MAX },
+                binds_buffers_once: cfg!(target_family = "wasm"),
                 bf16_may_not_link: kind == DeviceKind::Processor,
             },
             properties,

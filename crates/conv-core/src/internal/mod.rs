@@ -9,6 +9,7 @@ mod dispatch;
 mod fill;
 mod layout;
 mod linear_map;
+mod ratio;
 mod runs;
 mod schedule;
 mod stencil;
@@ -20,10 +21,11 @@ mod window;
 
 pub use self::{
     call::*, cells::*, checks::*, copy::*, device::*, dispatch::*, fill::*, layout::*,
-    linear_map::*, runs::*, schedule::*, stencil::*, storage::*, strided::*, transfer::*,
-    window::*,
+    linear_map::*, ratio::adaptive_reach, runs::*, schedule::*, stencil::*, storage::*, strided::*,
+    transfer::*, window::*,
 };
 pub use crate::{
     args::{Axis, Border, ConvGeometry, EitherArgs, Framing, WindowGeometry},
     launch,
+    plan::counted,
 };

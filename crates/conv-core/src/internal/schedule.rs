@@ -116,11 +116,16 @@ impl Schedule {
         self.launches.iter().map(launch).collect()
     }
 
-    /// Allocates the workspace, queues every launch, and returns the workspace.
-    pub(crate) fn run(&self, client: &Client, operands: &[Handle]) -> Vec<Handle> {
+    /// The buffers of the workspace.
+    pub(crate) fn allocate(&self, client: &Client) -> Vec<Handle> {
         // Not every runtime can allocate nothing.
         let allocate = |layout: &Layout| client.empty(layout.bytes().max(layout.dtype.size()));
-        let workspace: Vec<_> = self.workspace.iter().map(allocate).collect();
+        self.workspace.iter().map(allocate).collect()
+    }
+
+    /// Allocates the workspace, queues every launch, and returns the workspace.
+    pub(crate) fn run(&self, client: &Client, operands: &[Handle]) -> Vec<Handle> {
+        let workspace = self.allocate(client);
         for (_, dispatch, launch) in &self.launches {
             launch(&Bindings { client, dispatch, operands, workspace: &workspace });
         }

@@ -79,6 +79,13 @@ impl<'a> Stored<'a> {
         Ok(())
     }
 
+    pub fn expect_another_buffer_than(&self, other: &Self) -> Result<()> {
+        if share_allocation(self.tensor, other.tensor) {
+            return Err(Error::SharedBuffer { operand: self.operand, other: other.operand });
+        }
+        Ok(())
+    }
+
     /// Whether there is a stride within each step of which the two keep to different bytes.
     fn interleaves_with(&self, other: &Self) -> bool {
         // Single bytes may be written as whole words.

@@ -3,7 +3,10 @@
 use cubecl::prelude::*;
 use cubecl_std::FastDivmod;
 
-use super::Axis;
+use super::{
+    Axis,
+    ratio::{Ratio, RatioLaunch},
+};
 
 /// The taps of one window on one axis that lie within some bounds.
 #[derive(CubeType)]
@@ -12,30 +15,6 @@ pub struct Taps {
     pub origin: usize,
     pub first: usize,
     pub end: usize,
-}
-
-/// An adaptive axis's lengths, in lowest terms.
-#[derive(CubeType, CubeLaunch)]
-pub struct Ratio {
-    inputs: usize,
-    outputs: usize,
-    by_inputs: FastDivmod<usize>,
-    by_outputs: FastDivmod<usize>,
-}
-
-#[cube]
-impl Ratio {
-    /// [floor(window·inputs/outputs), ceil((window + 1)·inputs/outputs))
-    fn positions(&self, window: usize) -> (usize, usize) {
-        let end = self.by_outputs.div((window + 1) * self.inputs + self.outputs - 1);
-        (self.by_outputs.div(window * self.inputs), end)
-    }
-
-    /// The same the other way round, for `count` positions.
-    fn windows(&self, first: usize, count: usize) -> (usize, usize) {
-        let end = self.by_inputs.div((first + count) * self.outputs + self.inputs - 1);
-        (self.by_inputs.div(first * self.outputs), end)
-    }
 }
 
 /// The taps that lie on one position: the first, and the window that it belongs to.
@@ -66,8 +45,7 @@ impl WindowAxisLaunch {
     pub fn of(axis: Axis, dilated: bool, adaptive: bool) -> Self {
         let Axis { input, output, kernel, stride, dilation, before } = axis;
         let (tap_step, window_step) = lowest_terms(stride, dilation);
-        let (inputs, outputs) = lowest_terms(input, output);
-        let ratio = adaptive.then(|| RatioLaunch::new(inputs, outputs, inputs, outputs)).into();
+        let ratio = adaptive.then(|| RatioLaunch::of(&axis)).into();
         let by_dilation = dilated.then_some(dilation).into();
         Self::new(
             input,

@@ -2,10 +2,12 @@
 //!
 //! Values on the host are always in logical row-major order, whatever the strides on the device.
 
+mod bytes;
 mod copies;
 mod views;
 
 use cubecl::{
+    future::block_on,
     ir::{FloatKind, IntKind, UIntKind},
     prelude::{Client, ElemType},
     server::Handle,
@@ -20,7 +22,7 @@ pub use self::{
 };
 use crate::{
     Error, Operand, Result,
-    internal::{PLACEHOLDER_BYTES, Packed, Stored, element_count, expect_type},
+    internal::{Device, PLACEHOLDER_BYTES, Packed, Stored, element_count, expect_type},
 };
 
 /// The order of a tensor's axes in memory. Its logical order is always N, C, spatial.
@@ -110,7 +112,7 @@ pub fn placeholder(
     dtype: ElemType,
     order: MemoryOrder,
 ) -> Result<TensorHandle> {
-    let packed = Packed::new(client.properties(), Operand::Tensor, shape.as_ref(), dtype, order)?;
+    let packed = Packed::new(Device::of(client), Operand::Tensor, shape.as_ref(), dtype, order)?;
     Ok(packed.over(Handle::new(client.service_id(), StreamId::current(), PLACEHOLDER_BYTES)))
 }
 
@@ -118,7 +120,7 @@ pub fn placeholder(
 ///
 /// # Errors
 ///
-/// If the values do not fill the shape, or as [`empty`].
+/// If the values do not fill the shape, if the device has no room for them, or as [`empty`].
 pub fn upload<T: Element>(
     client: &Client,
     shape: impl AsRef<[usize]>,
@@ -148,13 +150,13 @@ pub fn upload_as<T: Element>(
         return Ok(packed.allocate(client));
     }
     let handle = match order {
-        MemoryOrder::ChannelsFirst => client.create_from_slice(bytemuck::cast_slice(values)),
+        MemoryOrder::ChannelsFirst => bytes::write(client, bytemuck::cast_slice(values))?,
         MemoryOrder::ChannelsLast => {
             let mut stored = vec![T::zeroed(); expected];
             for (offset, &value) in offsets(shape, packed.strides()).zip(values) {
                 stored[offset] = value;
             }
-            client.create_from_slice(bytemuck::cast_slice(&stored))
+            bytes::write(client, bytemuck::cast_slice(&stored))?
         }
     };
     Ok(packed.over(handle))
@@ -165,7 +167,20 @@ pub fn upload_as<T: Element>(
 /// # Errors
 ///
 /// If it does not hold `T`, if its handle is malformed, or if a launch that wrote it failed.
+/// A browser cannot wait, so there it is always an error: use [`download_async`].
 pub fn download<T: Element>(client: &Client, tensor: &TensorHandle) -> Result<Vec<T>> {
+    if cfg!(target_family = "wasm") {
+        return Err(Error::DeviceLacks { feature: "blocking reads; await `download_async`" });
+    }
+    block_on(download_async(client, tensor))
+}
+
+/// The same as a future, which also works in a browser.
+///
+/// # Errors
+///
+/// If it does not hold `T`, if its handle is malformed, or if a launch that wrote it failed.
+pub async fn download_async<T: Element>(client: &Client, tensor: &TensorHandle) -> Result<Vec<T>> {
     expect_type(Operand::Tensor, T::TYPE, tensor.dtype)?;
     let stored = Stored::check(client, Operand::Tensor, tensor)?;
     stored.expect_memory()?;
@@ -178,9 +193,7 @@ pub fn download<T: Element>(client: &Client, tensor: &TensorHandle) -> Result<Ve
     values
         .try_reserve_exact(count)
         .map_err(|_| Error::Overflow { operand: Operand::Tensor, axis: 0 })?;
-    let bytes = client
-        .read_one(stored.aligned_handle())
-        .map_err(|error| Error::Device { message: error.to_string() })?;
+    let bytes = bytes::read(client, &stored.aligned_handle(), stored.bound_bytes()).await?;
     values.extend(offsets(tensor.shape(), tensor.strides()).map(|offset| {
         let element = &bytes[(stored.start() + offset) * size_of::<T>()..][..size_of::<T>()];
         bytemuck::pod_read_unaligned::<T>(element)

@@ -111,5 +111,8 @@ fn an_empty_batch_does_not_hide_an_overflow() {
 #[test]
 fn a_message_names_the_operand_the_axis_and_both_sizes() {
     let error = ConvArgs::<2>::new().output_shape(&[1, 4, 8, 8], &[2, 3, 3, 3]).unwrap_err();
-    assert_eq!(error.to_string(), "weight axis 1 is 3 long; expected 4");
+    assert_eq!(
+        error.to_string(),
+        "weight axis 1 is 3 long, but input axis 1, the channels, gives each group 4"
+    );
 }

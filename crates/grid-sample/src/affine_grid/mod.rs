@@ -54,6 +54,7 @@ impl<const D: usize> AffineGrid<D> {
         Self { align_corners, ..self }
     }
 
+    conv_core::getters!(get_output_size = size, get_align_corners = align_corners);
     conv_core::policy_setter!();
 
     /// `[N, *output_size, D]`, or the error that this `theta` would get.
@@ -82,6 +83,16 @@ impl<const D: usize> AffineGrid<D> {
         self.forward_call(client, theta, Given(output)).and_then(Call::launch)
     }
 
+    /// What [`Self::forward_into`] would launch.
+    pub fn plan_into(
+        &self,
+        client: &Client,
+        theta: &TensorHandle,
+        output: &TensorHandle,
+    ) -> Result<Plan> {
+        self.forward_call(client, theta, Given(output)).map(Call::plan)
+    }
+
     /// The gradient for `theta`, with the same bits on every run.
     ///
     /// # Errors
@@ -103,6 +114,16 @@ impl<const D: usize> AffineGrid<D> {
         grad_theta: &TensorHandle,
     ) -> Result<()> {
         self.backward_call(client, grad_output, Given(grad_theta)).and_then(Call::launch)
+    }
+
+    /// What [`Self::backward_theta_into`] would launch.
+    pub fn plan_backward_theta_into(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        grad_theta: &TensorHandle,
+    ) -> Result<Plan> {
+        self.backward_call(client, grad_output, Given(grad_theta)).map(Call::plan)
     }
 
     /// What [`Self::forward`] would launch. It allocates and runs nothing.

@@ -42,7 +42,7 @@ pub enum Extent {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ResizeArgs<const D: usize> {
-    extents: [Extent; D],
+    pub extents: [Extent; D],
     pub mode: ResizeMode,
     pub align_corners: bool,
     pub antialias: bool,

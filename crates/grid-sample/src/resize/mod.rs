@@ -96,6 +96,38 @@ impl<const D: usize> Resize<D> {
 
     conv_core::policy_setter!();
 
+    /// The output's spatial extents, unless a scale was given in their place.
+    pub fn get_output_size(&self) -> Option<[usize; D]> {
+        let sizes =
+            self.args.extents.iter().filter_map(|extent| {
+                if let Extent::Size(size) = *extent { Some(size) } else { None }
+            });
+        Vec::from_iter(sizes).try_into().ok()
+    }
+
+    /// The scale of each axis, if one was given.
+    pub fn get_scale(&self) -> Option<[f64; D]> {
+        let scales = self.args.extents.iter().filter_map(|extent| {
+            if let Extent::Scale(bits) = *extent { Some(f64::from_bits(bits)) } else { None }
+        });
+        Vec::from_iter(scales).try_into().ok()
+    }
+
+    /// How an output gets its value from the pixels near it.
+    pub fn get_mode(&self) -> ResizeMode {
+        self.args.mode
+    }
+
+    /// Whether the corner pixels of the input and the output have the same centres.
+    pub fn get_align_corners(&self) -> bool {
+        self.args.align_corners
+    }
+
+    /// Whether the filter widens where an axis shrinks.
+    pub fn get_antialias(&self) -> bool {
+        self.args.antialias
+    }
+
     /// The output's shape, or the error that this input would get.
     pub fn output_shape(&self, input: &[usize]) -> Result<Vec<usize>> {
         Ok(self.args.resolve(input)?.output_shape)
@@ -121,6 +153,16 @@ impl<const D: usize> Resize<D> {
         self.forward_call(client, input, Given(output)).and_then(Call::launch)
     }
 
+    /// What [`Self::forward_into`] would launch.
+    pub fn plan_into(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        output: &TensorHandle,
+    ) -> Result<Plan> {
+        self.forward_call(client, input, Given(output)).map(Call::plan)
+    }
+
     /// The gradient for an input whose spatial axes are `input_size`, with the same bits on every run.
     ///
     /// # Errors
@@ -143,6 +185,16 @@ impl<const D: usize> Resize<D> {
         grad_input: &TensorHandle,
     ) -> Result<()> {
         self.backward_call(client, grad_output, Given(grad_input)).and_then(Call::launch)
+    }
+
+    /// What [`Self::backward_input_into`] would launch.
+    pub fn plan_backward_input_into(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        grad_input: &TensorHandle,
+    ) -> Result<Plan> {
+        self.backward_call(client, grad_output, Given(grad_input)).map(Call::plan)
     }
 
     /// What [`Self::forward`] would launch. It allocates and runs nothing.

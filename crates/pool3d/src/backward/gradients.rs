@@ -14,19 +14,7 @@ use crate::{
 pub struct Handed<P: Int, R: Size> {
     amounts: Sequence<Vector<f32, R>>,
     winners: Sequence<Vector<P, R>>,
-}
-
-#[cube]
-impl<P: Int, R: Size> Handed<P, R> {
-    /// What a window of the strip gives to its tap with this index.
-    pub fn to(&self, #[comptime] column: usize, index: P) -> Vector<f32, R> {
-        let (amount, indexed) = (self.amounts[column], self.winners.len());
-        if comptime![indexed > 0] {
-            select_many(self.winners[column].equal(&Vector::new(index)), amount, Vector::zero())
-        } else {
-            amount
-        }
-    }
+    norms: Sequence<Vector<f32, R>>,
 }
 
 /// The tensors that have an element for each window.
@@ -73,49 +61,104 @@ impl<E: Numeric, I: Numeric, Load: Size, SideLoad: Size> Incoming<E, I, Load, Si
                 _ => gradient,
             });
         }
-        Handed::<P, R> { amounts, winners: self.indices.read::<P, R>(row, strip) }
+        Handed::<P, R> { amounts, winners: self.indices.read::<P, R>(row, strip), norms }
     }
 }
 
 /// The tensors that have an element for each position. Only an Lp pool needs its input.
 #[derive(CubeType, CubeLaunch)]
-pub struct Outgoing<E: Numeric, Store: Size> {
-    grad_input: Strided<E, Store>,
+pub struct Outgoing<E: Numeric, O: Numeric, Store: Size> {
+    grad_input: Strided<O, Store>,
     input: ComptimeOption<Strided<E, Store>>,
 }
 
 #[cube]
-impl<E: Numeric, Store: Size> Outgoing<E, Store> {
-    /// Writes `count` neighbouring sums as a strip of `row`.
-    pub fn write<R: Size>(
-        &mut self,
-        rule: &Rule,
-        sums: &Array<Vector<f32, R>>,
+impl<E: Numeric, O: Numeric, Store: Size> Outgoing<E, O, Store> {
+    /// Appends `count` neighbouring elements of the input to `inputs`, if the pool needs them.
+    pub fn read<R: Size>(
+        &self,
+        inputs: &mut Sequence<Vector<f32, R>>,
         row: &Row,
-        #[comptime] first_slot: usize,
         #[comptime] count: usize,
     ) {
-        let mut gradients = Sequence::new();
         #[comptime]
-        match &self.input {
-            ComptimeOption::Some(input) => {
-                let (offset, strip) = (input.offset(&row.first), comptime![Strip::aligned(count)]);
-                let values = read_strip::<E, Store, R>(input, offset, row, E::from_int(0), strip);
-                #[unroll]
-                for column in 0..count {
-                    let slope = rule.slope::<R>(Vector::cast_from(values[column]));
-                    gradients.push(sums[comptime![first_slot + column]] * slope);
-                }
-            }
-            ComptimeOption::None =>
-            {
-                #[unroll]
-                for column in 0..count {
-                    gradients.push(sums[comptime![first_slot + column]]);
-                }
+        if let ComptimeOption::Some(input) = &self.input {
+            let (offset, strip) = (input.offset(&row.first), comptime![Strip::aligned(count)]);
+            let values = read_strip::<E, Store, R>(input, offset, row, E::from_int(0), strip);
+            #[unroll]
+            for column in 0..count {
+                inputs.push(Vector::cast_from(values[column]));
             }
         }
-        let offset = self.grad_input.offset(&row.first);
-        write_strip::<E, Store, f32, R>(&mut self.grad_input, offset, row, &gradients);
+    }
+
+    /// Writes a strip of `row`, or of its like that lies `deeper` in a stack of partial sums.
+    pub fn write<R: Size>(
+        &mut self,
+        row: &Row,
+        deeper: usize,
+        gradients: &Sequence<Vector<f32, R>>,
+    ) {
+        let offset = self.grad_input.offset(&row.first) + deeper * self.grad_input.stride(2usize);
+        write_strip::<O, Store, f32, R>(&mut self.grad_input, offset, row, gradients);
+    }
+}
+
+/// What each of a unit's positions has received, for a run of `R` channels.
+#[derive(CubeType)]
+pub struct Sums<R: Size> {
+    received: Array<Vector<f32, R>>,
+    /// An Lp pool's input at each position.
+    inputs: Sequence<Vector<f32, R>>,
+}
+
+#[cube]
+impl<R: Size> Sums<R> {
+    pub fn new(inputs: Sequence<Vector<f32, R>>, #[comptime] slots: usize) -> Self {
+        let mut received = Array::<Vector<f32, R>>::new(slots);
+        #[unroll]
+        for slot in 0..slots {
+            received[slot] = Vector::zero();
+        }
+        Sums::<R> { received, inputs }
+    }
+
+    /// Adds what a window of a strip gives to its tap with this index.
+    pub fn receive<P: Int>(
+        &mut self,
+        rule: &Rule,
+        #[comptime] slot: usize,
+        handed: &Handed<P, R>,
+        #[comptime] column: usize,
+        index: P,
+    ) {
+        let (mut amount, indexed) = (handed.amounts[column], handed.winners.len());
+        if comptime![rule.reduction.is_scaled()] {
+            amount *= rule.share::<R>(self.inputs[slot], handed.norms[column]);
+        } else if comptime![indexed > 0] {
+            let won = handed.winners[column].equal(&Vector::new(index));
+            amount = select_many(won, amount, Vector::zero());
+        }
+        self.received[slot] += amount;
+    }
+
+    /// The gradients of `count` neighbouring slots.
+    pub fn gradients(
+        &self,
+        rule: &Rule,
+        #[comptime] first_slot: usize,
+        #[comptime] count: usize,
+    ) -> Sequence<Vector<f32, R>> {
+        let (mut gradients, inputs) = (Sequence::new(), self.inputs.len());
+        #[unroll]
+        for column in 0..count {
+            let slot = comptime![first_slot + column];
+            gradients.push(if comptime![inputs > 0] {
+                self.received[slot] * rule.slope::<R>(self.inputs[slot])
+            } else {
+                self.received[slot]
+            });
+        }
+        gradients
     }
 }

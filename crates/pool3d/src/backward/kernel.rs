@@ -8,7 +8,10 @@
 use conv_core::internal::{Cell, Cells, Row, Strip};
 use cubecl::prelude::*;
 
-use super::gradients::{Incoming, Outgoing};
+use super::{
+    gradients::{Incoming, Outgoing, Sums},
+    parts::{Part, Parts},
+};
 use crate::{
     block::{Block, line_of},
     reduction::Rule,
@@ -40,10 +43,11 @@ pub struct Walk {
     pub trips: Option<[usize; 3]>,
 }
 
-/// An index is stored as `I` and compared as `P`.
+/// `E` is read and `O` written. An index is stored as `I` and compared as `P`.
 #[cube(launch_unchecked, address_type = "dynamic")]
 pub fn pool_backward<
     E: Numeric,
+    O: Numeric,
     P: Int,
     I: Numeric,
     R: Size,
@@ -55,54 +59,67 @@ pub fn pool_backward<
     rule: &Rule,
     windows: &Windows,
     incoming: &Incoming<E, I, Load, SideLoad>,
-    outgoing: &mut Outgoing<E, Store>,
+    outgoing: &mut Outgoing<E, O, Store>,
+    parts: &ComptimeOption<Parts>,
     #[comptime] owned: Owned,
-    #[define(E, P, I)] _types: [ElemType; 3],
+    #[define(E, O, P, I)] _types: [ElemType; 4],
 ) {
-    let cell = cells.claim();
+    let part = Part::claim(cells, parts);
     let (layers, lines, columns) = comptime![match owned {
         Owned::Strip(walk) => (1, 1, walk.count),
         Owned::Block(block) => (block.depth.owned, block.height.owned, block.width.owned),
     }];
-    let slots = comptime![layers * lines * columns];
-    let mut sums = Array::<Vector<f32, R>>::new(slots);
+    let mut inputs = Sequence::new();
     #[unroll]
-    for slot in 0..slots {
-        sums[slot] = Vector::zero();
+    for strip in 0..comptime![layers * lines] {
+        outgoing.read::<R>(&mut inputs, &row_of(&part.cell, windows, strip, lines), columns);
     }
 
+    let mut sums = Sums::<R>::new(inputs, comptime![layers * lines * columns]);
     match owned {
         Owned::Strip(walk) => {
-            visit::<E, P, I, R, Load, SideLoad>(&mut sums, &cell, rule, windows, incoming, walk)
+            visit::<E, P, I, R, Load, SideLoad>(&mut sums, &part, rule, windows, incoming, walk)
         }
-        Owned::Block(block) => {
-            unrolled::<E, P, I, R, Load, SideLoad>(&mut sums, &cell, rule, windows, incoming, block)
-        }
+        Owned::Block(block) => unrolled::<E, P, I, R, Load, SideLoad>(
+            &mut sums, &part.cell, rule, windows, incoming, block,
+        ),
     }
 
     #[unroll]
     for strip in 0..comptime![layers * lines] {
-        let z = cell.position[0] + comptime![strip / lines];
-        let y = cell.position[1] + comptime![strip % lines];
-        let row = windows.input().row(&cell, z, y, cell.position[2]);
-        outgoing.write::<R>(rule, &sums, &row, comptime![strip * columns], columns);
+        let gradients = sums.gradients(rule, comptime![strip * columns], columns);
+        outgoing.write::<R>(&row_of(&part.cell, windows, strip, lines), part.depth, &gradients);
     }
+}
+
+/// One of a unit's strips, of which each layer has `lines`.
+#[cube]
+fn row_of(
+    cell: &Cell,
+    windows: &Windows,
+    #[comptime] strip: usize,
+    #[comptime] lines: usize,
+) -> Row {
+    let z = cell.position[0] + comptime![strip / lines];
+    let y = cell.position[1] + comptime![strip % lines];
+    windows.input().row(cell, z, y, cell.position[2])
 }
 
 /// Visits the windows that reach the strip, and tests each position against each.
 #[cube]
 fn visit<E: Numeric, P: Int, I: Numeric, R: Size, Load: Size, SideLoad: Size>(
-    sums: &mut Array<Vector<f32, R>>,
-    cell: &Cell,
+    sums: &mut Sums<R>,
+    part: &Part,
     rule: &Rule,
     windows: &Windows,
     incoming: &Incoming<E, I, Load, SideLoad>,
     #[comptime] walk: Walk,
 ) {
-    let (at, unrolled) = (&cell.position, comptime![walk.trips.is_some()]);
-    let (first_z, end_z) = windows.depth.windows_over(at[0], 1);
-    let (first_y, end_y) = windows.height.windows_over(at[1], 1);
-    let (first_x, end_x) = windows.width.windows_over(at[2], walk.count);
+    let (cell, unrolled) = (&part.cell, comptime![walk.trips.is_some()]);
+    let at = &cell.position;
+    let (first_z, end_z) = part.windows_over(&windows.depth, 0usize, 1);
+    let (first_y, end_y) = part.windows_over(&windows.height, 1usize, 1);
+    let (first_x, end_x) = part.windows_over(&windows.width, 2usize, walk.count);
     #[unroll(unrolled)]
     for z_trip in 0..trips(first_z, end_z, walk, 0usize) {
         let z = first_z + z_trip;
@@ -125,7 +142,7 @@ fn visit<E: Numeric, P: Int, I: Numeric, R: Size, Load: Size, SideLoad: Size>(
                         let index =
                             windows.index::<P>(windows.tap_number(z_tap, y_tap, x_tap), position);
                         if on_column {
-                            sums[slot] += handed.to(0usize, index);
+                            sums.receive::<P>(rule, slot, &handed, 0usize, index);
                         }
                     }
                 }
@@ -145,7 +162,7 @@ fn trips(first: usize, end: usize, #[comptime] walk: Walk, #[comptime] axis: usi
 /// Loads each row of windows over the block once. Which meets which is known at compile time.
 #[cube]
 fn unrolled<E: Numeric, P: Int, I: Numeric, R: Size, Load: Size, SideLoad: Size>(
-    sums: &mut Array<Vector<f32, R>>,
+    sums: &mut Sums<R>,
     cell: &Cell,
     rule: &Rule,
     windows: &Windows,
@@ -164,7 +181,7 @@ fn unrolled<E: Numeric, P: Int, I: Numeric, R: Size, Load: Size, SideLoad: Size>
             let (z, y, x) = comptime![block.place(meeting.slot)];
             let position = windows.position(at[0] + z, at[1] + y, at[2] + x);
             let index = windows.index::<P>(meeting.tap_number, position);
-            sums[meeting.slot] += handed.to(meeting.column, index);
+            sums.receive::<P>(rule, meeting.slot, &handed, meeting.column, index);
         }
     }
 }

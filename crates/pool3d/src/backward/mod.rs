@@ -2,13 +2,15 @@
 
 mod gradients;
 mod kernel;
+mod parts;
 mod plan;
 mod scatter;
 
 use conv_core::{
     Operand, Result, Variant,
     internal::{
-        CHANNEL, Call, Dispatch, Layout, Operands, Packed, Schedule, Target, expect_float, launch,
+        CHANNEL, Call, Dispatch, Layout, Operands, Packed, Schedule, Target, counted, expect_float,
+        launch,
     },
     tensor::{Element, MemoryOrder, TensorHandle},
 };
@@ -17,12 +19,13 @@ use cubecl::prelude::Client;
 use self::{
     gradients::{IncomingLaunch, OutgoingLaunch},
     kernel::pool_backward,
+    plan::Division,
 };
 use crate::{
     forward::Forward,
-    indices::{IndexAccess, expect_index_type},
+    indices::{IndexAccess, IndexType, Use, expect_index_type},
     problem::{Problem, resized},
-    reduction::RuleLaunch,
+    reduction::{Kind, RuleLaunch},
     windows::WindowsLaunch,
 };
 
@@ -113,22 +116,17 @@ impl Backward {
         if schedule.variant == Variant::Scalar && self.can_scatter(schedule.device) {
             return self.scatter(schedule);
         }
-        let Self { problem, grad_output, indices, input, grad_input } = self;
-        let (device, variant, (input, norms)) = (schedule.device, schedule.variant, input.unzip());
-        let (share, owned, cells) = plan::share(device, variant, &problem, &grad_input)?;
-        let norms = norms.map(|norms| schedule.workspace(norms)).transpose()?;
-        if let Some((input, norms)) = input.zip(norms) {
-            let forward = Forward::new(device, problem.clone(), input, norms, None);
-            schedule.first_of(&forward.preferred(), |schedule| forward.schedule(schedule))?;
-            // A plan, and a forced variant, name the kernel that gathers.
-            schedule.variant = variant;
-        }
+        let (indices, norms) = self.recompute(schedule)?;
+        let Self { problem, grad_output, input, grad_input, .. } = self;
+        let Division { share, owned, cells, split } =
+            plan::divide(schedule, &problem, &grad_input)?;
+        let (input, target) = (input.unzip().0, split.map_or(grad_input, |split| split.stack));
 
         let (cells, side) = (cells.with_runs(CHANNEL, share.run), indices.layout.or(norms));
-        let tensors = [&grad_output, &grad_input].into_iter().chain(&side).chain(&input);
-        let dispatch = Dispatch::flat(device, cells.count(), tensors, problem.reach())?;
-        let job = format!("gather {} gradients a unit", owned.positions() * share.run);
-        let store = share.store_width(&grad_input);
+        let tensors = [&grad_output, &target].into_iter().chain(&side).chain(&input);
+        let dispatch = Dispatch::flat(schedule.device, cells.count(), tensors, problem.reach())?;
+        let job = format!("gather {} a unit", counted(owned.positions() * share.run, "gradient"));
+        let store = share.store_width(&target);
         // SAFETY: `Operands` found every tensor inside its buffer, the access widths divide the
         // layouts, and the kernel masks windows and positions that do not exist.
         schedule.push(job, dispatch, move |on| unsafe {
@@ -142,14 +140,27 @@ impl Backward {
                 WindowsLaunch::of(&problem, indices.are_offsets()),
                 IncomingLaunch::new(
                     on.bind(&grad_output),
-                    indices.bind(on),
+                    indices.bind(on, Use::Read),
                     norms.map(|norms| on.bind(&norms)).into(),
                 ),
-                OutgoingLaunch::new(on.bind(&grad_input), input.map(|input| on.bind(&input)).into()),
+                OutgoingLaunch::new(on.bind(&target), input.map(|input| on.bind(&input)).into()),
+                split.map(|split| split.arg()).into(),
                 owned,
-                [grad_output.dtype, indices.held, indices.stored()],
+                [grad_output.dtype, target.dtype, indices.held, indices.stored()],
             );
         });
-        Ok(())
+        split.map_or(Ok(()), |split| split.add_up(schedule, grad_input))
+    }
+
+    /// The indices or the norms that the gather reads. An Lp pool runs forward again for them.
+    fn recompute(&self, schedule: &mut Schedule) -> Result<(IndexAccess, Option<Layout>)> {
+        let Some((input, like)) = self.input else { return Ok((self.indices, None)) };
+        let (device, positions) = (schedule.device, self.problem.positions());
+        let norms = schedule.workspace(like)?;
+        let dtype = IndexType::smallest(positions, usize::MAX).dtype();
+        let is_max = self.problem.kind == Kind::Lp(f32::INFINITY);
+        let indices = is_max.then(|| schedule.workspace(Layout { dtype, ..like })).transpose()?;
+        Forward::new(device, self.problem.clone(), input, norms, indices).assist(schedule)?;
+        Ok((IndexAccess::new(device, indices, positions), (!is_max).then_some(norms)))
     }
 }

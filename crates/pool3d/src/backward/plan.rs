@@ -3,13 +3,16 @@
 use conv_core::{
     Result, Variant,
     internal::{
-        CHANNEL, CellGrid, Device, Layout, Stencil, WIDTH, nested_iterations, repays_unrolling,
+        CHANNEL, CellGrid, Device, Layout, Schedule, Stencil, WIDTH, nested_iterations,
         saturating_product,
     },
 };
 use num_integer::Integer;
 
-use super::kernel::{Owned, Walk};
+use super::{
+    kernel::{Owned, Walk},
+    parts::Split,
+};
 use crate::{
     block::{Block, Share},
     problem::Problem,
@@ -21,27 +24,34 @@ const MOST_TRIPS: usize = 8;
 pub fn preferred(problem: &Problem, grad_input: &Layout) -> &'static [Variant] {
     let order =
         &[Variant::Unrolled, Variant::VectorWidth, Variant::VectorChannels, Variant::Scalar];
-    let unrolls = repays_unrolling(grad_input) && !block_stores_apart(problem, grad_input);
+    let unrolls = problem.repays_unrolling(grad_input) && !block_stores_apart(problem, grad_input);
     &order[usize::from(!unrolls)..]
 }
 
-/// What a unit of this variant owns, and the cells of one channel.
-pub fn share(
-    device: &Device,
-    variant: Variant,
-    problem: &Problem,
-    grad_input: &Layout,
-) -> Result<(Share, Owned, CellGrid)> {
-    let single = CellGrid::new(grad_input.shape, grad_input.lane_axis());
+/// How the units of a gather divide the work.
+pub struct Division {
+    pub share: Share,
+    pub owned: Owned,
+    /// Those of one channel.
+    pub cells: CellGrid,
+    pub split: Option<Split>,
+}
+
+pub fn divide(schedule: &mut Schedule, problem: &Problem, grad_input: &Layout) -> Result<Division> {
+    let (device, variant) = (schedule.device, schedule.variant);
+    let single = |image: &Layout| CellGrid::new(image.shape, grad_input.lane_axis());
     if variant == Variant::Unrolled {
         let (block, share) = Block::plan(problem, grad_input, device, Stencil::backward)?;
-        return Ok((share, Owned::Block(block), block.cut(single)));
+        let cells = block.cut(single(grad_input));
+        return Ok(Division { share, owned: Owned::Block(block), cells, split: None });
     }
     let share = walking_share(variant, problem, grad_input, device)?;
     let (count, trips) = (share.written, windows_over(problem, &share));
-    device.expect_loops_finish(nested_iterations(trips))?;
+    let split = Split::new(schedule, trips, grad_input)?;
+    device.expect_loops_finish(nested_iterations(split.map_or(trips, |split| split.lengths)))?;
     let trips = (saturating_product(trips) <= MOST_TRIPS).then_some(trips);
-    Ok((share, Owned::Strip(Walk { count, trips }), single.with_runs(WIDTH, count)))
+    let cells = single(&split.map_or(*grad_input, |split| split.stack)).with_runs(WIDTH, count);
+    Ok(Division { share, owned: Owned::Strip(Walk { count, trips }), cells, split })
 }
 
 /// Whether blocks would store single elements far apart, where runs of channels can do better.

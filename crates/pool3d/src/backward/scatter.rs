@@ -15,7 +15,7 @@ use cubecl::{prelude::*, std::FastDivmod};
 
 use super::Backward;
 use crate::{
-    indices::Indices,
+    indices::{Indices, Use},
     windows::{Windows, WindowsLaunch},
 };
 
@@ -58,7 +58,7 @@ impl Backward {
                 WindowsLaunch::of(&problem, indices.are_offsets()),
                 NumberingLaunch::new(count, [height, width].into(), wholes.into(), has_table),
                 on.bind(&grad_output),
-                indices.bind(on),
+                indices.bind(on, Use::Read),
                 on.bind(&grad_input),
                 [indices.held, indices.stored()],
             );

@@ -2,6 +2,7 @@
 
 mod plan;
 mod results;
+mod running;
 mod team;
 mod unrolled;
 mod walk;
@@ -15,7 +16,7 @@ use cubecl::{features::TypeUsage, prelude::*};
 
 use self::results::ResultsLaunch;
 use crate::{
-    indices::{IndexAccess, expect_index_type},
+    indices::{IndexAccess, Use, expect_index_type},
     problem::Problem,
     reduction::{Kind, RuleLaunch},
     windows::WindowsLaunch,
@@ -93,6 +94,6 @@ impl Forward {
         &self,
         on: &Bindings,
     ) -> ResultsLaunch<O, I, Store, IndexStore> {
-        ResultsLaunch::new(on.bind(&self.output), self.indices.bind(on))
+        ResultsLaunch::new(on.bind(&self.output), self.indices.bind(on, Use::Write))
     }
 }

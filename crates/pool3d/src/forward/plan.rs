@@ -4,7 +4,7 @@ use conv_core::{
     Result, Variant,
     internal::{
         Bindings, CHANNEL, CellGrid, DeviceKind, Dispatch, Layout, Schedule, Stencil, WIDTH,
-        dividing_width, launch, nested_iterations, repays_unrolling, unavailable,
+        counted, dividing_width, launch, nested_iterations, unavailable,
     },
     tensor::Element,
 };
@@ -12,22 +12,26 @@ use cubecl::prelude::*;
 
 use super::{
     Forward,
+    running::BLOCK_STEPS,
     team::{Seating, TeamShape},
     unrolled::pool_unrolled,
     walk::{LOADS_IN_FLIGHT, PartialsLaunch, pool_merge, pool_walk},
 };
-use crate::block::{Block, Share};
+use crate::{
+    block::{Block, Share},
+    reduction::Reduction,
+};
 
 /// Fewer accesses than this do not repay a member's coordinates and its part in the merge.
 const FEWEST_ACCESSES: usize = 8;
-/// More than this in one running sum would cost it precision.
+/// More than this in one unit would take long, and cost its sum precision.
 const MOST_ACCESSES: usize = 4096;
 
 impl Forward {
     pub fn preferred(&self) -> Vec<Variant> {
         let wanted = |variant: &Variant| match variant {
             Variant::Cooperative => self.shared().is_ok_and(|share| self.members(&share) >= 4),
-            Variant::Unrolled => repays_unrolling(&self.input),
+            Variant::Unrolled => self.problem.repays_unrolling(&self.input),
             _ => true,
         };
         let order = [
@@ -38,6 +42,14 @@ impl Forward {
             Variant::Scalar,
         ];
         order.into_iter().filter(wanted).collect()
+    }
+
+    /// Schedules it as a step of a backward pass, whose own kernel is what a plan names.
+    pub fn assist(&self, schedule: &mut Schedule) -> Result<()> {
+        let named = schedule.variant;
+        schedule.first_of(&self.preferred(), |schedule| self.schedule(schedule))?;
+        schedule.variant = named;
+        Ok(())
     }
 
     pub fn schedule(&self, schedule: &mut Schedule) -> Result<()> {
@@ -63,7 +75,7 @@ impl Forward {
             (self.clone(), block.cut(self.cells(&share)), self.store_widths(&share));
         let dispatch =
             Dispatch::flat(self.device, cells.count(), self.tensors(), self.problem.reach())?;
-        let job = format!("pool {} windows a unit", block.slots() * share.run);
+        let job = format!("pool {} a unit", counted(block.slots() * share.run, "window"));
         // SAFETY: `Operands` found every tensor inside its buffer, the access widths divide the
         // layouts, and the kernel masks what lies outside the input and the output.
         schedule.push(job, dispatch, move |on| unsafe {
@@ -107,13 +119,15 @@ impl Forward {
             rows,
             accesses.div_ceil(columns),
         ]))?;
+        let is_long =
+            self.is_long(rows.saturating_mul(accesses.div_ceil(columns * LOADS_IN_FLIGHT)));
 
         let dispatch = self.dispatch(&cells, &team)?;
         let (length, address) = (cells.count() * parts * share.run, dispatch.address);
         let partials = (parts > 1).then(|| Workspace::new(schedule, self, length)).transpose()?;
         let job = match members {
-            1 => format!("pool {} windows a unit", share.run),
-            _ => format!("pool {} windows with each {members} units", share.run),
+            1 => format!("pool {} a unit", counted(share.run, "window")),
+            _ => format!("pool {} with each team of {members} units", counted(share.run, "window")),
         };
         // SAFETY: as for the unrolled kernel, and this one visits only taps inside the input. The
         // workspace has a place for each part of each cell.
@@ -130,6 +144,7 @@ impl Forward {
                 on.bind(&pass.input),
                 pass.results(on),
                 partials.map(|partials| partials.bind(on)).into(),
+                is_long,
                 pass.types(),
             );
         });
@@ -152,7 +167,8 @@ impl Forward {
         let seating = Seating { size, side_by_side: true, ..of.seating };
         let (team, [_, types @ ..]) =
             (TeamShape { seating, parts: 1, columns: size }, self.types());
-        let mut dispatch = self.dispatch(&cells, &team)?;
+        let (mut dispatch, is_long) =
+            (self.dispatch(&cells, &team)?, self.is_long(of.parts / size));
         // It has fewer units than the walk, and must reach all that the walk wrote.
         dispatch.address = address;
         // SAFETY: as for the walk.
@@ -167,10 +183,16 @@ impl Forward {
                 partials.bind(on),
                 of.parts,
                 pass.results(on),
+                is_long,
                 types,
             );
         });
         Ok(())
+    }
+
+    /// Whether a unit that takes this many steps should add them in blocks.
+    fn is_long(&self, steps: usize) -> bool {
+        !Reduction::of(self.problem.kind, false).is_max() && steps > 2 * BLOCK_STEPS
     }
 
     /// Of the output and of the indices.

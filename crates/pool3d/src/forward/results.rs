@@ -3,11 +3,8 @@
 use conv_core::internal::{Row, Strided, write_strip};
 use cubecl::prelude::*;
 
-use crate::{
-    indices::Indices,
-    reduction::{Rule, Running},
-    windows::Windows,
-};
+use super::running::Running;
+use crate::{indices::Indices, reduction::Rule, windows::Windows};
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Results<O: Numeric, I: Numeric, Store: Size, IndexStore: Size> {
@@ -34,7 +31,7 @@ impl<O: Numeric, I: Numeric, Store: Size, IndexStore: Size> Results<O, I, Store,
         for column in 0..count {
             let slot = comptime![first_slot + column];
             let divisor = windows.divisor(at[0], at[1], at[2] + column);
-            values.push(rule.finish::<A, R>(running.totals[slot], divisor));
+            values.push(rule.finish::<A, R>(running.total(slot), divisor));
             indices.push(running.indices[slot]);
         }
         let offset = self.output.offset(&row.first);

@@ -3,7 +3,8 @@
 use conv_core::internal::{Cell, CellGrid, Cells, flat_index, is_processor};
 use cubecl::{prelude::*, std::FastDivmod};
 
-use crate::reduction::{Reduction, Running};
+use super::running::Running;
+use crate::reduction::Reduction;
 
 /// How teams sit in a cube. Every count is a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -127,7 +128,7 @@ impl Teams {
                 let half = comptime![seating.size >> (round + 1)];
                 // Each unit writes its own place once, so one barrier a round is enough.
                 if member.seat / half == 1 {
-                    totals[unit] = running.totals[0];
+                    totals[unit] = running.total(0usize);
                     if indexed {
                         indices[unit] = running.indices[0];
                     }

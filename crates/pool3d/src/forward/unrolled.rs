@@ -8,10 +8,10 @@
 use conv_core::internal::{Cells, Strided, read_strip};
 use cubecl::prelude::*;
 
-use super::results::Results;
+use super::{results::Results, running::Running};
 use crate::{
     block::{Block, line_of},
-    reduction::{Rule, Running},
+    reduction::Rule,
     windows::Windows,
 };
 
@@ -38,7 +38,7 @@ pub fn pool_unrolled<
 ) {
     let cell = cells.claim();
     let at = &cell.position;
-    let mut running = Running::<A, P, R>::new(rule.reduction, comptime![block.slots()]);
+    let mut running = Running::<A, P, R>::new(rule, comptime![block.slots()]);
     #[unroll]
     for slot in 0..comptime![block.slots()] {
         let (z, y, x) = comptime![block.place(slot)];

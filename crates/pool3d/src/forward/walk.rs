@@ -9,12 +9,10 @@ use cubecl::{prelude::*, std::FastDivmod};
 
 use super::{
     results::Results,
+    running::{Blocks, Running},
     team::{Member, Teams},
 };
-use crate::{
-    reduction::{Rule, Running},
-    windows::Windows,
-};
+use crate::{reduction::Rule, windows::Windows};
 
 /// The loads that a unit issues before it uses the first.
 pub const LOADS_IN_FLIGHT: usize = 4;
@@ -46,10 +44,12 @@ pub fn pool_walk<
     input: &Strided<E, Load>,
     results: &mut Results<O, I, Store, IndexStore>,
     partials: &mut ComptimeOption<Partials<A, P, R>>,
+    #[comptime] is_long: bool,
     #[define(E, A, O, P, I)] _types: [ElemType; 5],
 ) {
     let member = teams.join();
     let mut running = started::<A, P, R>(rule, windows, &member);
+    let mut blocks = Blocks::<A, P, R>::new(rule, is_long);
     let at = &member.cell.position;
     let depth = windows.depth.taps(at[0]);
     let height = windows.height.taps(at[1]);
@@ -80,6 +80,7 @@ pub fn pool_walk<
                     strip,
                 ));
             }
+            let mut sum = Vector::<A, R>::zero();
             #[unroll]
             for load in 0..LOADS_IN_FLIGHT {
                 #[unroll]
@@ -89,18 +90,28 @@ pub fn pool_walk<
                         windows.position(z, y, width.origin + x_tap * windows.width.dilation);
                     let index =
                         windows.index::<P>(windows.tap_number(z_tap, y_tap, x_tap), position);
-                    running.offer(0usize, rule.term::<E, A, R>(batch[load][column]), index);
+                    let term = rule.term::<E, A, R>(batch[load][column]);
+                    if comptime![rule.reduction.is_plain_sum()] {
+                        sum += term;
+                    } else {
+                        running.offer(0usize, term, index);
+                    }
                 }
             }
+            if comptime![rule.reduction.is_plain_sum()] {
+                running.offer(0usize, sum, P::from_int(0));
+            }
+            blocks.step(rule, &mut running);
         }
     }
 
+    blocks.add_to(&mut running);
     teams.merge::<A, P, R>(&member, &mut running);
     if member.leads {
         #[comptime]
         match partials {
             ComptimeOption::Some(partials) => {
-                partials.totals[member.partial] = running.totals[0];
+                partials.totals[member.partial] = running.total(0usize);
                 #[comptime]
                 if let ComptimeOption::Some(indices) = &mut partials.indices {
                     indices[member.partial] = running.indices[0];
@@ -131,10 +142,12 @@ pub fn pool_merge<
     partials: &Partials<A, P, R>,
     parts: usize,
     results: &mut Results<O, I, Store, IndexStore>,
+    #[comptime] is_long: bool,
     #[define(A, O, P, I)] _types: [ElemType; 4],
 ) {
     let member = teams.join();
     let mut running = started::<A, P, R>(rule, windows, &member);
+    let mut blocks = Blocks::<A, P, R>::new(rule, is_long);
     for part in range_stepped(member.column, parts, teams.columns) {
         let partial = member.cell_number * parts + part;
         #[comptime]
@@ -143,7 +156,9 @@ pub fn pool_merge<
             ComptimeOption::None => running.indices[0],
         };
         running.merge(partials.totals[partial], indices);
+        blocks.step(rule, &mut running);
     }
+    blocks.add_to(&mut running);
     teams.merge::<A, P, R>(&member, &mut running);
     if member.leads {
         let at = &member.cell.position;
@@ -159,7 +174,7 @@ fn started<A: Float, P: Int, R: Size>(
     member: &Member,
 ) -> Running<A, P, R> {
     let at = &member.cell.position;
-    let mut running = Running::<A, P, R>::new(rule.reduction, 1usize);
+    let mut running = Running::<A, P, R>::new(rule, 1usize);
     running.start(0usize, rule, windows.first_index::<P>(at[0], at[1], at[2]));
     running
 }

@@ -11,7 +11,7 @@ use conv_core::{
 use cubecl::prelude::{ElemType, Numeric, Size};
 
 pub(crate) use self::{
-    tensor::{Indices, IndicesLaunch},
+    tensor::{Indices, IndicesLaunch, Use},
     words::{Words, WordsLaunch},
 };
 
@@ -96,7 +96,7 @@ impl IndexAccess {
         self.layout.filter(|_| !self.in_words).map_or(i32::TYPE, |layout| layout.dtype)
     }
 
-    pub fn bind<I: Numeric, N: Size>(&self, on: &Bindings) -> IndicesLaunch<I, N> {
-        IndicesLaunch::of(on, self.layout, self.in_words)
+    pub fn bind<I: Numeric, N: Size>(&self, on: &Bindings, used_to: Use) -> IndicesLaunch<I, N> {
+        IndicesLaunch::of(on, self.layout, self.in_words, used_to)
     }
 }

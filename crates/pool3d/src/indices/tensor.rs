@@ -5,21 +5,30 @@ use conv_core::internal::{
 };
 use cubecl::prelude::*;
 
-use super::{Words, WordsLaunch};
+use super::words::{Words, WordsLaunch, byte, set_byte, set_word};
 
 /// A tensor of its own type, or bytes in words, or neither where the call has no indices.
 #[derive(CubeType, CubeLaunch)]
 pub struct Indices<I: Numeric, N: Size> {
     plain: ComptimeOption<Strided<I, N>>,
-    in_words: ComptimeOption<Words>,
+    words_to_read: ComptimeOption<Words<u32>>,
+    words_to_write: ComptimeOption<Words<Atomic<u32>>>,
+}
+
+/// What a kernel does with the indices.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Use {
+    Read,
+    Write,
 }
 
 impl<I: Numeric, N: Size> IndicesLaunch<I, N> {
-    pub fn of(on: &Bindings, tensor: Option<Layout>, in_words: bool) -> Self {
-        let (plain, words) = if in_words { (None, tensor) } else { (tensor, None) };
+    pub fn of(on: &Bindings, tensor: Option<Layout>, in_words: bool, used_to: Use) -> Self {
+        let words = |wanted| tensor.filter(|_| in_words && used_to == wanted);
         Self::new(
-            plain.map(|layout| on.bind(&layout)).into(),
-            words.map(|layout| WordsLaunch::of(on, &layout)).into(),
+            tensor.filter(|_| !in_words).map(|layout| on.bind(&layout)).into(),
+            words(Use::Read).map(|layout| WordsLaunch::of(on, &layout)).into(),
+            words(Use::Write).map(|layout| WordsLaunch::of(on, &layout)).into(),
         )
     }
 }
@@ -43,7 +52,7 @@ impl<I: Numeric, N: Size> Indices<I, N> {
             }
         }
         #[comptime]
-        if let ComptimeOption::Some(words) = &self.in_words {
+        if let ComptimeOption::Some(words) = &self.words_to_read {
             #[unroll]
             for column in 0..strip.count {
                 let mut run = Vector::<P, R>::zero();
@@ -52,7 +61,7 @@ impl<I: Numeric, N: Size> Indices<I, N> {
                     for lane in 0..R::value() {
                         run.insert(
                             lane,
-                            P::cast_from(words.byte(byte_at(words, row, column, lane))),
+                            P::cast_from(byte(words, byte_at::<u32>(words, row, column, lane))),
                         );
                     }
                 }
@@ -69,7 +78,7 @@ impl<I: Numeric, N: Size> Indices<I, N> {
             write_strip::<I, N, P, R>(plain, offset, row, runs);
         }
         #[comptime]
-        if let ComptimeOption::Some(words) = &self.in_words {
+        if let ComptimeOption::Some(words) = &self.words_to_write {
             write_bytes::<P, R>(words, row, runs, N::value());
         }
     }
@@ -78,7 +87,7 @@ impl<I: Numeric, N: Size> Indices<I, N> {
 /// Writes whole words where `access` says that four bytes are neighbours and aligned.
 #[cube]
 fn write_bytes<P: Int, R: Size>(
-    words: &Words,
+    words: &Words<Atomic<u32>>,
     row: &Row,
     runs: &Sequence<Vector<P, R>>,
     #[comptime] access: usize,
@@ -86,26 +95,26 @@ fn write_bytes<P: Int, R: Size>(
     let (run, count) = (R::value(), runs.len());
     let mut bytes = Sequence::<u32>::new();
     #[unroll]
-    for byte in 0..comptime![count * run] {
-        bytes.push(u32::cast_from(runs[comptime![byte / run]].extract(comptime![byte % run])));
+    for index in 0..comptime![count * run] {
+        bytes.push(u32::cast_from(runs[comptime![index / run]].extract(comptime![index % run])));
     }
     let step = comptime![if access >= 4 { 4usize } else { 1usize }];
     #[unroll]
     for store in 0..comptime![count * run / step] {
         let (column, lane) = comptime![(store * step / run, store * step % run)];
         if row.has(column) {
-            let offset = byte_at(words, row, column, lane);
+            let offset = byte_at::<Atomic<u32>>(words, row, column, lane);
             if comptime![step == 4] {
-                words.set_word(offset, &bytes, comptime![store * step]);
+                set_word(words, offset, &bytes, comptime![store * step]);
             } else {
-                words.set_byte(offset, bytes[store]);
+                set_byte(words, offset, bytes[store]);
             }
         }
     }
 }
 
 #[cube]
-fn byte_at(words: &Words, row: &Row, column: usize, lane: usize) -> usize {
+fn byte_at<W: CubePrimitive>(words: &Words<W>, row: &Row, column: usize, lane: usize) -> usize {
     words.offset(&row.first)
         + column * words.offsets.stride(WIDTH)
         + lane * words.offsets.stride(CHANNEL)

@@ -42,6 +42,16 @@ macro_rules! forward_methods {
             self.forward_call(client, input, Given(output), None).and_then(Call::launch)
         }
 
+        /// What [`Self::forward_into`] would launch.
+        pub fn plan_into(
+            &self,
+            client: &Client,
+            input: &TensorHandle,
+            output: &TensorHandle,
+        ) -> Result<Plan> {
+            self.forward_call(client, input, Given(output), None).map(Call::plan)
+        }
+
         /// What [`Self::forward`] would launch. It allocates and runs nothing.
         pub fn plan(&self, client: &Client, input: &TensorHandle) -> Result<Plan> {
             self.forward_call(client, input, NEW, None).map(Call::plan)
@@ -89,6 +99,17 @@ macro_rules! backward_methods {
             grad_input: &TensorHandle,
         ) -> Result<()> {
             self.backward_call(client, grad_output, $($tensor,)? Given(grad_input)).and_then(Call::launch)
+        }
+
+        /// What [`Self::backward_input_into`] would launch.
+        pub fn plan_backward_input_into(
+            &self,
+            client: &Client,
+            grad_output: &TensorHandle,
+            $($tensor: &TensorHandle,)?
+            grad_input: &TensorHandle,
+        ) -> Result<Plan> {
+            self.backward_call(client, grad_output, $($tensor,)? Given(grad_input)).map(Call::plan)
         }
 
         /// What [`Self::backward_input`] would launch. It allocates and runs nothing.
@@ -152,6 +173,17 @@ macro_rules! max_methods {
             indices: &TensorHandle,
         ) -> Result<()> {
             self.forward_call(client, input, Given(output), Some(Given(indices))).and_then(Call::launch)
+        }
+
+        /// What [`Self::forward_with_indices_into`] would launch.
+        pub fn plan_with_indices_into(
+            &self,
+            client: &Client,
+            input: &TensorHandle,
+            output: &TensorHandle,
+            indices: &TensorHandle,
+        ) -> Result<Plan> {
+            self.forward_call(client, input, Given(output), Some(Given(indices))).map(Call::plan)
         }
 
         /// What [`Self::forward_with_indices`] would launch. It allocates and runs nothing.

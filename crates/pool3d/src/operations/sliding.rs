@@ -151,7 +151,9 @@ pub struct LpPool<const D: usize> {
 ranks!(LpPool: LpPool1d, LpPool2d, LpPool3d);
 
 impl<const D: usize> LpPool<D> {
-    /// Windows of this size with a stride of the same size, for a finite `p` above 0.
+    /// Windows of this size with a stride of the same size, for a `p` above 0.
+    ///
+    /// An infinite `p` gives the largest magnitude, and the first such tap gets the gradient.
     pub fn new(p: f32, kernel: impl Into<PerAxis<D>>) -> Self {
         Self::from_window(p, tiling(kernel))
     }
@@ -195,6 +197,17 @@ impl<const D: usize> LpPool<D> {
         grad_input: &TensorHandle,
     ) -> Result<()> {
         self.backward_call(client, grad_output, input, Given(grad_input)).and_then(Call::launch)
+    }
+
+    /// What [`Self::backward_input_into`] would launch.
+    pub fn plan_backward_input_into(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        input: &TensorHandle,
+        grad_input: &TensorHandle,
+    ) -> Result<Plan> {
+        self.backward_call(client, grad_output, input, Given(grad_input)).map(Call::plan)
     }
 
     /// What [`Self::backward_input`] would launch. It allocates and runs nothing.

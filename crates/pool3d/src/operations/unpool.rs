@@ -84,6 +84,17 @@ impl<const D: usize> MaxUnpool<D> {
         self.call(client, Direction::Forward, input, indices, Given(output)).and_then(Call::launch)
     }
 
+    /// What [`Self::forward_into`] would launch.
+    pub fn plan_into(
+        &self,
+        client: &Client,
+        input: &TensorHandle,
+        indices: &TensorHandle,
+        output: &TensorHandle,
+    ) -> Result<Plan> {
+        self.call(client, Direction::Forward, input, indices, Given(output)).map(Call::plan)
+    }
+
     /// The gradient for the input, which has the shape of `indices`. A skipped index gets 0.
     ///
     /// # Errors
@@ -108,6 +119,18 @@ impl<const D: usize> MaxUnpool<D> {
     ) -> Result<()> {
         self.call(client, Direction::Backward, grad_output, indices, Given(grad_input))
             .and_then(Call::launch)
+    }
+
+    /// What [`Self::backward_input_into`] would launch.
+    pub fn plan_backward_input_into(
+        &self,
+        client: &Client,
+        grad_output: &TensorHandle,
+        indices: &TensorHandle,
+        grad_input: &TensorHandle,
+    ) -> Result<Plan> {
+        self.call(client, Direction::Backward, grad_output, indices, Given(grad_input))
+            .map(Call::plan)
     }
 
     /// What [`Self::forward`] would launch. It allocates and runs nothing.

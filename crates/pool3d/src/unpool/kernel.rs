@@ -38,7 +38,8 @@ pub fn unpool_follow<E: Numeric, I: Int, R: Size, IndexLoad: Size>(
     indices: &Strided<I, IndexLoad>,
     pooled: &mut Strided<E, R>,
     volume: &mut Strided<E, Const<1>>,
-    claims: &ComptimeOption<Words>,
+    claims_to_make: &ComptimeOption<Words<Atomic<u32>>>,
+    claims_made: &ComptimeOption<Words<u32>>,
     #[comptime] axis: usize,
     #[comptime] step: Step,
     #[define(E, I)] _types: [ElemType; 2],
@@ -66,19 +67,21 @@ pub fn unpool_follow<E: Numeric, I: Int, R: Size, IndexLoad: Size>(
                 position: unravel(position, &positions.extents),
             };
             let place = volume.offset(&target);
+            let claim = moved(&target, 0, 0, position - positions.first);
+            let rank = (first_rank + comptime![if axis == WIDTH { lane } else { 0 }]) as u32;
             #[comptime]
-            match claims {
-                ComptimeOption::Some(claims) => {
-                    let claim = moved(&target, 0, 0, position - positions.first);
-                    let claim = &claims.words[claims.offset(&claim)];
-                    let rank = first_rank + comptime![if axis == WIDTH { lane } else { 0 }];
-                    if comptime![step == Step::Claim] {
-                        claim.fetch_max(rank as u32);
-                    } else if claim.load() == rank as u32 {
-                        volume.write::<E, Const<1>>(place, 0, Vector::new(values.extract(lane)));
-                    }
+            if let ComptimeOption::Some(claims) = claims_to_make {
+                claims.words[claims.offset(&claim)].fetch_max(rank);
+            }
+            #[comptime]
+            if let ComptimeOption::Some(claims) = claims_made {
+                let stood = claims.words[claims.offset(&claim)] == rank;
+                if stood {
+                    volume.write::<E, Const<1>>(place, 0, Vector::new(values.extract(lane)));
                 }
-                ComptimeOption::None => values.insert(lane, volume.element::<E>(place)),
+            }
+            if comptime![step == Step::Fetch] {
+                values.insert(lane, volume.element::<E>(place));
             }
         }
     }

@@ -127,6 +127,7 @@ impl Unpool {
         // layouts, and the kernel follows no index outside the round.
         schedule.push(job, dispatch, move |on| unsafe {
             let extents = [height, width].into();
+            let claims_in = |wanted| claims.filter(|_| step == wanted);
             launch!(unpool_follow, on;
                 run,
                 runs.access_width(&indices, run),
@@ -135,7 +136,8 @@ impl Unpool {
                 on.bind(&indices),
                 on.bind(&pooled),
                 on.bind(&volume),
-                claims.map(|claims| WordsLaunch::of(on, &claims)).into(),
+                claims_in(Step::Claim).map(|claims| WordsLaunch::of(on, &claims)).into(),
+                claims_in(Step::Place).map(|claims| WordsLaunch::of(on, &claims)).into(),
                 runs.axis,
                 step,
                 [pooled.dtype, indices.dtype],

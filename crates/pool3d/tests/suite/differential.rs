@@ -22,7 +22,8 @@ const AVERAGES: [Pool; 3] = [
     Pool::Average(Divisor::WithPadding),
     Pool::Average(Divisor::Fixed(3)),
 ];
-const NORMS: [Pool; 4] = [Pool::Lp(1.0), Pool::Lp(2.0), Pool::Lp(3.0), Pool::Lp(0.75)];
+const NORMS: [Pool; 5] =
+    [Pool::Lp(1.0), Pool::Lp(2.0), Pool::Lp(3.0), Pool::Lp(0.75), Pool::Lp(f32::INFINITY)];
 
 /// Images with windows that `variant` can take.
 fn images(variant: Variant) -> BoxedStrategy<ImageCase> {

@@ -3,5 +3,6 @@
 mod check;
 mod differential;
 mod edges;
+mod extremes;
 mod refusals;
 mod unpool;

@@ -88,7 +88,7 @@ fn a_window_that_one_byte_cannot_count() {
 fn bad_divisors_exponents_and_sizes() {
     let input = [1, 1, 4];
     assert_eq!(AvgPool1d::new(2).divisor(0).output_shape(&input), Err(Error::ZeroDivisor));
-    for p in [0.0, -1.0, f32::INFINITY, f32::NAN] {
+    for p in [0.0, -1.0, f32::NEG_INFINITY, f32::NAN] {
         let error = Error::Exponent { found: p.to_string() };
         assert_eq!(LpPool1d::new(p, 2).output_shape(&input), Err(error));
     }

@@ -107,8 +107,14 @@ impl Pooling {
         self.scatter(grad_output, |window, _| 1.0 / self.divisor(window[2], divisor))
     }
 
-    /// `(Σ |x|^p)^(1/p)`
+    /// `(Σ |x|^p)^(1/p)`, or the largest magnitude for an infinite `p`.
     pub fn norm(&self, input: &Values, p: f64) -> Values {
+        if p.is_infinite() {
+            return self
+                .max(&input.mapv(f64::abs))
+                .0
+                .mapv(|size| if size < 0.0 { 0.0 } else { size });
+        }
         let powers = self.average(&input.mapv(|x| x.abs().powf(p)), Divisor::Fixed(1));
         powers.mapv(|sum| sum.powf(1.0 / p))
     }
@@ -116,8 +122,10 @@ impl Pooling {
     /// Each window scatters `sign(x)·(|x| / norm)^(p - 1)` of its gradient, or none to a 0.
     pub fn norm_backward(&self, grad_output: &Values, input: &Values, p: f64) -> Values {
         let (x, norms) = (flat(input), flat(&self.norm(input, p)));
+        let winners = flat(&self.max(&input.mapv(f64::abs)).1);
         self.scatter(grad_output, |window, position| match x[position] {
             0.0 => 0.0,
+            _ if p.is_infinite() && winners[window] != position[2] as f64 => 0.0,
             x => x.signum() * (x.abs() / norms[window]).powf(p - 1.0),
         })
     }

@@ -17,7 +17,7 @@ use conv_core::{Error, Result, cubecl::prelude::Client};
 use crate::operator::{Backward, Group, Handles, Operator, Specs};
 
 #[backend_extension(
-    Cube: cfg(any(feature = "wgpu", feature = "cuda", feature = "cpu")),
+    Cube: cfg(any(feature = "wgpu", feature = "cuda", feature = "rocm", feature = "cpu")),
     Autodiff,
 )]
 pub trait Extension: Backend {

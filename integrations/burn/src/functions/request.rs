@@ -93,7 +93,7 @@ fn plain_device(tensor: &DispatchTensor) -> DispatchDevice {
 
 fn is_cubecl(device: &DispatchDevice) -> bool {
     match device {
-        #[cfg(any(feature = "wgpu", feature = "cuda", feature = "cpu"))]
+        #[cfg(any(feature = "wgpu", feature = "cuda", feature = "rocm", feature = "cpu"))]
         DispatchDevice::Cube(_) => true,
         _ => false,
     }

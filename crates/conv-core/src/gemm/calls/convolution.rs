@@ -106,7 +106,8 @@ impl<const D: usize> Convolution<D> {
         let (operands, mut problem) =
             self.check_forward(client, input, weight.into(), [None; 2], NEW)?;
         // What the caller keeps is not workspace.
-        let (device, policy) = (operands.device, Policy { workspace_limit: None, ..self.policy });
+        let (device, mut policy) = (operands.device, operands.directed(self.policy));
+        policy.workspace_limit = None;
         let mut preferred = heuristic::gather(device, &policy, &problem);
         preferred.retain(|&variant| variant != Variant::Scalar);
         if policy.strategy == Strategy::Autotune {

@@ -46,6 +46,7 @@ impl Job {
 
     /// Until the tuner has met the problem, the call's plan is the heuristic's.
     pub(super) fn call<'a>(self, operands: Operands<'a>, policy: Policy) -> Result<Call<'a>> {
+        let policy = operands.directed(policy);
         let (device, key) = (operands.device, Key::new(operands.device, policy, self));
         if let Some(schedule) = key.recall() {
             return Ok(operands.call(schedule));
@@ -65,7 +66,11 @@ impl Job {
         if matches!(&key.job, Self::Gather(problem) if problem.finish.in_place) {
             return Ok(operands.call(candidates.winner().unwrap_or(schedule)));
         }
-        Ok(operands.call(candidates.winner().unwrap_or(schedule)).tuned_by(move |run| {
+        let schedule = candidates.winner().unwrap_or(schedule);
+        Ok(operands.call(schedule.clone()).tuned_by(move |run| {
+            if !candidates.have_room() {
+                return run(&schedule);
+            }
             candidates.launch_fastest(run);
             if let Some(winner) = candidates.winner() {
                 key.remember(winner);

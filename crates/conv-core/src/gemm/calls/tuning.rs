@@ -59,6 +59,13 @@ impl<'a> Candidates<'a> {
         self.schedule(TUNER.fastest_identity(&device, &tunables(&device), &self.key)?).cloned()
     }
 
+    /// Whether each one's workspace can be had now. The tuner keeps the winner of trials that failed.
+    pub fn have_room(&self) -> bool {
+        let fits =
+            |schedule: &Arc<Schedule>| self.client.check(&schedule.allocate(self.client)).is_ok();
+        self.schedules.iter().all(fits)
+    }
+
     /// Every trial writes the same result, which no kernel reads.
     pub fn launch_fastest(&self, run: Runner) {
         let launch = &|variant| self.schedule(variant).map(|schedule| run(schedule)).is_some();

@@ -371,9 +371,34 @@ impl Gather {
         }
     }
 
+    /// The range of a phase's taps on one axis that meet the source, from a patch or from any
+    /// that lies up to `span` further on.
+    pub fn taps_meeting(
+        &self,
+        phase: &Phase,
+        patch: &Patch,
+        #[comptime] axis: usize,
+        span: usize,
+    ) -> (usize, usize) {
+        let (map, origin) = (self.axes.index(axis), patch.origin[axis]);
+        let (step, descends) =
+            (usize::cast_from(map.tap_step), map.tap_step < isize::cast_from(0usize));
+        let step = max(select(descends, 0 - step, step), 1);
+        let first = select(descends, origin + 1 - map.source, 0 - origin - span);
+        let end = select(descends, origin + span + 1, map.source - origin);
+        (steps_to(first, step), min(steps_to(end, step), phase.axes.index(axis).taps))
+    }
+
     pub fn inside_on(&self, #[comptime] axis: usize, patch: &Patch, tap: &Tap) -> bool {
         patch.origin[axis] + tap.shift[axis] < self.axes.index(axis).source
     }
+}
+
+/// The steps that cover a distance, or none if it has wrapped below zero.
+#[cube]
+fn steps_to(distance: usize, step: usize) -> usize {
+    let is_ahead = isize::cast_from(distance) > isize::cast_from(0usize);
+    select(is_ahead, (distance - 1) / step + 1, 0)
 }
 
 /// The bits of the taps before `count`, which may have wrapped below zero.

@@ -95,9 +95,12 @@ fn fills_large_tiles(columns: usize) -> bool {
     columns.div_ceil(64).is_multiple_of(2) || columns > 512
 }
 
-fn with_fallbacks(mut staged: Vec<Variant>) -> Vec<Variant> {
-    // The large tile does not fit the least shared memory that WebGPU allows.
-    staged.extend(staged.contains(&FmaLarge).then_some(FmaSmall));
-    staged.extend([Registers, Scalar]);
-    staged
+fn with_fallbacks(staged: Vec<Variant>) -> Vec<Variant> {
+    // A large tile does not fit every device's shared memory or cubes.
+    let with_smaller = |variant| match variant {
+        CmmaLarge => vec![CmmaLarge, CmmaSmall],
+        FmaLarge => vec![FmaLarge, FmaSmall],
+        _ => vec![variant],
+    };
+    staged.into_iter().flat_map(with_smaller).chain([Registers, Scalar]).collect()
 }

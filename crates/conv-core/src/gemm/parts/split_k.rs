@@ -10,8 +10,8 @@ use crate::{
     Result,
     gemm::problem::{Finish, accumulator_type},
     internal::{
-        BATCH, CellGrid, Cells, DeviceKind, Dispatch, Layout, Schedule, Strided, dividing_width,
-        launch, saturating_product,
+        BATCH, CellGrid, Cells, DeviceKind, Dispatch, Layout, Schedule, Strided, counted,
+        dividing_width, launch, saturating_product,
     },
 };
 
@@ -92,7 +92,8 @@ impl SplitK {
             let cells = CellGrid::new(to.shape, lane_axis).with_runs(BATCH, run);
             let tensors = [&from, &to].into_iter().chain(&finish.bias).chain(&finish.residual);
             let dispatch = Dispatch::flat(schedule.device, cells.count(), tensors, 0)?;
-            let job = format!("add {} partial sums", from.shape[BATCH] / target.shape[BATCH]);
+            let job =
+                format!("add {}", counted(from.shape[BATCH] / target.shape[BATCH], "partial sum"));
             // SAFETY: each partial was allocated for its layout, `Operands` checked the target, and
             // the kernel stops at the last split.
             schedule.push(job, dispatch, move |on| unsafe {

@@ -13,7 +13,7 @@ use cubecl::prelude::Client;
 use self::frames::{Copier, Frames, TIME, frame_count, some_frames, with_frames};
 use super::{Convolution, PackedWeight, Weight};
 use crate::{
-    Error, Operand, PadMode, Plan, Result, Strategy, Variant,
+    Direction, Error, Operand, PadMode, Plan, Result, Strategy, Variant,
     internal::{
         EitherArgs, Framing, NEW, Operands, Target, expect_filled, expect_image, expect_memory,
         expect_rank,
@@ -81,7 +81,8 @@ impl<const D: usize> Convolution<D> {
         let overflow = Error::Overflow { operand: Operand::Input, axis: TIME };
         let shape = with_frames(chunk, frames.ok_or(overflow)?);
         let window = tensor::placeholder(client, &shape, chunk.dtype, order)?;
-        let packs = self.policy.strategy != Strategy::Force(Variant::Scalar);
+        let packs =
+            self.policy.get_strategy(Direction::Forward) != Strategy::Force(Variant::Scalar);
         let packed = packs.then(|| convolution.pack_weight(client, &window, weight)).transpose()?;
         let either = packed.as_ref().map_or(Weight::Tensor(weight), Weight::Packed);
         let plan = convolution.forward(client, &window, either, [bias, None], NEW)?.plan();

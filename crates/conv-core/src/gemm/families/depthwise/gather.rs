@@ -6,7 +6,7 @@ use cubecl_std::FastDivmod;
 use super::strip::{Strip, along_strip, crosses_source, load_segment};
 use crate::{
     gemm::{
-        coordinates::{Phase, Row},
+        coordinates::{Gather, Patch, Phase, Row},
         parts::{accumulators::multiply_add, epilogue::Epilogue, operands::GatherOperands},
     },
     internal::Cells,
@@ -37,14 +37,14 @@ pub fn depthwise_gather<E: Numeric, A: Numeric, T: Numeric, Load: Size, R: Size,
         accumulators[index] = Vector::zero();
     }
     let taps = phase.axes.index(strip.axis).taps;
-    let (end, channels) = if comptime![strip.single] {
-        (1usize.runtime(), 1usize.runtime())
-    } else {
-        (taps, gather.channels)
-    };
-    for outer in 0..other_taps(&phase, 0usize, strip) {
-        for inner in 0..other_taps(&phase, 1usize, strip) {
-            for first_tap in range_stepped(0, end, strip.taps) {
+    let channels = if comptime![strip.single] { 1usize.runtime() } else { gather.channels };
+    let (outer_axis, inner_axis) = comptime![(strip.other_axis(0), strip.other_axis(1))];
+    let (first_outer, outer_end) = tried_taps(gather, &phase, &patch, outer_axis, strip);
+    let (first_inner, inner_end) = tried_taps(gather, &phase, &patch, inner_axis, strip);
+    let (start, end) = tried_taps(gather, &phase, &patch, comptime![strip.axis], strip);
+    for outer in first_outer..outer_end {
+        for inner in first_inner..inner_end {
+            for first_tap in range_stepped(start, end, strip.taps) {
                 let counts = tap_counts(outer, inner, first_tap, strip);
                 let tap = gather.tap(&source.offsets, &phase, &counts);
                 let next = gather.tap(&source.offsets, &phase, &along_strip(&counts, 1, 1, strip));
@@ -114,13 +114,24 @@ fn store_strip<E: Numeric, A: Numeric, R: Size, N: Size>(
     }
 }
 
-/// A phase's taps on one of the two axes that the strip does not lie along.
+/// The range of a phase's taps on one axis that a strip tries. It starts with a whole segment.
 #[cube]
-fn other_taps(phase: &Phase, #[comptime] which: usize, #[comptime] strip: Strip) -> usize {
-    if comptime![strip.one_line] {
-        1usize.runtime()
+fn tried_taps(
+    gather: &Gather,
+    phase: &Phase,
+    patch: &Patch,
+    #[comptime] axis: usize,
+    #[comptime] strip: Strip,
+) -> (usize, usize) {
+    let is_own = comptime![axis == strip.axis];
+    if comptime![if is_own { strip.single } else { strip.one_line }] {
+        (0usize.runtime(), 1usize.runtime())
+    } else if comptime![strip.clipped] {
+        let (span, at_once) = comptime![if is_own { (strip.span(), strip.taps) } else { (0, 1) }];
+        let (first, end) = gather.taps_meeting(phase, patch, axis, span);
+        (first - first % at_once, end)
     } else {
-        phase.axes.index(comptime![strip.other_axis(which)]).taps
+        (0usize.runtime(), phase.axes.index(axis).taps)
     }
 }
 

@@ -31,8 +31,8 @@ use crate::{
         routes::Routes,
     },
     internal::{
-        BATCH, CHANNEL, CellGrid, Device, Dispatch, Layout, Schedule, dividing_width, launch,
-        nested_iterations,
+        BATCH, CHANNEL, CellGrid, Device, Dispatch, Layout, Schedule, counted, dividing_width,
+        launch, nested_iterations,
     },
 };
 
@@ -88,7 +88,7 @@ impl Family for Depthwise {
             if along_channels { (length, length, 1) } else { (strips, 1, split.count) };
         let reach = problem.reach_with(strip.spatial_tile()).max(rows.count()).max(target.reach());
         let dispatch = dispatch(device, cells, problem.tensors(), reach)?;
-        let job = format!("sum {} taps of {run} groups a unit", strip.taps);
+        let job = format!("sum {} of {} a unit", counted(strip.taps, "tap"), counted(run, "group"));
         // SAFETY: `Operands` found every tensor inside its buffer, the target has a place for each
         // cell, the vector widths divide the layouts, and the kernel masks rows and taps past the last.
         schedule.push(job, dispatch, move |on| unsafe {
@@ -124,10 +124,8 @@ impl Format for ByGroups {
         let merged = problem.axes.iter().position(|axis| axis.merged > 1);
         let strip = Strip::new(device, &problem, merged.unwrap_or(strip_axis(&problem)));
         let run = group_run(device, &problem);
-        let mut loops = problem.axes.map(|axis| axis.taps());
-        loops[strip.axis] = loops[strip.axis].div_ceil(strip.taps);
-        device
-            .expect_loops_finish(nested_iterations(loops).saturating_mul(problem.channels() + 1))?;
+        let iterations = nested_iterations(strip.trips(&problem));
+        device.expect_loops_finish(iterations.saturating_mul(problem.channels() + 1))?;
 
         let (matrix, rows) = (WeightMatrix { run, ..self.0 }, RowGrid::of(&problem, [1; 3]));
         let cells =
@@ -135,7 +133,7 @@ impl Format for ByGroups {
         let (tensors, reach) =
             (problem.tensors().chain([&packed]), problem.reach_with(strip.spatial_tile()));
         let dispatch = dispatch(device, cells, tensors, reach)?;
-        let job = format!("sum {} outputs of {run} groups a unit", strip.rows);
+        let job = format!("sum {} outputs of {} a unit", strip.rows, counted(run, "group"));
         // SAFETY: `Operands` found every tensor inside its buffer, the vector widths divide the
         // layouts, and the kernel masks taps outside the source and rows past the last.
         schedule.push(job, dispatch, move |on| unsafe {

@@ -10,6 +10,9 @@ use crate::{
     internal::{CHANNEL, Device, Strided},
 };
 
+/// Up to this many taps of an axis cost less to try than to rule out.
+const MOST_TRIED_TAPS: usize = 32;
+
 /// A unit's rows and taps along one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Strip {
@@ -23,6 +26,8 @@ pub struct Strip {
     pub single: bool,
     /// Whether the other two axes have one tap and one phase, as a signal's do, and so need no loops.
     pub one_line: bool,
+    /// Whether the kernel is so long that each unit should find which of its taps meet the source.
+    pub clipped: bool,
     /// The phases that share the segment too, and the taps that they have between them.
     pub merged: usize,
     pub merged_taps: usize,
@@ -52,6 +57,7 @@ impl Strip {
             one_line: (0..3)
                 .filter(|&other| other != index)
                 .all(|other| problem.axes[other].kernel == 1 && problem.axes[other].phases == 1),
+            clipped: problem.axes.iter().any(|axis| axis.taps() > MOST_TRIED_TAPS),
             taps,
             ragged: axis.phases > 1 || !axis.taps().is_multiple_of(taps),
             merged: axis.merged,
@@ -64,6 +70,22 @@ impl Strip {
     /// A wgrad skips the rows past the last, and with 14 rows of bf16 it spills.
     pub fn for_reduction(self) -> Self {
         Self { rows: self.rows.next_power_of_two(), ..self }
+    }
+
+    /// The most trips of a unit's loop over each axis's taps.
+    pub fn trips(&self, problem: &Problem) -> [usize; 3] {
+        std::array::from_fn(|index| {
+            let (axis, is_own) = (problem.axes[index], index == self.axis);
+            let (span, at_once) = if is_own { (self.span(), self.taps) } else { (0, 1) };
+            let meeting = axis.source.saturating_add(span) / axis.tap_step.unsigned_abs().max(1);
+            let most = if self.clipped { meeting.saturating_add(at_once) } else { usize::MAX };
+            axis.taps().min(most).div_ceil(at_once)
+        })
+    }
+
+    /// From the first row's place in the source to the last one's.
+    pub fn span(&self) -> usize {
+        (self.rows - 1) * self.row_step
     }
 
     pub fn spatial_tile(&self) -> [usize; 3] {

@@ -2,7 +2,7 @@
 
 use super::{
     halo::Halo,
-    shapes::{Instruction, Multiply, TileShape},
+    shapes::{Instruction, MATRIX_ALIGNMENT, Multiply, TileShape},
 };
 use crate::{
     gemm::{
@@ -19,7 +19,7 @@ pub enum Left {
     Patches,
     /// All that a spatial tile's taps read, by a step of the channels.
     Halo(Halo),
-    /// A row for each step of K, as the right block has. A reduction's is so.
+    /// A reduction's, which is loaded with a row for each step of K, as the right block is.
     Transposed,
 }
 
@@ -33,6 +33,9 @@ pub struct Blueprint {
     /// Elements in a vector of shared memory, packed weights or accumulators, and their bytes.
     pub run: usize,
     run_bytes: usize,
+    /// Whether both blocks have K as their fastest axis. Without `ldmatrix`, a cooperative matrix is
+    /// otherwise gathered an element at a time.
+    pub k_major: bool,
     /// Whether neighbouring units should load neighbouring source channels, rather than rows.
     pub load_along_channels: bool,
     pub store: Store,
@@ -50,12 +53,17 @@ impl Blueprint {
             _ => Store::of(problem, if multiply.is_mma() { run } else { 1 }),
         };
         let copies_async = device.features.copy_async;
+        // A gather's weight is packed so, and a reduction's operands are transposed in registers.
+        let has_ldmatrix = !device.features.matmul.ldmatrix.is_empty();
+        let transposes = dtype.size() == 2 && !has_ldmatrix && !copies_async;
+        let k_major = multiply.is_cmma() && (operand != Left::Transposed || transposes);
         let with_stages = |stages| Self {
             multiply,
             operand,
             tile_k,
             run,
             run_bytes: run * dtype.size(),
+            k_major,
             load_along_channels: problem.source.lane_axis() == CHANNEL,
             store,
             stages,
@@ -92,24 +100,26 @@ impl Blueprint {
     }
 
     pub fn left_transposed(&self) -> bool {
-        self.operand == Left::Transposed
+        self.operand == Left::Transposed && !self.k_major
     }
 
     pub fn left(&self) -> Block {
         let step = Extent::new(self.tile().rows, self.tile_k);
-        match self.operand {
-            Left::Patches => self.staged(step),
-            Left::Transposed => self.staged(step.transposed()),
-            Left::Halo(halo) => {
-                let block = Block::new(Extent::new(halo.positions(), self.tile_k), self.run);
-                let copies = if halo.steps_ahead.is_some() { 2 } else { 1 };
-                Block { pitch: halo.pitch, copies, halo: Some(halo), ..block }
-            }
-        }
+        let Left::Halo(halo) = self.operand else {
+            return self.staged(if self.left_transposed() { step.transposed() } else { step });
+        };
+        let block = Block::new(Extent::new(halo.positions(), self.tile_k), self.run);
+        let copies = if halo.steps_ahead.is_some() { 2 } else { 1 };
+        let tap_step = halo.tap_step * halo.pitch as isize;
+        Block { pitch: halo.pitch, copies, halo: Some(halo), tap_step, ..block }
     }
 
     pub fn right(&self) -> Block {
-        self.staged(Extent::new(self.step_taps() * self.tile_k, self.tile().columns))
+        let step = Extent::new(self.step_taps() * self.tile_k, self.tile().columns);
+        let block = self.staged(if self.k_major { step.transposed() } else { step });
+        let tap_step =
+            if self.k_major { self.tile_k / self.run } else { self.tile_k * block.pitch };
+        Block { tap_step: tap_step as isize, ..block }
     }
 
     /// The multiplies between two barriers.
@@ -117,14 +127,11 @@ impl Blueprint {
         self.left().halo.map_or(1, |halo| halo.step_taps)
     }
 
-    /// One cooperative matrix from each plane, on its way to the epilogue.
-    pub fn cmma_staging(&self) -> Extent {
-        self.multiply.teams.times(Extent::new(self.multiply.side, self.multiply.side))
-    }
-
     pub fn shared_bytes(&self) -> usize {
         let staging = match self.multiply.instruction {
-            Instruction::Cmma => Block::new(self.cmma_staging(), self.run).total() * self.run,
+            Instruction::Cmma => {
+                Block::new(self.multiply.cmma_staging(), self.run).total() * self.run
+            }
             _ if self.store == Store::RowRuns => {
                 self.multiply.teams.area() * staging_size(self.run)
             }
@@ -135,9 +142,20 @@ impl Blueprint {
 
     fn staged(&self, extent: Extent) -> Block {
         let block = Block { copies: self.stages, ..Block::new(extent, self.run) };
-        let swizzled = self.multiply.is_mma();
-        Block { swizzled, pitch: if swizzled { block.runs } else { block.pitch }, ..block }
+        match self.multiply.instruction {
+            Instruction::Fma => block,
+            Instruction::Cmma => {
+                Block { pitch: odd_pitch(block.runs, MATRIX_ALIGNMENT / self.run_bytes), ..block }
+            }
+            Instruction::Mma => Block { swizzled: true, pitch: block.runs, ..block },
+        }
     }
+}
+
+/// The least odd number of `alignment`s that holds a row of `runs`. It puts the same run of
+/// neighbouring rows in different banks.
+pub fn odd_pitch(runs: usize, alignment: usize) -> usize {
+    (runs.div_ceil(alignment) | 1) * alignment
 }
 
 /// Copies of a matrix in shared memory, measured in runs.
@@ -151,13 +169,15 @@ pub struct Block {
     pub swizzled: bool,
     /// Present where the rows are the positions of a halo, among which a tile's rows are spread.
     pub halo: Option<Halo>,
+    /// From what one tap of a step multiplies to what the next does.
+    pub tap_step: isize,
 }
 
 impl Block {
     pub fn new(extent: Extent, run: usize) -> Self {
-        let runs = extent.columns / run;
-        // An odd pitch puts the same run of neighbouring rows in different banks.
-        Self { rows: extent.rows, runs, pitch: runs | 1, copies: 1, swizzled: false, halo: None }
+        let (rows, runs) = (extent.rows, extent.columns / run);
+        let pitch = odd_pitch(runs, 1);
+        Self { rows, runs, pitch, copies: 1, swizzled: false, halo: None, tap_step: 0 }
     }
 
     pub fn size(&self) -> usize {

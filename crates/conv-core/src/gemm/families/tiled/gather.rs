@@ -1,11 +1,11 @@
 //! Planning a gather through shared memory: the weight's format, the walk through K, and split-K.
 
 use super::{
-    blueprint::{Blueprint, Left},
+    blueprint::{Blueprint, Left, odd_pitch},
     halo::Halo,
     kernel::staged_gather,
     loader::patches::Walk,
-    shapes::{Instruction, TileShape},
+    shapes::TileShape,
 };
 use crate::{
     Error, Policy, Result, Variant,
@@ -61,7 +61,7 @@ impl TiledFormat {
         let (tile_k, columns) = (shape.tile_k, shape.multiply.tile().columns);
         let padding = if folded { [1, tile_k, columns] } else { [tile_k, 1, columns] };
         let mut matrix = WeightMatrix::new(&problem, padding, shape.run, shape.dtype);
-        matrix.shuffled = shape.multiply.is_mma();
+        (matrix.shuffled, matrix.k_major) = (shape.multiply.is_mma(), shape.multiply.is_cmma());
         Ok(Self { shape, folded, matrix })
     }
 }
@@ -162,10 +162,12 @@ fn best_halo(device: &Device, problem: &Problem, shape: TileShape) -> Option<Hal
     let (shared, run_bytes) =
         (device.hardware.max_shared_memory_size, shape.run * shape.dtype.size());
     // A cooperative matrix's rows are evenly spaced, and any position may be its first.
-    let is_cmma = shape.multiply.instruction == Instruction::Cmma;
-    let (least_width, alignment) =
-        if is_cmma { (shape.multiply.side, 32 / run_bytes) } else { (8, 1) };
-    let pitch = ((shape.tile_k / shape.run).div_ceil(alignment) | 1) * alignment;
+    let (least_width, alignment) = if shape.multiply.is_cmma() {
+        (shape.multiply.fragment.rows, 32 / run_bytes)
+    } else {
+        (8, 1)
+    };
+    let pitch = odd_pitch(shape.tile_k / shape.run, alignment);
     let rows = shape.multiply.tile().rows;
     let sides = || (0..=rows.ilog2()).map(|power| 1 << power);
     let widest = device.widest_vector(problem.source.dtype).min(MOST_LOAD_POSITIONS);

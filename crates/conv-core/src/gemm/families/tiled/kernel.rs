@@ -17,7 +17,6 @@ use super::{
     },
     multiply::{TileMultiply, cmma::CmmaMultiply, fma::FmaMultiply, mma::MmaMultiply},
     ptx,
-    shapes::Instruction,
     stage::Stages,
 };
 use crate::gemm::parts::{
@@ -120,7 +119,7 @@ fn sum_tile<
     epilogue: &mut Epilogue<T, N>,
     #[comptime] blueprint: Blueprint,
 ) {
-    if comptime![blueprint.multiply.instruction == Instruction::Cmma] {
+    if comptime![blueprint.multiply.is_cmma()] {
         main_loop::<O, F, CmmaMultiply<A>, S, R, T, N>(loader, tile, operands, epilogue, blueprint);
     } else if comptime![blueprint.multiply.is_mma()] {
         main_loop::<O, F, MmaMultiply<A>, S, R, T, N>(loader, tile, operands, epilogue, blueprint);
@@ -168,8 +167,8 @@ fn main_loop<
             #[unroll]
             for tap in 0..comptime![blueprint.step_taps()] {
                 if comptime![tap > 0] {
-                    blocks.left.next_tap(blueprint.tile_k);
-                    blocks.right.next_tap(blueprint.tile_k);
+                    blocks.left.next_tap();
+                    blocks.right.next_tap();
                 }
                 M::accumulate::<S>(&mut multiply, &blocks.left, &blocks.right);
             }

@@ -12,6 +12,12 @@ use crate::{
     tensor::Element,
 };
 
+/// Vulkan requires a cooperative matrix's rows to start at multiples of this many bytes.
+pub const MATRIX_ALIGNMENT: usize = 16;
+/// The sums that a unit keeps in registers, and the cooperative matrices that a plane does.
+const MOST_SUMS: usize = 64;
+const MOST_FRAGMENTS: usize = 16;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Instruction {
     Fma,
@@ -29,8 +35,8 @@ pub struct Multiply {
     /// One unit for fused multiply-adds, and otherwise a plane.
     team_units: usize,
     pub share: Extent,
-    /// The rows of one instruction, and the part of K that it sums.
-    pub side: usize,
+    /// The sums of one instruction, and the part of K that it adds to them.
+    pub fragment: Extent,
     pub k: usize,
 }
 
@@ -45,6 +51,15 @@ impl Multiply {
 
     pub fn is_mma(&self) -> bool {
         self.instruction == Instruction::Mma
+    }
+
+    pub fn is_cmma(&self) -> bool {
+        self.instruction == Instruction::Cmma
+    }
+
+    /// One cooperative matrix from each plane, on its way to the epilogue.
+    pub fn cmma_staging(&self) -> Extent {
+        self.teams.times(self.fragment)
     }
 
     pub fn transposed(self) -> Self {
@@ -76,17 +91,8 @@ impl TileShape {
         let shape = |multiply, tile_k, dtype| {
             Ok(Self { multiply, tile_k, dtype, run: device.widest_vector(dtype) })
         };
-        let matrix = |instruction, teams, team_units, share: &dyn Fn(usize) -> Extent, config| {
-            let Some(&MmaConfig { m, k, a_type, .. }) = config else {
-                let reason = "the device has no matrix instruction for this type and precision";
-                return unavailable(variant, reason);
-            };
-            let (side, k) = (m as usize, k as usize);
-            shape(
-                Multiply { instruction, teams, team_units, share: share(side), side, k },
-                2 * k,
-                a_type,
-            )
+        let lacking = || {
+            unavailable(variant, "the device has no matrix instruction for this type and precision")
         };
         let (matmul, operands) =
             (&device.features.matmul, |config: &&MmaConfig| multiplies(config, policy, dtype));
@@ -94,38 +100,34 @@ impl TileShape {
         let roomy = is_roomy(device);
         let fma = |teams, share, deep: bool| {
             let (instruction, dtype) = (Instruction::Fma, accumulator_type(dtype));
-            let multiply = Multiply { instruction, teams, team_units: 1, share, side: 1, k: 1 };
+            let fragment = Extent::new(1, 1);
+            let multiply = Multiply { instruction, teams, team_units: 1, share, fragment, k: 1 };
             shape(multiply, if deep { 64 } else { 32 } / dtype.size(), dtype)
         };
-        let cmma = |planes, fragments: Extent| {
-            let square = |config: &&MmaConfig| {
-                config.m == config.n
-                    && [config.m, config.k].iter().all(|side| [8, 16].contains(side))
+        let cmma = |rows, columns| {
+            let sized = |config: &&MmaConfig| {
+                [config.m, config.n, config.k].iter().all(|side| [8, 16].contains(side))
             };
-            let configs = matmul.cmma.iter().filter(operands).filter(square);
-            let config = configs.max_by_key(|config| (config.m, config.k));
-            let share = |side| fragments.times(Extent::new(side, side));
-            matrix(
-                Instruction::Cmma,
-                planes,
-                device.hardware.plane_size_max as usize,
-                &share,
-                config,
-            )
+            let configs = matmul.cmma.iter().filter(operands).filter(sized);
+            let Some(config) = configs.max_by_key(|config| (config.m, config.n, config.k)) else {
+                return lacking();
+            };
+            let multiply = cooperative(device, Extent::new(rows, columns), config);
+            shape(multiply, cooperative_depth(device, multiply, config.a_type), config.a_type)
         };
-        let mma = |planes, share| {
+        let mma = |teams, share| {
             let shaped = |config: &&MmaConfig| {
                 (config.m, config.n, config.k as usize * config.a_type.size()) == (16, 8, 32)
             };
             // Only NVIDIA has `ldmatrix`, and with it the fragment layout that the kernel assumes.
             let config = matmul.mma.iter().filter(operands).find(shaped);
-            matrix(
-                Instruction::Mma,
-                planes,
-                WARP,
-                &|_| share,
-                config.filter(|_| !matmul.ldmatrix.is_empty()),
-            )
+            let Some(config) = config.filter(|_| !matmul.ldmatrix.is_empty()) else {
+                return lacking();
+            };
+            let (instruction, fragment, k) =
+                (Instruction::Mma, Extent::new(16, 8), config.k as usize);
+            let multiply = Multiply { instruction, teams, team_units: WARP, share, fragment, k };
+            shape(multiply, 2 * k, config.a_type)
         };
         // A warp's 64×32 accumulators take 0.375 `ldmatrix` an instruction, and leave registers for its loads.
         let warp = Extent::new(64, 32);
@@ -140,10 +142,10 @@ impl TileShape {
             Variant::FmaNarrow => narrow(roomy),
             Variant::FmaHalo => narrow(false),
             Variant::FmaLarge => fma(Extent::new(16, 16), Extent::new(8, 8), roomy),
-            Variant::CmmaSmall => cmma(Extent::new(2, 2), Extent::new(2, 2)),
-            Variant::CmmaNarrow => cmma(Extent::new(4, 1), Extent::new(2, 2)),
-            Variant::CmmaLarge => cmma(Extent::new(2, 4), Extent::new(4, 2)),
-            Variant::CmmaHalo => cmma(Extent::new(4, 1), Extent::new(4, 2)),
+            Variant::CmmaSmall => cmma(64, 64),
+            Variant::CmmaNarrow => cmma(128, 32),
+            Variant::CmmaLarge => cmma(128, 128),
+            Variant::CmmaHalo => cmma(256, 32),
             Variant::MmaSmall => mma(Extent::new(2, 2), Extent::new(32, 32)),
             Variant::MmaNarrow | Variant::MmaHalo => {
                 mma(Extent::new(4, if columns <= 32 { 1 } else { 2 }), warp)
@@ -184,6 +186,30 @@ impl TileShape {
         };
         Self { tile_k: if shallow { self.multiply.k } else { self.tile_k }, ..self }
     }
+}
+
+/// Shares a tile among at least four planes, each with as many sums as its registers hold.
+fn cooperative(device: &Device, tile: Extent, config: &MmaConfig) -> Multiply {
+    let fragment = Extent::new(config.m as usize, config.n as usize);
+    let (narrowest, widest) =
+        (device.hardware.plane_size_min as usize, device.hardware.plane_size_max as usize);
+    // Intel gives a plane the same registers whatever its width, so there the narrowest counts.
+    let holders = if narrowest < WARP { narrowest } else { widest };
+    let sums = (MOST_SUMS * holders).min(MOST_FRAGMENTS * fragment.area()).min(tile.area() / 4);
+    let columns = 1 << (sums.ilog2() / 2);
+    let share = Extent::new(sums / columns, columns);
+    let teams = Extent::new(tile.rows / share.rows, tile.columns / share.columns);
+    let (instruction, k) = (Instruction::Cmma, config.k as usize);
+    Multiply { instruction, teams, team_units: widest, share, fragment, k }
+}
+
+/// Two instructions' K in each step, or one where two stages of that would not fit.
+fn cooperative_depth(device: &Device, multiply: Multiply, dtype: ElemType) -> usize {
+    let (tile, staging) = (multiply.tile(), multiply.cmma_staging());
+    let line = 2 * multiply.k * dtype.size() + MATRIX_ALIGNMENT;
+    let staged_line = (staging.columns + device.widest_vector(dtype)) * size_of::<f32>();
+    let bytes = 2 * (tile.rows + tile.columns) * line + staging.rows * staged_line;
+    if bytes <= device.hardware.max_shared_memory_size { 2 * multiply.k } else { multiply.k }
 }
 
 fn is_roomy(device: &Device) -> bool {

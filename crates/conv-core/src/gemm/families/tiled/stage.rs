@@ -39,11 +39,9 @@ impl<S: Numeric, R: Size> Stages<S, R> {
         self.origin[0] = origin;
     }
 
-    /// Moves on to the next tap of a step, which has `tile_k` rows of weights.
-    pub fn next_tap(&mut self, #[comptime] tile_k: usize) {
-        let rows = comptime![self.block.halo.map_or(tile_k as isize, |halo| halo.tap_step)];
-        let runs = comptime![rows.unsigned_abs() * self.block.pitch];
-        if comptime![rows < 0] {
+    pub fn next_tap(&mut self) {
+        let runs = comptime![self.block.tap_step.unsigned_abs()];
+        if comptime![self.block.tap_step < 0] {
             self.origin[0] -= runs;
         } else {
             self.origin[0] += runs;

@@ -176,7 +176,7 @@ impl<E: Numeric, Load: Size, S: Numeric, R: Size> Loader<GatherOperands<E, Load,
         let tap = operands.gather.tap_index(&tile.phase, &this.taps.counts());
         let row = tap * operands.weights.channels + this.block * tile_k;
         let (weights, right) = (&operands.weights, &mut blocks.right);
-        fetch_weights::<S, R>(weights, &mut this.right, right, tile, step, row, tile_k);
+        fetch_weights::<S, R>(weights, &mut this.right, right, tile, step, row, this.blueprint);
         // The copy that this fills was last multiplied before the previous barrier.
         #[unroll]
         for slot in 0..comptime![this.turns.ahead] {

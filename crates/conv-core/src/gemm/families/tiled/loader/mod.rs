@@ -48,24 +48,39 @@ pub fn fetch_weights<S: Numeric, R: Size>(
     tile: &Tile,
     step: usize,
     row: usize,
-    #[comptime] tile_k: usize,
+    #[comptime] blueprint: Blueprint,
 ) {
-    let corner = weights.row(tile.group, row) + tile.first_column / R::value();
+    let (run_length, k_major) = comptime![(blueprint.run, blueprint.k_major)];
+    let corner = if k_major {
+        weights.row(tile.group, tile.first_column) + row / run_length
+    } else {
+        weights.row(tile.group, row) + tile.first_column / run_length
+    };
     #[unroll]
     for turn in 0..prefetch.turns() {
         let (line, run) = prefetch.place(turn);
-        let later = if comptime![stages.block.rows > tile_k] {
-            line / tile_k * weights.channels + line % tile_k
+        let from = if k_major {
+            let term = later_row(run * run_length, weights.channels, blueprint);
+            corner + line * weights.column_runs + term / run_length
         } else {
-            line
+            corner + later_row(line, weights.channels, blueprint) * weights.column_runs + run
         };
-        let from = corner + later * weights.column_runs + run;
         if comptime![prefetch.direct] {
             let to = stages.destination(step, line, run);
             ptx::cp_async::<S, R>(&weights.runs, from, stages.address_of(to), true);
         } else {
             prefetch.runs[turn] = weights.runs[from];
         }
+    }
+}
+
+/// How far a term of a step lies after its first, in a matrix with `channels` rows for each tap.
+#[cube]
+fn later_row(term: usize, channels: usize, #[comptime] blueprint: Blueprint) -> usize {
+    if comptime![blueprint.step_taps() > 1] {
+        term / blueprint.tile_k * channels + term % blueprint.tile_k
+    } else {
+        term
     }
 }
 

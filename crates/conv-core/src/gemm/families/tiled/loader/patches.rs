@@ -121,7 +121,7 @@ impl<S: Numeric, R: Size> PatchLoader<S, R> {
             tile,
             step,
             row,
-            self.blueprint.tile_k,
+            self.blueprint,
         );
 
         let (first, end) = operands.split(tile);
@@ -199,7 +199,7 @@ impl<S: Numeric, R: Size> PatchLoader<S, R> {
             tile,
             step,
             first,
-            self.blueprint.tile_k,
+            self.blueprint,
         );
     }
 }

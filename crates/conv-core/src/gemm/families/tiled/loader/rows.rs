@@ -8,7 +8,7 @@ use super::{Blocks, Loader, copy_run};
 use crate::gemm::{
     coordinates::PatchColumn,
     families::tiled::{
-        blueprint::Blueprint,
+        blueprint::{Block, Blueprint},
         prefetch::{Prefetch, Share, copies_directly},
     },
     parts::{
@@ -16,6 +16,13 @@ use crate::gemm::{
         tile::Tile,
     },
 };
+
+fn share_of(blueprint: Blueprint, block: Block, along_channels: bool) -> Share {
+    match blueprint.k_major {
+        true => Share::transposing(block, blueprint.units(), along_channels, blueprint.run),
+        false => Share::keeping_rows(block, blueprint.units(), along_channels),
+    }
+}
 
 #[derive(CubeType)]
 pub struct RowLoader<S: Numeric, R: Size> {
@@ -37,11 +44,10 @@ impl<S: Numeric, R: Size> RowLoader<S, R> {
         #[comptime] span: usize,
         #[comptime] along_channels: bool,
     ) -> Self {
-        let units = comptime![blueprint.units()];
-        let share = comptime![Share::keeping_rows(blueprint.left(), units, along_channels)];
+        let share = comptime![share_of(blueprint, blueprint.left(), along_channels)];
         let outputs = Prefetch::<S, R>::new(share, copies_directly::<E, OutputLoad, S>(blueprint));
         let share =
-            comptime![Share::keeping_rows(blueprint.right(), units, blueprint.load_along_channels)];
+            comptime![share_of(blueprint, blueprint.right(), blueprint.load_along_channels)];
         let patches = Prefetch::<S, R>::new(share, copies_directly::<E, Load, S>(blueprint));
         let (gather, source) = (&operands.gather, &operands.source);
         let mut columns = Sequence::new();
@@ -74,42 +80,46 @@ impl<E: Numeric, Load: Size, OutputLoad: Size, S: Numeric, R: Size>
         let (gather, source) = (&operands.gather, &operands.source);
         let (first, end) = operands.split(tile);
         let first = first + step * this.tile_k;
-        #[unroll]
-        for turn in 0..this.outputs.turns() {
-            let (row, run) = this.outputs.place(turn);
-            let channel = tile.first_row + run * R::value();
-            let offset =
-                operands.output_offset(tile.group, &operands.rows.row(first + row), channel);
-            let exists = (first + row < end) & (channel < operands.outputs);
-            let count = select(exists, operands.outputs - channel, 0);
-            this.outputs.load::<E, OutputLoad>(
-                &mut blocks.left,
-                (step, turn),
-                &operands.output,
-                offset,
-                count,
-            );
-        }
-        #[unroll]
-        for turn in 0..this.patches.turns() {
-            let (row, _) = this.patches.place(turn);
-            let place = operands.rows.row(first + row);
-            let patch = gather.patch(&source.offsets, tile.group, &tile.phase, &place);
-            let (exists, columns) = (first + row < end, &this.columns[turn]);
-            if comptime![this.patches.direct] {
-                let index = this.patches.destination(&blocks.right, step, turn);
-                copy_run::<E, Load, S, R>(
-                    gather,
-                    source,
-                    &patch,
-                    exists,
-                    &columns[0],
-                    &mut blocks.right,
-                    index,
+        if this.outputs.takes_part() {
+            #[unroll]
+            for turn in 0..this.outputs.turns() {
+                let (row, run) = this.outputs.place(turn);
+                let channel = tile.first_row + run * R::value();
+                let offset =
+                    operands.output_offset(tile.group, &operands.rows.row(first + row), channel);
+                let exists = (first + row < end) & (channel < operands.outputs);
+                let count = select(exists, operands.outputs - channel, 0);
+                this.outputs.load::<E, OutputLoad>(
+                    &mut blocks.left,
+                    (step, turn),
+                    &operands.output,
+                    offset,
+                    count,
                 );
-            } else {
-                this.patches.runs[turn] =
-                    read_run::<E, Load, S, R>(gather, source, &patch, exists, columns);
+            }
+        }
+        if this.patches.takes_part() {
+            #[unroll]
+            for turn in 0..this.patches.turns() {
+                let (row, _) = this.patches.place(turn);
+                let place = operands.rows.row(first + row);
+                let patch = gather.patch(&source.offsets, tile.group, &tile.phase, &place);
+                let (exists, columns) = (first + row < end, &this.columns[turn]);
+                if comptime![this.patches.direct] {
+                    let index = this.patches.destination(&blocks.right, step, turn);
+                    copy_run::<E, Load, S, R>(
+                        gather,
+                        source,
+                        &patch,
+                        exists,
+                        &columns[0],
+                        &mut blocks.right,
+                        index,
+                    );
+                } else {
+                    this.patches.runs[turn] =
+                        read_run::<E, Load, S, R>(gather, source, &patch, exists, columns);
+                }
             }
         }
     }

@@ -34,9 +34,10 @@ struct Shape {
 
 impl Shape {
     fn of(blueprint: Blueprint) -> Self {
-        let Multiply { teams: planes, share, side, k, .. } = blueprint.multiply;
-        let fragments = Extent::new(share.rows / side, share.columns / side);
-        Self { planes, fragments, m: side, n: side, k, staged: blueprint.cmma_staging() }
+        let Multiply { teams: planes, share, fragment, k, .. } = blueprint.multiply;
+        let Extent { rows: m, columns: n } = fragment;
+        let fragments = Extent::new(share.rows / m, share.columns / n);
+        Self { planes, fragments, m, n, k, staged: blueprint.multiply.cmma_staging() }
     }
 }
 
@@ -68,7 +69,8 @@ impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
                 A::zero(),
             ));
         }
-        let plane = PLANE_POS as usize;
+        // CubeCL declares the SPIR-V capability that `PLANE_POS` needs only beside a plane operation.
+        let plane = plane_broadcast(PLANE_POS, 0u32) as usize;
         CmmaMultiply::<A> {
             accumulators,
             row: plane / shape.planes.columns * shape.m,
@@ -80,8 +82,7 @@ impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
 
     fn accumulate<S: Numeric>(this: &mut Self, left: &Stages<S, R>, right: &Stages<S, R>) {
         let shape = comptime![Shape::of(this.blueprint)];
-        let run = comptime![this.blueprint.run];
-        let transposed = comptime![this.blueprint.left_transposed()];
+        let k_major = comptime![this.blueprint.k_major];
         if this.active {
             #[unroll]
             for k_block in 0..comptime![this.blueprint.tile_k / shape.k] {
@@ -89,19 +90,13 @@ impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
                 let mut columns = Sequence::<Matrix<S>>::new();
                 #[unroll]
                 for column in 0..shape.fragments.columns {
-                    let corner =
-                        right.index(channel, (column * shape.staged.columns + this.column) / run);
-                    columns.push(fragment::<S, R>(right, corner, MatrixIdent::B, false, shape));
+                    let corner = (column * shape.staged.columns + this.column, channel.runtime());
+                    columns.push(fragment::<S, R>(right, corner, MatrixIdent::B, k_major, shape));
                 }
                 #[unroll]
                 for row in 0..shape.fragments.rows {
-                    let first = row * shape.staged.rows + this.row;
-                    let corner = if transposed {
-                        left.index(channel, first / run)
-                    } else {
-                        left.index(first, channel / run)
-                    };
-                    let rows = fragment::<S, R>(left, corner, MatrixIdent::A, transposed, shape);
+                    let corner = (row * shape.staged.rows + this.row, channel.runtime());
+                    let rows = fragment::<S, R>(left, corner, MatrixIdent::A, k_major, shape);
                     #[unroll]
                     for column in 0..shape.fragments.columns {
                         let sum =
@@ -119,7 +114,9 @@ impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
         let block = comptime![Block::new(shape.staged, blueprint.run)];
         let pitch = comptime![block.pitch];
         let along_runs = comptime![blueprint.store == Store::Columns];
-        let share = comptime![Share::keeping_runs(block, blueprint.units(), along_runs)];
+        // No run is stored twice, which would add a residual in place twice.
+        let storers = comptime![blueprint.units().min(block.rows * block.runs)];
+        let share = comptime![Share::keeping_runs(block, storers, along_runs)];
         let mut staging =
             Shared::<[Vector<A, R>]>::new_aligned_slice(comptime![block.size()], 32usize);
         #[unroll]
@@ -138,30 +135,39 @@ impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
             let first_row = comptime![index / shape.fragments.columns * shape.staged.rows];
             let first_column = tile.first_column
                 + comptime![index % shape.fragments.columns * shape.staged.columns];
-            #[unroll]
-            for turn in 0..comptime![share.turns()] {
-                let (row, run) = share_place(share, turn);
-                let columns =
-                    epilogue.columns::<A, R>(tile.group, first_column + run * blueprint.run, false);
-                let output_row = epilogue.tile_row(tile, first_row + row);
-                epilogue.store::<A, R>(&output_row, &columns, staging[row * pitch + run]);
+            if comptime![storers == blueprint.units()] || (UNIT_POS as usize) < storers {
+                #[unroll]
+                for turn in 0..comptime![share.turns()] {
+                    let (row, run) = share_place(share, turn);
+                    let columns = epilogue.columns::<A, R>(
+                        tile.group,
+                        first_column + run * blueprint.run,
+                        false,
+                    );
+                    let output_row = epilogue.tile_row(tile, first_row + row);
+                    epilogue.store::<A, R>(&output_row, &columns, staging[row * pitch + run]);
+                }
             }
             sync_cube();
         }
     }
 }
 
+/// Loads the fragment whose `corner` is a row or column of the tile, and a term of the sum.
 #[cube]
 fn fragment<S: Numeric, R: Size>(
     stages: &Stages<S, R>,
-    corner: usize,
+    corner: (usize, usize),
     #[comptime] operand: MatrixIdent,
-    #[comptime] transposed: bool,
+    #[comptime] k_major: bool,
     #[comptime] shape: Shape,
 ) -> Matrix<S> {
-    let layout =
-        comptime![if transposed { MatrixLayout::ColMajor } else { MatrixLayout::RowMajor }];
+    let (outer, term) = corner;
     let run = R::value();
+    let corner =
+        if k_major { stages.index(outer, term / run) } else { stages.index(term, outer / run) };
+    let row_major = comptime![k_major == (operand == MatrixIdent::A)];
+    let layout = comptime![if row_major { MatrixLayout::RowMajor } else { MatrixLayout::ColMajor }];
     // SAFETY: the load below fills it.
     let mut matrix =
         unsafe { Matrix::<S>::uninitialized(operand, shape.m, shape.n, shape.k, layout) };

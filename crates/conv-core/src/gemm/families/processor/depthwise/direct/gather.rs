@@ -16,7 +16,7 @@ use crate::{
         },
         problem::Problem,
     },
-    internal::{Layout, Schedule, Strided, WIDTH, launch, saturating_product, unravel},
+    internal::{Layout, Schedule, Strided, WIDTH, counted, launch, saturating_product, unravel},
 };
 
 pub fn direct_fprop(
@@ -34,8 +34,9 @@ pub fn direct_fprop(
     let (stretches, dispatch) =
         Stretches::new(schedule, items, items.saturating_mul(work), tensors, reach)?;
     let job = format!(
-        "sum {} outputs of {} groups at a time, with no copy",
-        direct.strip.rows, vector.lanes
+        "sum {} of {} at a time, with no copy",
+        counted(direct.strip.rows, "output"),
+        counted(vector.lanes, "group")
     );
     // SAFETY: `Operands` found every tensor inside its buffer, the last vector of groups ends with the
     // last group, and each load and store is tested against its line's ends.

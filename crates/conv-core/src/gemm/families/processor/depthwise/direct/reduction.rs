@@ -19,7 +19,7 @@ use crate::{
         },
         problem::{Finish, Problem},
     },
-    internal::{BATCH, Schedule, Strided, WIDTH, launch},
+    internal::{BATCH, Schedule, Strided, WIDTH, counted, launch},
 };
 
 pub fn direct_wgrad(schedule: &mut Schedule, problem: Problem, direct: Direct) -> Result<()> {
@@ -38,7 +38,7 @@ pub fn direct_wgrad(schedule: &mut Schedule, problem: Problem, direct: Direct) -
     let work = request.iterations.saturating_mul(chunks);
     let (stretches, dispatch) =
         Stretches::new(schedule, split.count.saturating_mul(chunks), work, tensors, reach)?;
-    let job = format!("sum all taps of {} groups at a time, with no copy", vector.lanes);
+    let job = format!("sum all taps of {} at a time, with no copy", counted(vector.lanes, "group"));
     // SAFETY: `Operands` found every tensor inside its buffer, the last vector of groups ends with the
     // last group, each load is tested against its line's ends, and the target has a place for each split.
     schedule.push(job, dispatch, move |on| unsafe {

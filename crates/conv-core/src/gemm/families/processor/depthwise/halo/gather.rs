@@ -21,7 +21,7 @@ use crate::{
         },
         problem::Problem,
     },
-    internal::{Layout, Schedule, Strided, launch, saturating_product, unravel},
+    internal::{Layout, Schedule, Strided, counted, launch, saturating_product, unravel},
 };
 
 pub fn halo_fprop(
@@ -49,7 +49,7 @@ pub fn halo_fprop(
         one_channel: problem.channels() == 1,
         strip: Strip::new(device, &problem),
     };
-    let job = format!("sum {STRIP} outputs of {} groups at a time", vector.lanes);
+    let job = format!("sum {STRIP} outputs of {} at a time", counted(vector.lanes, "group"));
     // SAFETY: `Operands` found every tensor inside its buffer, a halo loads only what is inside the
     // source and has room for whole strips, and a line stores only what the output has.
     schedule.push(job, dispatch, move |on| unsafe {

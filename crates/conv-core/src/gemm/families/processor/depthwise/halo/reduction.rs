@@ -21,7 +21,7 @@ use crate::{
         },
         problem::{Finish, Problem},
     },
-    internal::{BATCH, CHANNEL, Schedule, Strided, launch, saturating_product, unravel},
+    internal::{BATCH, CHANNEL, Schedule, Strided, counted, launch, saturating_product, unravel},
 };
 
 /// The most taps that are summed at once. Each takes a general register for its address.
@@ -57,7 +57,8 @@ pub fn halo_wgrad(
     );
     let (stretches, dispatch) = Stretches::new(schedule, items, work, tensors, reach)?;
     let at_once = taps.div_ceil(taps.div_ceil(MOST_AT_ONCE));
-    let job = format!("sum {at_once} taps of {} groups at a time", vector.lanes);
+    let job =
+        format!("sum {} of {} at a time", counted(at_once, "tap"), counted(vector.lanes, "group"));
     // SAFETY: `Operands` found every tensor inside its buffer, a halo loads only what is inside the
     // source, and the target has a place for each split.
     schedule.push(job, dispatch, move |on| unsafe {
