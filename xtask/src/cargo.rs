@@ -3,6 +3,7 @@
 use std::{
     convert::Infallible,
     env,
+    ffi::OsStr,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -27,7 +28,12 @@ pub fn cargo(subcommand: &str) -> Command {
 
 /// The same on the project in another folder.
 pub fn cargo_in(project: &Path, subcommand: &str) -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    run_by(&env::var_os("CARGO").unwrap_or("cargo".into()), project, subcommand)
+}
+
+/// The same with another Cargo than the one that started this program.
+pub fn run_by(program: &OsStr, project: &Path, subcommand: &str) -> Command {
+    let mut command = Command::new(program);
     command.arg(subcommand).arg("--manifest-path").arg(project.join("Cargo.toml"));
     // `cargo run` sets these for us, and build scripts that watch them would rerun on every switch.
     for (name, _) in env::vars_os() {

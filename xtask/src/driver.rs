@@ -29,7 +29,7 @@ pub fn ensure_vulkan() -> Result<()> {
     else {
         bail!("no Vulkan driver is present; install your system's package of Mesa's lavapipe");
     };
-    let mut shell = if quietly(Command::new("sh").args(["-c", "[ $(id -u) = 0 ]"])) {
+    let mut shell = if is_root() {
         Command::new("sh")
     } else if quietly(Command::new("sudo").args(["-n", "true"])) {
         let mut sudo = Command::new("sudo");
@@ -52,6 +52,11 @@ fn has_vulkan() -> Result<bool> {
     Ok(quietly(Command::new(this).args(["device", "--runtime", "vulkan"])))
 }
 
-fn quietly(command: &mut Command) -> bool {
+pub fn is_root() -> bool {
+    quietly(Command::new("sh").args(["-c", "[ $(id -u) = 0 ]"]))
+}
+
+/// Whether a command starts and succeeds.
+pub fn quietly(command: &mut Command) -> bool {
     command.output().is_ok_and(|output| output.status.success())
 }

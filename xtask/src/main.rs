@@ -7,9 +7,10 @@ mod demo;
 mod driver;
 mod files;
 mod install;
-mod operation;
+mod photo;
 mod run;
 mod test;
+mod web;
 
 use std::process::ExitCode;
 
@@ -34,6 +35,8 @@ enum Command {
     Bundle(bundle::Args),
     /// Takes each op crate into a new project, from git and as a package, and runs its example
     CheckInstall(install::Args),
+    /// Builds the page that runs the demo in a browser, and serves it on this machine
+    Web(web::Args),
     /// Prints the device that a runtime opens
     Device(DeviceArgs),
 }
@@ -41,7 +44,7 @@ enum Command {
 /// The choice of device that most commands share.
 #[derive(clap::Args)]
 struct DeviceArgs {
-    /// wgpu, vulkan, cuda, cuda-cpp or cpu
+    /// wgpu, vulkan, metal, cuda, cuda-cpp, rocm or cpu
     #[arg(long, value_name = "NAME", default_value_t)]
     runtime: Runtime,
 }
@@ -65,6 +68,7 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::run(&args),
         Command::Bundle(args) => bundle::build(&args),
         Command::CheckInstall(args) => install::check(&args),
+        Command::Web(args) => web::serve(&args),
         Command::Device(args) => {
             args.open().map(|client| println!("{}", testkit::describe_device(&client)))
         }

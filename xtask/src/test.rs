@@ -98,7 +98,20 @@ pub fn suites(args: &GpuArgs) -> Result<()> {
     Ok(())
 }
 
+/// The tests that `filter` selects. Ignored ones fill the device, and run only when asked for by name.
 fn test_names(binary: &Path, filter: Option<&str>) -> Result<Vec<String>> {
+    let mut names = listed(binary, filter.as_slice())?;
+    let ignored = listed(binary, &["--ignored"])?;
+    if !names.iter().all(|name| ignored.contains(name)) {
+        for name in names.extract_if(.., |name| ignored.contains(name)) {
+            println!("NOT run, since it fills the device: {name}");
+        }
+    }
+    ensure!(!names.is_empty(), "no test's name contains `{}`", filter.unwrap_or_default());
+    Ok(names)
+}
+
+fn listed(binary: &Path, filter: &[&str]) -> Result<Vec<String>> {
     let listing = Command::new(binary).args(["--list", "--format", "terse"]).args(filter).output();
     let listing = listing.with_context(|| format!("cannot start {}", binary.display()))?;
     ensure!(
@@ -108,17 +121,14 @@ fn test_names(binary: &Path, filter: Option<&str>) -> Result<Vec<String>> {
         String::from_utf8_lossy(&listing.stderr)
     );
     let listing = String::from_utf8_lossy(&listing.stdout);
-    let names: Vec<String> =
-        listing.lines().filter_map(|line| line.strip_suffix(": test")).map(Into::into).collect();
-    ensure!(!names.is_empty(), "no test's name contains `{}`", filter.unwrap_or_default());
-    Ok(names)
+    Ok(listing.lines().filter_map(|line| line.strip_suffix(": test")).map(Into::into).collect())
 }
 
 /// Runs one test, and prints its verdict, and its output if it fails.
 fn passes(binary: &Path, name: &str, runtime: Runtime, log: &Path) -> bool {
     let start = Instant::now();
     let mut test = Command::new(binary);
-    test.args(["--exact", name])
+    test.args(["--include-ignored", "--exact", name])
         .env(RUNTIME_VARIABLE, runtime.name())
         .env(coverage::LOG_VARIABLE, log);
     let trouble = match test.output() {

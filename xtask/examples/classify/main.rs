@@ -2,6 +2,8 @@
 
 mod hub;
 mod network;
+#[path = "../../src/photo.rs"]
+mod photo;
 mod picture;
 mod race;
 mod weights;

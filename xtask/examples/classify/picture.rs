@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use image::imageops::FilterType;
 
 const SIDE: usize = 224;
@@ -15,8 +15,7 @@ const DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
 
 /// The middle square, scaled and normalised, one colour after another.
 pub fn prepare(path: &Path) -> Result<Vec<f32>> {
-    let picture = image::load_from_memory(&crate::read(path)?)
-        .with_context(|| format!("{} is not a readable PNG or JPEG", path.display()))?;
+    let picture = crate::photo::open(path)?;
     let (width, height) = (picture.width(), picture.height());
     let side = (width.min(height) as f32 * CROP).ceil() as u32;
     let square = picture.crop_imm((width - side) / 2, (height - side) / 2, side, side);

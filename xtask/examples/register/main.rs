@@ -2,7 +2,10 @@
 
 mod descent;
 #[path = "../../src/files.rs"]
+#[cfg_attr(not(test), expect(dead_code, reason = "this program reads only pictures"))]
 mod files;
+#[path = "../../src/photo.rs"]
+mod photo;
 #[path = "../../src/demo/picture.rs"]
 mod picture;
 #[path = "../../src/demo/sheet.rs"]

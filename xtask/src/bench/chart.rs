@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use plotters::prelude::*;
 
 use super::row::{Row, Summary};
-use crate::operation::Pass;
+use crate::bench::Pass;
 
 const LINE: u32 = 15;
 const PASSES: [(Pass, RGBColor); 2] =

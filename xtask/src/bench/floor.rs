@@ -13,7 +13,8 @@ use super::{
     layer::{Layer, elements},
     matrix_rate,
 };
-use crate::operation::{Pass, holds_points};
+use crate::bench::Pass;
+use xtask_portable::operation::holds_points;
 
 pub struct Rates {
     pub bytes_per_second: f64,

@@ -7,11 +7,9 @@ use conv_core::{Policy, Precision, tensor::MemoryOrder};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::{Map, Value};
 use testkit::Dtype;
+use xtask_portable::operation::{self, Roles, Shapes};
 
-use crate::{
-    files,
-    operation::{self, Roles, Shapes},
-};
+use crate::files;
 
 const DEFAULT_LIST: &str = include_str!("../../layers.json");
 
@@ -28,6 +26,9 @@ pub struct Layer {
     pub precision: Precision,
     pub options: Value,
     pub shapes: BTreeMap<String, Vec<usize>>,
+    /// What else its row has, in words.
+    #[serde(flatten, deserialize_with = "field_names")]
+    pub unused: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -60,6 +61,10 @@ fn dtype_by_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Dtype, D:
     String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
 }
 
+fn field_names<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    Ok(Map::deserialize(deserializer)?.keys().map(|name| format!("the field `{name}`")).collect())
+}
+
 /// Any other value is only warned of, because older lists could hold anything under this name.
 fn precision_by_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Precision, D::Error> {
     let name = Value::deserialize(deserializer)?;
@@ -85,6 +90,11 @@ pub fn select(path: Option<&Path>, filter: &str) -> Result<Vec<Layer>> {
         layer.name.to_lowercase().contains(&wanted) || layer.class.contains(&wanted)
     });
     ensure!(!layers.is_empty(), "no layer's name or class contains `{filter}`");
+    for layer in &layers {
+        for unused in &layer.unused {
+            eprintln!("warning: the layer `{}` does not use {unused}", layer.name);
+        }
+    }
     Ok(layers)
 }
 
@@ -99,8 +109,7 @@ fn parse(bytes: &[u8]) -> Result<Vec<Layer>> {
         let label = name.as_ref().map_or_else(String::new, |name| format!(", {name}"));
         let mut row = operation::lowercased(row.into());
         name.into_iter().for_each(|name| row["name"] = name);
-        let checked = |layer: Layer| layer.output_shape().map(|_| layer);
-        let layer = serde_json::from_value(row).map_err(Into::into).and_then(checked);
+        let layer = serde_json::from_value(row).map_err(Into::into).and_then(Layer::standardised);
         layer.with_context(|| format!("row {}{label}", index + 1))
     };
     let rows: Vec<Map<String, Value>> = serde_json::from_slice(json)?;
@@ -121,8 +130,24 @@ pub fn elements(shape: &[usize]) -> f64 {
 }
 
 impl Layer {
+    fn standardised(mut self) -> Result<Self> {
+        let mut standard = operation::standardise(self.options, &self.shapes)?;
+        self.shapes = standard.operands(self.shapes).0;
+        self.options = standard.options;
+        self.unused.extend(standard.unused);
+        self.output_shape().map(|_| self)
+    }
+
     pub fn shapes(&self) -> Shapes {
         Roles(self.shapes.clone())
+    }
+
+    /// The type and the order in which a tensor is stored.
+    pub fn storage(&self, role: &str) -> (Dtype, MemoryOrder) {
+        match operation::holds_points(&self.options, role) {
+            true => (Dtype::F32, MemoryOrder::ChannelsFirst),
+            false => (self.dtype, self.layout.order()),
+        }
     }
 
     /// Whether its f32 operands may be rounded to TF32.
@@ -190,6 +215,19 @@ mod tests {
         let mut expected = select(None, "").unwrap();
         expected.iter_mut().for_each(|layer| layer.name.make_ascii_uppercase());
         assert_eq!(parse(typed.as_bytes()).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_row_may_be_as_short_as_in_pytorch_and_names_what_it_does_not_use() {
+        let row = r#"[{"name": "a", "class": "pool", "dtype": "f32", "layout": "channels-first",
+            "options": {"op": "max_pool2d", "kernel_size": 2, "strides": 1}, "note": "mine",
+            "shapes": {"input": [1, 1, 4, 6], "weight": [1]}}]"#;
+        let layer = parse(row.as_bytes()).unwrap().remove(0);
+        assert_eq!(layer.output_shape().unwrap(), [1, 1, 2, 3]);
+        assert_eq!(
+            layer.unused,
+            ["the field `note`", "the option `strides`", "the tensor `weight`"]
+        );
     }
 
     #[test]

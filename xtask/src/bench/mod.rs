@@ -1,10 +1,13 @@
 //! The `bench` command.
 
 mod chart;
+#[cfg(test)]
+mod devices;
 mod floor;
 mod layer;
 mod matrix_rate;
 mod operands;
+mod pass;
 mod peer;
 mod row;
 mod shrink;
@@ -18,19 +21,18 @@ use conv_core::{Plan, Policy, Strategy};
 use cubecl::prelude::Client;
 use indicatif::{ProgressBar, ProgressStyle};
 use testkit::{Dtype, describe_device, is_hardware};
+use xtask_portable::operation;
 
 use self::{
     floor::Rates,
     layer::{Layer, Work},
     operands::Operands,
+    pass::Pass,
     peer::Peer,
     row::{Row, Summary},
     timing::Subject,
 };
-use crate::{
-    DeviceArgs, files,
-    operation::{self, Pass},
-};
+use crate::{DeviceArgs, files};
 
 #[derive(clap::Args)]
 pub struct Args {

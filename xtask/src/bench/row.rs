@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::peer::{Miss, Race, Timed};
-use crate::operation::Pass;
+use crate::bench::Pass;
 
 #[derive(Serialize)]
 pub struct Row {

@@ -11,7 +11,8 @@ use cubecl::prelude::Client;
 use testkit::bench::time_calls;
 
 use super::{operands::Operands, steady::steady_micros};
-use crate::operation::{Operation, Pass};
+use crate::bench::Pass;
+use xtask_portable::operation::Operation;
 
 pub struct Subject<'a> {
     pub client: &'a Client,

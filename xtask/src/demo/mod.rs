@@ -2,12 +2,13 @@
 
 mod picture;
 mod sheet;
-mod steps;
 
 use std::{io::Cursor, path::PathBuf};
 
 use anyhow::{Context, Result};
+use cubecl::future::block_on;
 use testkit::describe_device;
+use xtask_portable::demo::STEPS;
 
 use crate::{DeviceArgs, driver, files};
 
@@ -37,15 +38,15 @@ pub fn run(args: &Args) -> Result<()> {
     println!("device: {}\n", describe_device(&client));
 
     let mut panels = vec![("input", picture.clone())];
-    for (title, step) in steps::ALL {
-        let (panel, report) =
-            step(&client, &picture).with_context(|| format!("`{title}` failed"))?;
+    for (title, prepare) in STEPS {
+        let report = prepare(&client, &picture).and_then(|step| block_on(step.run(&client)));
+        let report = report.with_context(|| format!("`{title}` failed"))?;
         println!(
             "{title}: matches the reference, {:.2} ms\n    {}",
             report.time.as_secs_f64() * 1e3,
             report.plan
         );
-        panels.push((title, panel));
+        panels.push((title, report.panel));
     }
 
     let mut png = Cursor::new(Vec::new());

@@ -84,7 +84,7 @@ impl Knob {
             Self::OutputPadding => args.output_padding[axis] = value,
             Self::Groups => args.groups = value,
             Self::Divisor => args.divisor = Some(value),
-            Self::Exponent if value > 5 => args.p = [f32::NAN, f32::INFINITY, -1.0][axis],
+            Self::Exponent if value > 5 => args.p = [f32::NAN, f32::NEG_INFINITY, -1.0][axis],
             Self::Exponent => args.p = value as f32,
             Self::Size => args.size[axis] = value,
             Self::FirstRow => args.rows.start = value,

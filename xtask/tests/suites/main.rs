@@ -14,6 +14,8 @@ mod grid_sample;
 #[path = "../../../crates/im2col/tests/suite/main.rs"]
 mod im2col;
 mod malformed;
+mod memory;
+mod options;
 mod packing;
 #[path = "../../../crates/pool3d/tests/suite/main.rs"]
 mod pool3d;

@@ -132,3 +132,45 @@ fn a_span_past_32_bits_is_addressed_in_64_or_names_the_limit() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_long_depthwise_kernel_visits_only_the_taps_that_meet_the_source() -> Result<()> {
+    let policy = Policy::new().strategy(Strategy::Force(Variant::Depthwise));
+    let gradients = [1.0f32, 2.0, 4.0, 8.0];
+    // Mesa would end a walk over all of the first kernel's taps.
+    for (taps, stride, dilation) in [(LONG, 1, 1), (100, 3, 2), (70, 2, 1)] {
+        let weights = Vec::from_iter((0..taps).map(|tap| (tap % 13) as f32));
+        let length = 3 * stride + (taps - 1) * dilation + 1;
+        let mut expected = vec![0.0; length];
+        for (window, gradient) in gradients.iter().enumerate() {
+            for (tap, weight) in weights.iter().enumerate() {
+                expected[window * stride + tap * dilation] += gradient * weight;
+            }
+        }
+        let conv = Conv1d::new().stride(stride).dilation(dilation).policy(policy);
+        let gradient = tensor::upload(client(), [1, 1, 4], &gradients)?;
+        let weight = tensor::upload(client(), [1, 1, taps], &weights)?;
+        assert!(values(conv.backward_input(client(), &gradient, &weight, [length]))? == expected);
+
+        // The same sums forward, with the kernel reversed and nearly all of it over padding.
+        if stride == 1 {
+            let reversed =
+                tensor::upload(client(), [1, 1, taps], &Vec::from_iter(weights.into_iter().rev()))?;
+            assert!(
+                values(conv.padding(taps - 1).forward(client(), &gradient, &reversed, None))?
+                    == expected
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_transfer_in_pieces_keeps_every_byte_in_its_place() -> Result<()> {
+    let bytes = Vec::from_iter((0..9_000_003).map(|at: usize| (at % 251) as u8));
+    let whole = tensor::upload(client(), [bytes.len()], &bytes)?;
+    let part = tensor::narrow(&whole, 0, 1001..8_999_000)?;
+    assert!(tensor::download::<u8>(client(), &whole)? == bytes);
+    assert!(tensor::download::<u8>(client(), &part)? == bytes[1001..8_999_000]);
+    Ok(())
+}

@@ -5,11 +5,9 @@ use conv_core::tensor::{self, TensorHandle};
 use cubecl::prelude::Client;
 use serde::Deserialize;
 use testkit::ndarray::{IxDyn, indices};
+use xtask_portable::operation::{Slide, parse};
 
-use crate::{
-    bench::layer::Layer,
-    operation::{Pass, Slide, parse},
-};
+use crate::bench::{Pass, layer::Layer};
 
 #[derive(Deserialize)]
 struct Window {

@@ -12,9 +12,9 @@ use conv_core::{
 };
 use cubecl::prelude::Client;
 use testkit::{Dtype, uniform};
+use xtask_portable::operation::{self, Roles, Tensors, gradient_roles};
 
-use super::layer::Layer;
-use crate::operation::{self, Pass, Roles, Tensors, gradient_roles, holds_points};
+use super::{Pass, layer::Layer};
 
 /// Random values repeat after this many. It is prime, so no axis lines up with the repeat.
 const PERIOD: usize = 1_000_003;
@@ -29,10 +29,6 @@ pub struct Operands {
 impl Operands {
     pub fn make(client: &Client, layer: &Layer, pass: Pass) -> Result<Self> {
         let (shapes, output) = (layer.shapes(), layer.output_shape()?);
-        let storage = |role: &str| match holds_points(&layer.options, role) {
-            true => (Dtype::F32, MemoryOrder::ChannelsFirst),
-            false => (layer.dtype, layer.layout.order()),
-        };
         let mut read: Vec<_> = shapes.0.iter().map(|(role, shape)| (&role[..], shape)).collect();
         let mut written = vec![("output".into(), &output)];
         if pass == Pass::Backward {
@@ -42,7 +38,7 @@ impl Operands {
 
         let mut tensors = BTreeMap::new();
         for (role, shape) in read.into_iter().filter(|&(role, _)| role != "indices") {
-            let (dtype, order) = storage(role);
+            let (dtype, order) = layer.storage(role);
             let tensor = match points::make(client, layer, role, shape)? {
                 Some(points) => points,
                 None => random(client, shape, dtype, order)?,
@@ -53,7 +49,7 @@ impl Operands {
             .extend(indices::make(client, layer, pass)?.map(|indices| ("indices".into(), indices)));
         let mut results = Vec::new();
         for (role, shape) in written {
-            let (dtype, order) = storage(&role);
+            let (dtype, order) = layer.storage(&role);
             tensors.insert(role.clone(), tensor::empty(client, shape, dtype.elem(), order)?);
             results.push(role);
         }

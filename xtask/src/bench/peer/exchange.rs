@@ -11,7 +11,7 @@ use cubecl::prelude::Client;
 use testkit::Dtype;
 
 use super::task::Stored;
-use crate::operation::Tensors;
+use xtask_portable::operation::Tensors;
 
 /// Writes the packed tensors that a peer reads: all but the results, and a max pool's indices.
 pub fn write_operands(

@@ -16,7 +16,7 @@ use self::{
     task::{Reply, TASK_FILE, Task},
 };
 use super::{layer::Layer, operands::Operands};
-use crate::{cargo, operation::Pass};
+use crate::{bench::Pass, cargo};
 
 const TORCH_SCRIPT: &str = include_str!("../../../peers/torch_peer.py");
 const ONNX_RUNTIME_SCRIPT: &str = include_str!("../../../peers/onnxruntime_peer.py");

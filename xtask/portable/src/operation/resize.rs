@@ -13,21 +13,17 @@ use super::{Operation, Shapes, linear::linear, options::array, parse};
 #[serde(remote = "ResizeMode", rename_all = "snake_case")]
 enum ModeName {
     Nearest,
-    #[serde(alias = "nearest-exact")]
     NearestExact,
-    #[serde(alias = "bilinear", alias = "trilinear")]
     Linear,
-    #[serde(alias = "bicubic")]
     Cubic,
 }
 
 #[derive(Deserialize)]
 struct Options {
-    #[serde(default, with = "ModeName")]
+    #[serde(with = "ModeName")]
     mode: ResizeMode,
     output_size: Option<Vec<usize>>,
     scale: Option<Vec<f64>>,
-    #[serde(default)]
     align_corners: bool,
     #[serde(default)]
     antialias: bool,

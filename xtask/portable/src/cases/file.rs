@@ -1,51 +1,59 @@
 //! Case and result files: safetensors whose tensors are called `<case>/<role>`.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    path::Path,
-};
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, bail};
 use safetensors::{SafeTensors, tensor::TensorView};
+use serde_json::Value;
 use testkit::{Dtype, Values};
 
-use crate::{files, operation::Roles};
+use crate::operation::{Roles, standardise};
 
 pub struct Case {
-    /// JSON, left unparsed so that one case's mistake cannot stop the others.
-    pub options: String,
-    pub tensors: Result<Roles<Values>>,
+    pub options: Value,
+    pub tensors: Roles<Values>,
+    /// What else the file has for it, in words.
+    pub unused: Vec<String>,
 }
 
-/// The cases of a file by name, without their answers.
-pub fn read(path: &Path) -> Result<BTreeMap<String, Case>> {
-    let bytes = files::read(path)?;
-    parse(&bytes).with_context(|| format!("{} is not a case file", path.display()))
-}
+/// Each case's results, or why it has none.
+pub type Outcomes = BTreeMap<String, Result<Roles<Values>>>;
 
-fn parse(bytes: &[u8]) -> Result<BTreeMap<String, Case>> {
+/// The cases of a file by name, without their answers. One case's mistake does not stop the others.
+pub fn parse(bytes: &[u8]) -> Result<BTreeMap<String, Result<Case>>> {
     let (_, header) = SafeTensors::read_metadata(bytes)?;
     let options = header
         .metadata()
-        .clone()
+        .as_ref()
         .context("it has no metadata, where each case's options belong")?;
-    let empty = |(name, options)| (name, Case { options, tensors: Ok(Roles(BTreeMap::new())) });
-    let mut cases: BTreeMap<String, Case> = options.into_iter().map(empty).collect();
+    let mut views: BTreeMap<_, _> = options.keys().map(|name| (&name[..], Vec::new())).collect();
     for (key, view) in SafeTensors::deserialize(bytes)?.iter() {
         let (name, role) = key
             .rsplit_once('/')
             .with_context(|| format!("`{key}` is not called `<case>/<role>`"))?;
-        let case = cases
+        let case = views
             .get_mut(name)
             .with_context(|| format!("the metadata has no options for `{name}`"))?;
-        if let (Ok(tensors), false) = (&mut case.tensors, role.starts_with("expected.")) {
-            match decode(&view) {
-                Ok(values) => drop(tensors.0.insert(role.into(), values)),
-                Err(error) => case.tensors = Err(error.context(format!("`{role}` cannot be read"))),
-            }
+        if !role.to_lowercase().starts_with("expected.") {
+            case.push((role.to_owned(), view));
         }
     }
-    Ok(cases)
+    // Libraries that write safetensors note their own name there.
+    views.retain(|&name, views| name != "format" || !views.is_empty());
+    Ok(views.into_iter().map(|(name, views)| (name.into(), case(&options[name], views))).collect())
+}
+
+fn case(options: &str, views: Vec<(String, TensorView)>) -> Result<Case> {
+    let options = serde_json::from_str(options).context("its options are not JSON")?;
+    let shapes = views.iter().map(|(role, view)| (role.clone(), view.shape().to_vec())).collect();
+    let mut standard = standardise(options, &shapes)?;
+    let decoded =
+        standard.operands(views.into_iter().collect()).0.into_iter().map(|(role, view)| {
+            let values = decode(&view).with_context(|| format!("`{role}` cannot be read"))?;
+            Ok((role, values))
+        });
+    let tensors = Roles(decoded.collect::<Result<_>>()?);
+    Ok(Case { options: standard.options, tensors, unused: standard.unused })
 }
 
 fn decode(view: &TensorView) -> Result<Values> {
@@ -58,8 +66,8 @@ fn decode(view: &TensorView) -> Result<Values> {
     Ok(Values::from_shape_vec(view.shape(), values.collect())?)
 }
 
-/// Writes each case's results, or its error's text in the metadata.
-pub fn write(path: &Path, outcomes: &BTreeMap<String, Result<Roles<Values>>>) -> Result<()> {
+/// A file with each case's results, or its error's text in the metadata.
+pub fn serialize(outcomes: &Outcomes) -> Result<Vec<u8>> {
     let (mut errors, mut encoded) = (HashMap::new(), Vec::new());
     for (name, outcome) in outcomes {
         match outcome {
@@ -73,7 +81,7 @@ pub fn write(path: &Path, outcomes: &BTreeMap<String, Result<Roles<Values>>>) ->
         Ok((key, TensorView::new(*dtype, shape.to_vec(), bytes)?))
     });
     let errors = Some(errors).filter(|errors| !errors.is_empty());
-    files::write(path, &safetensors::serialize(views.collect::<Result<Vec<_>>>()?, errors)?)
+    Ok(safetensors::serialize(views.collect::<Result<Vec<_>>>()?, errors)?)
 }
 
 fn encode(role: &str, values: &Values) -> (safetensors::Dtype, Vec<u8>) {
@@ -91,36 +99,37 @@ fn encode(role: &str, values: &Values) -> (safetensors::Dtype, Vec<u8>) {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use super::*;
+
+    fn outcome(bytes: &[u8]) -> Result<BTreeMap<String, Result<Case>>, String> {
+        parse(bytes).map_err(|error| format!("{error:#}"))
+    }
 
     fn file(key: &str, dtype: safetensors::Dtype) -> Vec<u8> {
         let view = TensorView::new(dtype, vec![2], &[0; 8]).unwrap();
-        safetensors::serialize([(key, view)], Some([("case".into(), "{}".into())].into())).unwrap()
+        let metadata = [("case", r#"{"op": "resize"}"#), ("format", "pt")];
+        let metadata = metadata.map(|(key, value)| (key.into(), value.into()));
+        safetensors::serialize([(key, view)], Some(metadata.into())).unwrap()
     }
 
     #[test]
-    fn a_file_cut_anywhere_or_malformed_is_named_with_the_cause() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("mine.safetensors");
-        let outcome = |bytes: &[u8]| {
-            fs::write(&path, bytes).unwrap();
-            read(&path).map_err(|error| format!("{error:#}"))
-        };
+    fn the_format_entry_is_no_case_and_roles_may_have_capitals() {
+        let cases = outcome(&file("case/Input", safetensors::Dtype::F32)).unwrap();
+        assert_eq!(cases.keys().collect::<Vec<_>>(), ["case"]);
+        assert_eq!(cases["case"].as_ref().unwrap().tensors.0["input"].len(), 2);
+    }
+
+    #[test]
+    fn a_file_cut_anywhere_or_malformed_is_refused_with_the_cause() {
         let whole = file("case/input", safetensors::Dtype::F32);
-        assert_eq!(outcome(&whole).unwrap()["case"].tensors.as_ref().unwrap().0["input"].len(), 2);
-        for length in 0..whole.len() {
-            let message = outcome(&whole[..length]).err().unwrap();
-            assert!(message.contains("mine.safetensors is not a case file: "), "{message}");
-        }
+        assert!((0..whole.len()).all(|length| outcome(&whole[..length]).is_err()));
         for (key, cause) in
             [("input", "is not called `<case>/<role>`"), ("other/input", "no options for `other`")]
         {
             assert!(outcome(&file(key, safetensors::Dtype::F32)).err().unwrap().contains(cause));
         }
         let mut cases = outcome(&file("case/input", safetensors::Dtype::I32)).unwrap();
-        let message = format!("{:#}", cases.remove("case").unwrap().tensors.err().unwrap());
+        let message = format!("{:#}", cases.remove("case").unwrap().err().unwrap());
         assert_eq!(message, "`input` cannot be read: it holds I32; expected F32 or I64");
     }
 }

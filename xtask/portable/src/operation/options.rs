@@ -22,19 +22,6 @@ macro_rules! sliding {
 }
 pub(super) use sliding;
 
-/// Keys and strings in lower case, so that `"Op": "Conv"` means what `"op": "conv"` does.
-pub fn lowercased(value: Value) -> Value {
-    match value {
-        Value::String(text) => text.to_lowercase().into(),
-        Value::Array(items) => items.into_iter().map(lowercased).collect(),
-        Value::Object(entries) => entries
-            .into_iter()
-            .map(|(key, value)| (key.to_lowercase(), lowercased(value)))
-            .collect(),
-        other => other,
-    }
-}
-
 pub fn parse<T: DeserializeOwned>(options: &Value) -> Result<T> {
     T::deserialize(options).context("its options are malformed")
 }

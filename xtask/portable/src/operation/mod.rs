@@ -8,8 +8,7 @@ mod pool;
 mod resize;
 mod roles;
 mod sample;
-
-use std::fmt;
+mod spelling;
 
 use anyhow::{Context, Result, bail};
 use conv_core::{Plan, Policy};
@@ -17,22 +16,10 @@ use cubecl::prelude::Client;
 use serde_json::Value;
 
 pub use self::{
-    options::{Slide, lowercased, parse},
+    options::{Slide, parse},
     roles::{Roles, Shapes, Tensors, gradient_roles, holds_points},
+    spelling::{Standard, lowercased, standardise},
 };
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Pass {
-    Forward,
-    Backward,
-}
-
-impl fmt::Display for Pass {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(if *self == Self::Forward { "forward" } else { "backward" })
-    }
-}
 
 /// An op crate's value of any rank, which finds its operands and results by role.
 pub trait Operation {
@@ -55,7 +42,7 @@ pub trait Operation {
     fn backward(&self, client: &Client, tensors: &Tensors) -> Result<()>;
 }
 
-/// The operation that `options` describe, for operands of these shapes.
+/// The operation that [standardised](standardise) `options` describe, for operands of these shapes.
 pub fn build(options: &Value, shapes: &Shapes, policy: Policy) -> Result<Box<dyn Operation>> {
     let op = options["op"].as_str().context("its options name no `op`")?;
     let build = match op {

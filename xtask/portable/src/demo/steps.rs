@@ -1,36 +1,22 @@
-//! One use of each operator family, each checked against its reference.
+//! Each family's operands, its reference, and how its result is drawn.
 
-use std::time::Duration;
-
-use anyhow::{Result, anyhow};
-use conv_core::{
-    Plan,
-    tensor::{self, MemoryOrder, TensorHandle},
-};
+use anyhow::Result;
+use conv_core::tensor::{self, MemoryOrder, TensorHandle};
 use conv_gemm_args::Conv2d;
 use conv_transpose::ConvTranspose2d;
 use cubecl::prelude::Client;
 use grid_sample::{GridSample2d, PaddingMode};
 use im2col::Im2col2d;
-use image::{Rgb, Rgb32FImage};
+use image::Rgb32FImage;
 use pool3d::MaxPool3d;
 use testkit::{
-    Dtype, Values, Window,
-    bench::time_calls,
+    Values, Window,
     reference::{self, Between, Outside, Sampler},
 };
 
-use super::picture::SIDE;
+use super::{Prepare, SIDE, Step};
 
-pub struct Report {
-    pub plan: Plan,
-    /// Of one call after the first, which compiles.
-    pub time: Duration,
-}
-
-type Step = fn(&Client, &Rgb32FImage) -> Result<(Rgb32FImage, Report)>;
-
-pub const ALL: [(&str, Step); 5] = [
+pub const STEPS: [(&str, Prepare); 5] = [
     ("conv-transpose: 4x upsampling", upsample),
     ("pool3d: max over a moving clip", pool),
     ("grid-sample: swirl", warp),
@@ -39,7 +25,7 @@ pub const ALL: [(&str, Step); 5] = [
 ];
 
 /// A quarter-size picture through the bilinear weights that upsampling layers start training from.
-fn upsample(client: &Client, picture: &Rgb32FImage) -> Result<(Rgb32FImage, Report)> {
+fn upsample(client: &Client, picture: &Rgb32FImage) -> Result<Step> {
     let small =
         values(&[1, 3, SIDE / 4, SIDE / 4], |at| pixel(picture, at[1], 4 * at[2], 4 * at[3]));
     let tent = |tap: usize| 1.0 - (tap as f64 - 3.5).abs() / 4.0;
@@ -53,14 +39,16 @@ fn upsample(client: &Client, picture: &Rgb32FImage) -> Result<(Rgb32FImage, Repo
         upload(client, &small)?,
         upload(client, &weight)?,
     );
-    let (y, report) = checked(client, &expected, operation.plan(client, &x, &w, None)?, || {
-        operation.forward(client, &x, &w, None)
-    })?;
-    Ok((panel(|channel, row, column| y[[0, channel, row, column]]), report))
+    Ok(Step {
+        plan: operation.plan(client, &x, &w, None)?,
+        call: Box::new(move |client| operation.forward(client, &x, &w, None)),
+        expected,
+        show: |y, [channel, row, column]| y[[0, channel, row, column]],
+    })
 }
 
 /// Eight frames of the picture sliding sideways, pooled into one of half the size.
-fn pool(client: &Client, picture: &Rgb32FImage) -> Result<(Rgb32FImage, Report)> {
+fn pool(client: &Client, picture: &Rgb32FImage) -> Result<Step> {
     let clip = values(&[1, 3, 8, SIDE, SIDE], |at| {
         pixel(picture, at[1], at[3], at[4].saturating_sub(2 * at[2]))
     });
@@ -69,13 +57,16 @@ fn pool(client: &Client, picture: &Rgb32FImage) -> Result<(Rgb32FImage, Report)>
 
     let (operation, x) =
         (MaxPool3d::new([8, 2, 2]), upload_as(client, &clip, MemoryOrder::ChannelsFirst)?);
-    let (y, report) =
-        checked(client, &expected, operation.plan(client, &x)?, || operation.forward(client, &x))?;
-    Ok((panel(|channel, row, column| y[[0, channel, 0, row / 2, column / 2]]), report))
+    Ok(Step {
+        plan: operation.plan(client, &x)?,
+        call: Box::new(move |client| operation.forward(client, &x)),
+        expected,
+        show: |y, [channel, row, column]| y[[0, channel, 0, row / 2, column / 2]],
+    })
 }
 
 /// A swirl, zoomed out far enough to show the mirrored border.
-fn warp(client: &Client, picture: &Rgb32FImage) -> Result<(Rgb32FImage, Report)> {
+fn warp(client: &Client, picture: &Rgb32FImage) -> Result<Step> {
     let image = whole(picture);
     let grid = values(&[1, SIDE, SIDE, 2], |at| {
         let [y, x] = [at[1], at[2]].map(|index| 1.3 * ((2 * index + 1) as f64 / SIDE as f64 - 1.0));
@@ -89,14 +80,16 @@ fn warp(client: &Client, picture: &Rgb32FImage) -> Result<(Rgb32FImage, Report)>
         upload_as(client, &image, MemoryOrder::ChannelsFirst)?,
         upload_as(client, &grid, MemoryOrder::ChannelsFirst)?,
     );
-    let (y, report) = checked(client, &expected, operation.plan(client, &x, &grid)?, || {
-        operation.forward(client, &x, &grid)
-    })?;
-    Ok((panel(|channel, row, column| y[[0, channel, row, column]]), report))
+    Ok(Step {
+        plan: operation.plan(client, &x, &grid)?,
+        call: Box::new(move |client| operation.forward(client, &x, &grid)),
+        expected,
+        show: |y, [channel, row, column]| y[[0, channel, row, column]],
+    })
 }
 
 /// Patches of the picture as RGBA, each drawn back from its row of the matrix.
-fn patches(client: &Client, picture: &Rgb32FImage) -> Result<(Rgb32FImage, Report)> {
+fn patches(client: &Client, picture: &Rgb32FImage) -> Result<Step> {
     const PATCH: usize = 48;
     const STRIDE: usize = 52;
     const ACROSS: usize = (SIDE - PATCH) / STRIDE + 1;
@@ -106,18 +99,24 @@ fn patches(client: &Client, picture: &Rgb32FImage) -> Result<(Rgb32FImage, Repor
     let expected = reference::im2col(&image, &[Window::new(PATCH, STRIDE, 0); 2]);
 
     let (operation, x) = (Im2col2d::new(PATCH).stride(STRIDE), upload(client, &image)?);
-    let (matrix, report) =
-        checked(client, &expected, operation.plan(client, &x)?, || operation.forward(client, &x))?;
-    let shown = panel(|channel, row, column| {
-        let (patch, y, x) =
-            (row / STRIDE * ACROSS + column / STRIDE, row % STRIDE, column % STRIDE);
-        if y < PATCH && x < PATCH { matrix[[patch, (y * PATCH + x) * 4 + channel]] } else { 0.0 }
-    });
-    Ok((shown, report))
+    Ok(Step {
+        plan: operation.plan(client, &x)?,
+        call: Box::new(move |client| operation.forward(client, &x)),
+        expected,
+        show: |matrix, [channel, row, column]| {
+            let (patch, y, x) =
+                (row / STRIDE * ACROSS + column / STRIDE, row % STRIDE, column % STRIDE);
+            if y < PATCH && x < PATCH {
+                matrix[[patch, (y * PATCH + x) * 4 + channel]]
+            } else {
+                0.0
+            }
+        },
+    })
 }
 
 /// Sobel filters across and down each colour, shown as the gradient's length.
-fn edges(client: &Client, picture: &Rgb32FImage) -> Result<(Rgb32FImage, Report)> {
+fn edges(client: &Client, picture: &Rgb32FImage) -> Result<Step> {
     let image = whole(picture);
     let sobel = |along: usize, across: usize| (along as f64 - 1.0) * [0.25, 0.5, 0.25][across];
     let weight = values(&[6, 1, 3, 3], |at| {
@@ -127,32 +126,14 @@ fn edges(client: &Client, picture: &Rgb32FImage) -> Result<(Rgb32FImage, Report)
 
     let (operation, x, w) =
         (Conv2d::new().padding(1).groups(3), upload(client, &image)?, upload(client, &weight)?);
-    let (y, report) = checked(client, &expected, operation.plan(client, &x, &w, None)?, || {
-        operation.forward(client, &x, &w, None)
-    })?;
-    Ok((
-        panel(|channel, row, column| {
+    Ok(Step {
+        plan: operation.plan(client, &x, &w, None)?,
+        call: Box::new(move |client| operation.forward(client, &x, &w, None)),
+        expected,
+        show: |y, [channel, row, column]| {
             2.0 * y[[0, 2 * channel, row, column]].hypot(y[[0, 2 * channel + 1, row, column]])
-        }),
-        report,
-    ))
-}
-
-/// Runs an operation, compares it with `expected`, and times a second call.
-fn checked(
-    client: &Client,
-    expected: &Values,
-    plan: Plan,
-    call: impl Fn() -> conv_core::Result<TensorHandle>,
-) -> Result<(Values, Report)> {
-    let output = call()?;
-    let found = tensor::download::<f32>(client, &output)?.into_iter().map(f64::from).collect();
-    let found = Values::from_shape_vec(&output.shape()[..], found)?;
-    // An f32 coordinate is off by up to 3e-5 of a pixel at this width, on slopes of up to 1.
-    testkit::compare(expected, &found, Dtype::F32, 1e-4).map_err(|failure| anyhow!(failure))?;
-    let time = time_calls(client, &[output], 1, || call().map(drop))
-        .map_err(|failure| anyhow!(failure))?;
-    Ok((found, Report { plan, time }))
+        },
+    })
 }
 
 /// A tensor of values that f32 holds exactly.
@@ -166,12 +147,6 @@ fn whole(picture: &Rgb32FImage) -> Values {
 
 fn pixel(picture: &Rgb32FImage, channel: usize, row: usize, column: usize) -> f64 {
     picture[(column as u32, row as u32)][channel].into()
-}
-
-fn panel(value: impl Fn(usize, usize, usize) -> f64) -> Rgb32FImage {
-    Rgb32FImage::from_fn(SIDE as u32, SIDE as u32, |column, row| {
-        Rgb([0, 1, 2].map(|channel| value(channel, row as usize, column as usize) as f32))
-    })
 }
 
 fn upload(client: &Client, values: &Values) -> conv_core::Result<TensorHandle> {

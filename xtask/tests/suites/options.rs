@@ -1,0 +1,100 @@
+//! Reading an operation's options back, forcing one direction, and plans of calls that overwrite.
+
+use conv_core::{
+    Activation, Direction, PadMode, Padding, Policy, Result, Strategy, Variant,
+    tensor::{self, MemoryOrder},
+};
+use conv_gemm_args::{Conv1d, Conv2d};
+use conv_transpose::ConvTranspose2d;
+use grid_sample::{GridSample2d, PaddingMode, Resize2d, ResizeMode, SampleMode};
+use im2col::Fold2d;
+use pool3d::AvgPool2d;
+use testkit::{Dtype, blank, client};
+
+#[test]
+fn getters_return_what_was_set() {
+    let conv = Conv2d::new().stride([2, 3]).padding(1).dilation([4, 5]).groups(6);
+    let conv = conv.padding_mode(PadMode::Reflect).activation(Activation::Elu).alpha(0.5);
+    assert_eq!((conv.get_stride(), conv.get_dilation(), conv.get_groups()), ([2, 3], [4, 5], 6));
+    assert_eq!(
+        (conv.get_padding(), conv.get_padding_mode()),
+        (Padding::from(1), [PadMode::Reflect; 2])
+    );
+    assert_eq!((conv.get_activation(), conv.get_alpha()), (Activation::Elu, 0.5));
+    assert_eq!((conv.get_negative_slope(), conv.get_clamp_bounds()), (0.01, -1.0..=1.0));
+
+    let ends = |layer: ConvTranspose2d| (layer.get_output_padding(), layer.get_output_size());
+    assert_eq!(ends(ConvTranspose2d::new().output_padding([0, 1])), (Some([0, 1]), None));
+    assert_eq!(ends(ConvTranspose2d::new().output_size([7, 8])), (None, Some([7, 8])));
+
+    let sample = GridSample2d::new().mode(SampleMode::Cubic).padding_mode(PaddingMode::Border);
+    assert_eq!(
+        (sample.get_mode(), sample.get_padding_mode()),
+        (SampleMode::Cubic, PaddingMode::Border)
+    );
+    let resize = Resize2d::to_size([3, 4]).mode(ResizeMode::Cubic).antialias(true);
+    assert_eq!((resize.get_output_size(), resize.get_scale()), (Some([3, 4]), None));
+    assert_eq!(
+        (resize.get_mode(), resize.get_antialias(), resize.get_align_corners()),
+        (ResizeMode::Cubic, true, false)
+    );
+    let fold = Fold2d::new([9, 8], [2, 3]).stride(2);
+    assert_eq!(
+        (fold.get_output_size(), fold.get_kernel(), fold.get_stride()),
+        ([9, 8], [2, 3], [2, 2])
+    );
+}
+
+#[test]
+fn a_variant_of_one_direction_can_be_forced_for_training() -> Result<()> {
+    let (input, pooled) = (blank(&[1, 4, 8, 8], Dtype::F32), blank(&[1, 4, 2, 2], Dtype::F32));
+    let (team, scalar) = (Strategy::Force(Variant::Cooperative), Strategy::Force(Variant::Scalar));
+    let pool = |policy| AvgPool2d::new(4).policy(policy);
+    assert!(
+        pool(Policy::new().strategy(team)).plan_backward_input(client(), &pooled, [8, 8]).is_err()
+    );
+    let pool = pool(Policy::new().strategy_for(Direction::Forward, team).strategy(scalar));
+    assert_eq!(pool.plan(client(), &input)?.variant(), Variant::Cooperative);
+    assert_eq!(pool.plan_backward_input(client(), &pooled, [8, 8])?.variant(), Variant::Scalar);
+
+    let weight = blank(&[4, 4, 1, 1], Dtype::F32);
+    let directions = [Direction::Forward, Direction::BackwardInput, Direction::BackwardWeight];
+    for direction in directions {
+        let conv = Conv2d::new().policy(Policy::new().strategy_for(direction, scalar));
+        let plans = [
+            conv.plan(client(), &input, &weight, None)?,
+            conv.plan_backward_input(client(), &input, &weight, [8, 8])?,
+            conv.plan_backward_weight(client(), &input, &input, [1, 1])?,
+        ];
+        let forced = plans.map(|plan| plan.variant() == Variant::Scalar);
+        assert_eq!(forced, directions.map(|other| other == direction));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_plan_for_an_overwriting_call_sees_the_callers_output() -> Result<()> {
+    let image =
+        |shape: &[usize], order| tensor::placeholder(client(), shape, Dtype::F32.elem(), order);
+    let (first, last) = (MemoryOrder::ChannelsFirst, MemoryOrder::ChannelsLast);
+    let (pool, gradient) = (AvgPool2d::new(2), image(&[1, 4, 4, 4], first)?);
+    let into =
+        |order| pool.plan_backward_input_into(client(), &gradient, &image(&[1, 4, 8, 8], order)?);
+    assert_eq!(into(first)?, pool.plan_backward_input(client(), &gradient, [8, 8])?);
+    assert_ne!(into(last)?, into(first)?);
+
+    let (conv, weight) = (Conv2d::new(), image(&[4, 4, 1, 1], first)?);
+    let residual =
+        |shape| conv.plan_with_residual(client(), &gradient, &weight, None, &image(shape, first)?);
+    assert!(residual(&[1, 4, 4, 4]).is_ok() && residual(&[1, 4, 4, 5]).is_err());
+    Ok(())
+}
+
+#[test]
+fn a_plan_counts_in_english() -> Result<()> {
+    let (signal, tap) = (blank(&[1, 1, 4], Dtype::F32), blank(&[1, 1, 1], Dtype::F32));
+    let conv = Conv1d::new().policy(Policy::new().strategy(Strategy::Force(Variant::Depthwise)));
+    let plan = conv.plan(client(), &signal, &tap, None)?.to_string();
+    assert!(plan.contains("of 1 group a unit (1 cube of "), "{plan}");
+    Ok(())
+}
