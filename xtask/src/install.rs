@@ -1,4 +1,4 @@
-//! The `check-install` command: taking each op crate as a new user would.
+//! The `check-install` command: taking each published crate as a new user would.
 
 use std::{
     collections::BTreeSet,
@@ -19,13 +19,14 @@ use crate::{
 
 const OP_CRATES: [&str; 5] =
     ["conv-gemm-args", "conv-transpose", "grid-sample", "im2col", "pool3d"];
+const BURN: &str = "cubeconv-burn";
 /// The crate that the workspace's own README takes.
 const HEADLINE: &str = "conv-transpose";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The op crates to take
-    #[arg(value_name = "CRATE", default_values = OP_CRATES, value_parser = PossibleValuesParser::new(OP_CRATES))]
+    /// The crates to take
+    #[arg(value_name = "CRATE", default_values = OP_CRATES, value_parser = PossibleValuesParser::new(OP_CRATES.into_iter().chain([BURN])))]
     crates: Vec<String>,
     /// One way in place of both
     #[arg(long, value_enum)]
@@ -74,15 +75,19 @@ impl Project<'_> {
             Source::Package => (format!("version = {:?}", self.unpack()?), self.patches()),
         };
         // Unoptimised, since only a few values are computed.
+        let runtime = format!("features = [\"{}\"]", Runtime::default());
+        let mut dependencies = format!("{name} = {{ {origin}, {runtime} }}\n");
+        if name == BURN {
+            dependencies += &format!("burn = {{ version = \"0.22.1\", {runtime} }}\n");
+        }
         let manifest = format!(
             "[package]\nname = \"newcomer\"\nedition = \"2024\"\n\n[workspace]\nexclude = [\"packages\"]\n\n\
-             [dependencies]\n{name} = {{ {origin}, features = [\"{}\"] }}\n\n\
-             [profile.dev]\ndebug = false\n\n{patches}",
-            Runtime::default()
+             [dependencies]\n{dependencies}\n[profile.dev]\ndebug = false\n\n{patches}"
         );
         files::write(&root.join("Cargo.toml"), manifest.as_bytes())?;
         let readme = match name {
             HEADLINE => cargo::root().join("README.md"),
+            BURN => cargo::root().join("integrations/burn/README.md"),
             _ => cargo::root().join("crates").join(name).join("README.md"),
         };
         files::write(&root.join("src/main.rs"), program(&fs::read_to_string(readme)?)?.as_bytes())?;
@@ -93,7 +98,7 @@ impl Project<'_> {
         let tree = String::from_utf8(tree.stdout)?;
         let built = BTreeSet::from_iter(tree.lines().filter_map(|line| line.split(' ').next()));
         let op_crates = Vec::from_iter(OP_CRATES.into_iter().filter(|other| built.contains(other)));
-        ensure!(op_crates == [name], "it compiles these op crates: {op_crates:?}");
+        ensure!(op_crates == self.op_crates(), "it compiles these op crates: {op_crates:?}");
         // Without the variable, CubeCL's build script downloads LLVM, which a check has no use for.
         succeed(
             self.cargo("check")
@@ -102,13 +107,22 @@ impl Project<'_> {
         )
     }
 
+    fn op_crates(&self) -> Vec<&str> {
+        if self.name == BURN { OP_CRATES.into() } else { vec![self.name] }
+    }
+
+    /// The crate, and those of the workspace that it depends on.
+    fn packages(&self) -> BTreeSet<&str> {
+        self.op_crates().into_iter().chain(["conv-core", self.name]).collect()
+    }
+
     fn cargo(&self, subcommand: &str) -> Command {
         let mut command = cargo_in(self.folder.path(), subcommand);
         command.env("CARGO_TARGET_DIR", self.target);
         command
     }
 
-    /// Packages the crate and the core, unpacks both into the project, and gives their version.
+    /// Packages the crates, unpacks them into the project, and gives their version.
     fn unpack(&self) -> Result<String> {
         #[derive(Deserialize)]
         struct Workspace {
@@ -127,17 +141,10 @@ impl Project<'_> {
             .find(|package| package.name == self.name)
             .context("no such crate")?;
         let mut package = cargo("package");
-        package.args([
-            "--quiet",
-            "--no-verify",
-            "--allow-dirty",
-            "--package",
-            "conv-core",
-            "--package",
-            self.name,
-        ]);
+        package.args(["--quiet", "--no-verify", "--allow-dirty"]);
+        package.args(self.packages().into_iter().flat_map(|name| ["--package", name]));
         succeed(package.env("CARGO_TARGET_DIR", self.target))?;
-        for name in ["conv-core", self.name] {
+        for name in self.packages() {
             let folder = self.folder.path().join("packages").join(name);
             fs::create_dir_all(&folder)?;
             let archive = self.target.join(format!("package/{name}-{version}.crate"));
@@ -155,7 +162,7 @@ impl Project<'_> {
     /// The unpacked crates stand in for the registry's.
     fn patches(&self) -> String {
         let patch = |name| format!("{name} = {{ path = \"packages/{name}\" }}\n");
-        format!("[patch.crates-io]\n{}{}", patch("conv-core"), patch(self.name))
+        format!("[patch.crates-io]\n{}", String::from_iter(self.packages().into_iter().map(patch)))
     }
 }
 
@@ -167,5 +174,7 @@ fn program(readme: &str) -> Result<String> {
         return Ok(example.into());
     }
     let body = example.replace("\n# ", "\n");
-    Ok(format!("fn main() -> Result<(), impl std::fmt::Debug> {{\n{body}}}\n"))
+    let returns =
+        if body.trim_end().ends_with("(())") { "-> Result<(), impl std::fmt::Debug>" } else { "" };
+    Ok(format!("fn main() {returns} {{\n{body}}}\n"))
 }

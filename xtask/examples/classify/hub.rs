@@ -2,13 +2,14 @@
 
 use std::{
     collections::BTreeMap,
-    env, fs,
+    env, fs, io,
     path::{Path, PathBuf},
-    process::Command,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
+use ureq::tls::{RootCerts, TlsConfig};
 
 /// A file's name in a model folder, and its path on the hub.
 type File = (&'static str, &'static str);
@@ -58,7 +59,6 @@ impl Model {
     }
 }
 
-/// Uses curl, which knows the system's proxies and certificates, and spares the build a TLS stack.
 fn fetch(folder: &Path, (name, source): File) -> Result<()> {
     let path = folder.join(name);
     if path.is_file() {
@@ -71,18 +71,19 @@ fn fetch(folder: &Path, (name, source): File) -> Result<()> {
     );
     fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     // Renamed once it is whole, so that a broken download is never taken for the file.
-    let partial = tempfile::NamedTempFile::new_in(folder)?.into_temp_path();
-    let patience = variable("HF_HUB_DOWNLOAD_TIMEOUT").unwrap_or("30".into());
+    let mut partial = tempfile::NamedTempFile::new_in(folder)?;
+    let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").map_or(Ok(30), |text| text.parse());
+    let patience = Duration::from_secs(seconds.context("HF_HUB_DOWNLOAD_TIMEOUT is no number")?);
     eprintln!("Fetching {}", address(source));
-    let status = Command::new("curl")
-        .args(["--fail", "--location", "--silent", "--show-error"])
-        .args(["--connect-timeout", &patience, "--speed-time", &patience])
-        .args(["--url", &address(source), "--output"])
-        .arg(&partial)
-        .status()
-        .context("cannot run curl")?;
-    ensure!(status.success(), "curl ended with {status}");
-    Ok(partial.persist(path)?)
+    let request = ureq::get(address(source))
+        .config()
+        .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+        .timeout_connect(Some(patience))
+        .timeout_per_read(Some(patience))
+        .build();
+    io::copy(&mut request.call()?.into_body().into_reader(), &mut partial)?;
+    partial.persist(path)?;
+    Ok(())
 }
 
 fn address(source: &str) -> String {

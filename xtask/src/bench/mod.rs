@@ -12,9 +12,14 @@ mod peer;
 mod row;
 mod shrink;
 mod steady;
+mod table;
 mod timing;
 
-use std::{collections::BTreeSet, num::NonZeroU32, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    num::NonZeroU32,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use conv_core::{Plan, Policy, Strategy};
@@ -29,7 +34,7 @@ use self::{
     operands::Operands,
     pass::Pass,
     peer::Peer,
-    row::{Row, Summary},
+    row::Row,
     timing::Subject,
 };
 use crate::{DeviceArgs, files};
@@ -64,6 +69,9 @@ pub struct Args {
     /// Also draws the ratios to the peer in this SVG file
     #[arg(long, value_name = "FILE", requires = "peer")]
     chart: Option<PathBuf>,
+    /// Also puts the ratios by class in this Markdown file, in place of an earlier run's
+    #[arg(long, value_name = "FILE", requires = "peer")]
+    table: Option<PathBuf>,
     /// For profilers: launches each layer once at full size, and nothing else
     #[arg(long)]
     once: bool,
@@ -128,7 +136,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut layers = layer::select(args.layers.as_deref(), &args.filter)?;
     let mut classes = BTreeSet::new();
     layers.retain(|layer| classes.insert(layer.class.clone()) || !args.first_of_each_class);
-    for result in args.json.iter().chain(&args.chart) {
+    for result in args.json.iter().chain(&args.chart).chain(&args.table) {
         args.layers.iter().try_for_each(|list| files::expect_different(list, result))?;
     }
     let client = args.device.open()?;
@@ -159,29 +167,15 @@ pub fn run(args: &Args) -> Result<()> {
     run.progress.finish_and_clear();
     ensure!(run.launched > 0, "none of the chosen layers could run");
     let Some(peer) = run.peer else { return Ok(()) };
-    summarize(peer.name, &run.rows);
+    table::print(peer.name, &run.rows);
+    if let Some(page) = &args.table {
+        let list = args.layers.as_deref().and_then(Path::file_stem).unwrap_or("layers".as_ref());
+        let name = format!("{} against {} on {}", list.display(), peer.name, args.device.runtime);
+        table::write(page, &name, &run.rows)?;
+    }
     args.chart
         .iter()
         .try_for_each(|path| files::write(path, chart::draw(&run.rows, peer.name)?.as_bytes()))
-}
-
-fn summarize(peer: &str, rows: &[Row]) {
-    println!("\nagainst {peer}:");
-    let classes = BTreeSet::from_iter(rows.iter().map(|row| &row.class[..]));
-    for class in classes.into_iter().map(Some).chain([None]) {
-        let members = || rows.iter().filter(|row| class.is_none_or(|class| row.class == class));
-        let label = class.unwrap_or("all");
-        match Summary::of(members().filter_map(Row::ratio)) {
-            Some(summary) => println!("{label:12} {summary}"),
-            None => println!("{label:12} the peer has no time"),
-        }
-        if let Some(summary) = Summary::of(members().filter_map(Row::compiled_ratio)) {
-            println!("{:12} {summary}", "  compiled");
-        }
-        if let Some(summary) = Summary::of(members().filter_map(Row::device_ratio)) {
-            println!("{:12} {summary}", "  on device");
-        }
-    }
 }
 
 impl Run<'_> {
