@@ -56,7 +56,7 @@ fn expect_tools() -> Result<()> {
     let installed = output(Command::new("wasm-bindgen").arg("--version"));
     if !installed.is_ok_and(|installed| installed.ends_with(version)) {
         missing.push(format!(
-            "wasm-bindgen {version}:\n    cargo install wasm-bindgen-cli --locked --version {version}"
+            "wasm-bindgen {version}:\n    cargo install wasm-bindgen-cli --version {version}"
         ));
     }
     ensure!(missing.is_empty(), "the page needs {}", missing.join("\nand "));

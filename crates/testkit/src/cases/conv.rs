@@ -217,6 +217,7 @@ impl ConvCase {
     }
 
     /// Strides and paddings past 2³², which need 64-bit coordinates but little memory.
+    #[cfg(target_pointer_width = "64")]
     pub fn wide_coordinates(kind: ConvKind) -> Self {
         let far = 1 << 32;
         let window = match kind {

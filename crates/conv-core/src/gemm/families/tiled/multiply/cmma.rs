@@ -69,8 +69,8 @@ impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
                 A::zero(),
             ));
         }
-        // CubeCL declares the SPIR-V capability that `PLANE_POS` needs only beside a plane operation.
-        let plane = plane_broadcast(PLANE_POS, 0u32) as usize;
+        // CubeCL's SPIR-V for `PLANE_POS` and `PLANE_DIM` is invalid, so a plane counts its own units.
+        let plane = plane_broadcast(UNIT_POS / plane_sum(1u32), 0u32) as usize;
         CmmaMultiply::<A> {
             accumulators,
             row: plane / shape.planes.columns * shape.m,
