@@ -179,6 +179,10 @@ pub fn is_processor(client: &Client) -> bool {
 
 /// The device's name, the runtime's own name for itself, and whether it is a GPU.
 pub fn describe_device(client: &Client) -> String {
+    // A browser tells wgpu neither its adapter's name nor its kind.
+    if cfg!(target_family = "wasm") {
+        return "the browser's adapter".into();
+    }
     let kind = if is_hardware(client) { "hardware" } else { "not a GPU" };
     format!("{} through {} ({kind})", client.properties().identity.name, client.name())
 }

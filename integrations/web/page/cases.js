@@ -11,7 +11,7 @@ try {
   const settings = await (await fetch("/settings")).text();
   const results = await gpu.run_cases(cases, settings, () => post("/progress"));
   await post("/results", results.file);
-  await post("/summary", `${results.summary}\nThe browser's adapter: ${name}`);
+  await post("/summary", `${results.summary}\nThe adapter is ${name}.`);
 } catch (error) {
   await post("/failure", error.message);
 }
