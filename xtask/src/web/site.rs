@@ -31,7 +31,7 @@ pub fn build() -> Result<PathBuf> {
         let mut command = Command::new("wasm-bindgen");
         succeed(
             command
-                .args(["--target", "web", "--no-typescript", "--out-dir"])
+                .args(["--target", "web", "--no-typescript", "--remove-name-section", "--out-dir"])
                 .args([&site, &module]),
         )?;
     }
