@@ -114,6 +114,11 @@ fn is_right_or_refused(entry: &Entry, args: &Args, placement: Placement) -> Resu
     let Ok(returned) = (entry.call)(args, &scene.operands()) else {
         return scene.expect_untouched().map(|()| false);
     };
+    // An empty batch may have images of any size, which a reference would walk through all the same.
+    let is_empty = |result: &TensorHandle| result.shape()[0] == 0;
+    if args.image[0] == 0 && !scene.is_tame && returned.tensors.first().is_some_and(is_empty) {
+        return Ok(true);
+    }
     // A huge kernel comes with a weight of the usual one, which is all that these calls go by.
     let mut args = args.clone();
     if matches!(entry.family, Family::Conv | Family::ConvTranspose) {
