@@ -55,8 +55,9 @@ impl Family for TiledGemm {
         problem.output = shape.staged(schedule, "output", problem.output, problem.k())?;
         let blueprint = Blueprint::new(device, &problem, shape, Left::Transposed);
         device.expect_shared_bytes(blueprint.shared_bytes())?;
-        // As many cubes as are resident at once, so that there is one even wave.
-        let (run, cubes) = (shape.run, device.parallelism * 512 / blueprint.units());
+        // As many cubes as are resident at once, so that there is one even wave. However large
+        // a cube is, a multiprocessor holds one.
+        let (run, cubes) = (shape.run, device.parallelism * 512 / blueprint.units().min(512));
         // SAFETY: `Operands` found every tensor inside its buffer, the vector widths divide the
         // layouts, and the kernel masks every row, tap and channel past the last.
         blueprint.tiling().reduce(schedule, problem, cubes, move |on, reduction| unsafe {
