@@ -69,8 +69,9 @@ impl<A: Numeric, R: Size> TileMultiply<R> for CmmaMultiply<A> {
                 A::zero(),
             ));
         }
-        // CubeCL's SPIR-V for `PLANE_POS` and `PLANE_DIM` is invalid, so a plane counts its own units.
-        let plane = plane_broadcast(UNIT_POS / plane_sum(1u32), 0u32) as usize;
+        // CubeCL's SPIR-V is invalid for `PLANE_POS`, `PLANE_DIM` and a plane operation on a constant.
+        let first_unit = plane_broadcast(UNIT_POS, 0u32);
+        let plane = (first_unit / (plane_max(UNIT_POS) + 1 - first_unit)) as usize;
         CmmaMultiply::<A> {
             accumulators,
             row: plane / shape.planes.columns * shape.m,
