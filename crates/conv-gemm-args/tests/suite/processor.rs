@@ -124,7 +124,7 @@ fn a_thread_packs_its_own_weights_where_one_block_has_all_rows() {
         take("packing each tap", direction, layers.clone());
     }
     coverage::unless(lacks_long_loops(), "conv processor", "tap by tap", Dtype::F32, || {
-        take("packing each tap", Direction::Forward, [layer((257, 16), Window::new(2, 1, 1))]);
+        take("packing each tap", Direction::Forward, [layer((257, 16), Window::new(2, 2, 1))]);
     });
 }
 
