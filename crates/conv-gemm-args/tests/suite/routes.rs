@@ -143,10 +143,11 @@ fn channel_counts_with_a_narrow_tile_of_their_own() {
 #[test]
 fn depthwise_layers_with_and_without_a_multiplier() {
     for direction in Direction::GEMMS {
+        let route = if direction == Direction::Weight { "taps of" } else { "outputs of" };
         for (multiplier, window) in
             [(1, Window::new(7, 1, 3)), (2, Window::new(3, 2, 1)), (1, Window::new(11, 2, 4))]
         {
-            takes("a unit", direction, [Variant::Depthwise; 2], |at| ConvCase {
+            takes(route, direction, [Variant::Depthwise; 2], |at| ConvCase {
                 groups: 8,
                 ..ConvCase::layer(Plain, (1, multiplier), &[50, 59], window, at)
             });
@@ -188,7 +189,7 @@ fn a_folded_layer_with_few_tiles_splits_its_taps() {
 #[test]
 fn strips_also_serve_many_channels_with_few_outputs() {
     for (direction, channels) in [(Direction::Forward, (19, 3)), (Direction::Input, (1, 32))] {
-        takes("a unit", direction, [Variant::Depthwise; 2], |at| {
+        takes("outputs of 1 group a unit", direction, [Variant::Depthwise; 2], |at| {
             ConvCase::layer(Plain, channels, &[3, 9, 11], Window::new(3, 1, 1), at)
         });
     }
