@@ -18,6 +18,11 @@ use crate::{
     driver,
 };
 
+/// Most of the tests' time goes to compiling kernels that run once. Mesa need not optimise them, and
+/// CubeCL's compiler need not record a backtrace with each error that it handles.
+const QUICK_COMPILATION: [(&str, &str); 2] =
+    [("GALLIVM_PERF", "nopt"), ("RUST_LIB_BACKTRACE", "0")];
+
 #[derive(clap::Args)]
 pub struct GpuArgs {
     /// Runs only the tests whose names contain this
@@ -38,7 +43,10 @@ pub fn everything() -> Result<()> {
     let default = Runtime::default();
     let test = |targets: &str| {
         let mut command = cargo("test");
-        command.args(targets.split(' ')).env(RUNTIME_VARIABLE, default.name());
+        command
+            .args(targets.split(' '))
+            .env(RUNTIME_VARIABLE, default.name())
+            .envs(QUICK_COMPILATION);
         command
     };
     for targets in [
@@ -130,7 +138,8 @@ fn passes(binary: &Path, name: &str, runtime: Runtime, log: &Path) -> bool {
     let mut test = Command::new(binary);
     test.args(["--include-ignored", "--exact", name])
         .env(RUNTIME_VARIABLE, runtime.name())
-        .env(coverage::LOG_VARIABLE, log);
+        .env(coverage::LOG_VARIABLE, log)
+        .envs(QUICK_COMPILATION);
     let trouble = match test.output() {
         Ok(output) if output.status.success() => None,
         Ok(output) => Some(format!(

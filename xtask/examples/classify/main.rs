@@ -37,7 +37,7 @@ struct Args {
     /// A folder that holds model.safetensors, in place of a download
     #[arg(long, value_name = "FOLDER")]
     model: Option<PathBuf>,
-    /// wgpu or vulkan, or cuda, cuda-cpp or cpu in a build with that feature
+    /// wgpu or vulkan, or in a build with that feature metal, cuda, cuda-cpp, rocm or cpu
     #[arg(long, value_name = "NAME", default_value_t)]
     runtime: Runtime,
     /// Runs this many copies of the picture at once

@@ -42,7 +42,7 @@ struct Args {
     /// The sheet to write, a PNG
     #[arg(long, value_name = "FILE", default_value = "target/register.png")]
     out: PathBuf,
-    /// wgpu or vulkan, or with that Cargo feature cuda, cuda-cpp or cpu
+    /// wgpu or vulkan, or in a build with that feature metal, cuda, cuda-cpp, rocm or cpu
     #[arg(long, value_name = "NAME", default_value_t)]
     runtime: Runtime,
 }
