@@ -19,8 +19,6 @@ jobs:
         command: [.ci/run, cargo xtask check-install]
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0
       - run: rustup toolchain install 1.95 --component clippy,rustfmt && rustup default 1.95
       - uses: mamba-org/setup-micromamba@v2
       - run: ${{ matrix.command }}

@@ -8,6 +8,7 @@ mod driver;
 mod files;
 mod install;
 mod photo;
+mod required;
 mod run;
 mod test;
 mod web;

@@ -15,7 +15,7 @@ use testkit::{RUNTIME_VARIABLE, Runtime, coverage, describe_device, is_hardware}
 use crate::{
     DeviceArgs,
     cargo::{self, cargo, succeed},
-    driver,
+    driver, required,
 };
 
 /// Most of the tests' time goes to compiling kernels that run once. Mesa need not optimise them, and
@@ -100,9 +100,11 @@ pub fn suites(args: &GpuArgs) -> Result<()> {
     });
     let failed = failed.into_inner().expect("no worker panics");
     println!("\n{} passed, {} failed", names.len() - failed.len(), failed.len());
-    let coverage = coverage::summary(&std::fs::read_to_string(log.path())?);
-    println!("\ndevice: {device}\n{coverage}");
+    let log = std::fs::read_to_string(log.path())?;
+    println!("\ndevice: {device}\n{}", coverage::summary(&log));
     ensure!(failed.is_empty(), "these tests failed on {runtime}: {}", failed.join(", "));
+    let missing = required::missing(runtime, &client, &log, args.filter.is_none());
+    ensure!(missing.is_empty(), "{runtime} must exercise these variants:\n{}", missing.join("\n"));
     Ok(())
 }
 

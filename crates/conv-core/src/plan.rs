@@ -6,7 +6,7 @@ use cubecl::prelude::Client;
 
 use crate::{
     Error, Operand, Result, Variant,
-    internal::{Device, Schedule, expect_within},
+    internal::{Device, Schedule, expect_within, expect_written},
 };
 
 /// The kernel that a call would run, its launches, and the temporary memory that it would take.
@@ -71,12 +71,18 @@ impl Plan {
         let operands = operand_bytes.iter().map(allocate).collect::<Result<Vec<_>>>()?;
         schedule.run(client, &operands);
         cubecl::future::block_on(client.sync()).map_err(Error::device)?;
-        client.check(&operands).map_err(Error::device)
+        expect_written(client, &operands)
     }
 
     /// The kernel.
     pub fn variant(&self) -> Variant {
         self.variant
+    }
+
+    /// A GEMM's rows, columns and part of K in each step, at whose edges the tests draw their sizes.
+    #[doc(hidden)]
+    pub fn tile(&self) -> Option<[usize; 3]> {
+        self.rehearsal.0.tile
     }
 
     /// The launches in order, any repacking of an operand among them. An empty batch has none.

@@ -176,7 +176,8 @@ impl<const D: usize> ConvTranspose<D> {
     ///
     /// # Errors
     ///
-    /// As [`Self::forward`], and if the policy forces the scalar baseline.
+    /// As [`Self::forward`], if the policy forces the scalar baseline, and if the copy cannot be
+    /// written, as on a full device. Unlike other calls it really runs under CubeCL's `DryRun`.
     pub fn pack_weight(
         &self,
         client: &Client,

@@ -75,14 +75,31 @@ fn record(operator: &str, variant: impl Display, dtype: Dtype, obstacle: Option<
     written.expect("the coverage record can be written");
 }
 
+/// Each record's operator, variant, type and outcome.
+fn records(log: &str) -> impl Iterator<Item = [&str; 4]> {
+    log.lines().filter_map(|line| Vec::from_iter(line.split('\t')).try_into().ok())
+}
+
+/// What a log says of one variant: nothing, that every test of it ran, or why one did not.
+pub fn outcome<'a>(
+    log: &'a str,
+    operator: &str,
+    variant: &str,
+    dtype: Dtype,
+) -> Option<Result<(), &'a str>> {
+    let key = [operator, variant, &dtype.to_string()];
+    let outcomes = records(log).filter(|record| record[..3] == key).map(|record| record[3]);
+    outcomes
+        .map(|outcome| if outcome == EXERCISED { Ok(()) } else { Err(outcome) })
+        .reduce(Result::and)
+}
+
 /// A log's records grouped by outcome, then by operator and type.
 pub fn summary(log: &str) -> String {
     let mut outcomes = BTreeMap::<_, BTreeMap<_, BTreeSet<_>>>::new();
-    for line in log.lines() {
-        if let [operator, variant, dtype, outcome] = line.split('\t').collect::<Vec<_>>()[..] {
-            let groups = outcomes.entry((outcome != EXERCISED, outcome)).or_default();
-            groups.entry((operator, dtype)).or_default().insert(variant);
-        }
+    for [operator, variant, dtype, outcome] in records(log) {
+        let groups = outcomes.entry((outcome != EXERCISED, outcome)).or_default();
+        groups.entry((operator, dtype)).or_default().insert(variant);
     }
     let mut text = String::new();
     for ((_, outcome), groups) in outcomes {

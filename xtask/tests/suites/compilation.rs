@@ -1,6 +1,6 @@
 //! What CubeCL is asked to compile, as its own log tells.
 
-use std::{env, fs, path::Path, process::Command, thread, time::Duration};
+use std::{env, fs, path::Path, thread, time::Duration};
 
 use conv_core::{
     PadMode, Policy,
@@ -10,7 +10,7 @@ use conv_core::{
 use conv_gemm_args::Conv1d;
 use conv_transpose::ConvTranspose1d;
 use im2col::Unfold1d;
-use testkit::{Dtype, Placement, blank, client, coverage};
+use testkit::{Dtype, Placement, blank, client, coverage, in_own_process};
 
 use crate::catalogue::{self, Args, Kind, Scene};
 
@@ -60,23 +60,14 @@ fn neither_a_stream_nor_a_call_that_was_compiled_ahead_compiles_anything() {
 fn with_a_log(subject: &str, check: fn(&Path)) {
     let obstacle = (Device::of(client()).kind == DeviceKind::Processor)
         .then(|| "the runtime logs no kernels".into());
-    coverage::unless(obstacle, subject, "compiled once", Dtype::F32, || in_own_process(check));
-}
-
-fn in_own_process(check: fn(&Path)) {
-    // CubeCL reads the variable once, so the test runs again in a process of its own.
-    let Some(log) = env::var_os(LOG_VARIABLE) else {
-        let (log, this) = (tempfile::NamedTempFile::new().unwrap(), thread::current());
-        let mut rerun = Command::new(env::current_exe().unwrap());
-        let output = rerun
-            .args(["--exact", this.name().unwrap()])
-            .env(LOG_VARIABLE, log.path())
-            .output()
-            .unwrap();
-        let report = String::from_utf8_lossy(&output.stdout);
-        return assert!(output.status.success() && report.contains(" 1 passed"), "{report}");
-    };
-    check(log.as_ref());
+    coverage::unless(obstacle, subject, "compiled once", Dtype::F32, || {
+        // CubeCL reads the variable once.
+        let log = tempfile::NamedTempFile::new().unwrap();
+        in_own_process(
+            |command| _ = command.env(LOG_VARIABLE, log.path()),
+            || check(env::var_os(LOG_VARIABLE).unwrap().as_ref()),
+        );
+    });
 }
 
 fn check_every_operator(log: &Path) {

@@ -21,3 +21,4 @@ mod packing;
 mod pool3d;
 mod sizes;
 mod streaming;
+mod unwritten;

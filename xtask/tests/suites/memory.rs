@@ -64,3 +64,21 @@ fn tuning_waits_until_there_is_room() -> Result<()> {
     assert!(sums_match()?);
     Ok(())
 }
+
+#[test]
+#[ignore = "fills the device"]
+fn a_packed_weight_or_a_stream_s_outputs_that_do_not_fit_are_refused_until_they_do() -> Result<()> {
+    let (conv, input, weight) =
+        (Conv2d::new(), ones(&[1, 2048, 1, 1])?, ones(&[2048, 2048, 1, 1])?);
+    let chunk = ones(&[1, 4, 256, 256])?;
+    let mut stream = conv.stream(client(), &chunk, &ones(&[128, 4, 1, 1])?, None)?;
+    let ballast = fill_device();
+    for refusal in [conv.pack_weight(client(), &input, &weight).err(), stream.push(&chunk).err()] {
+        assert!(matches!(refusal, Some(Error::OutOfMemory { .. })), "{refusal:?}");
+    }
+    drop(ballast);
+    let packed = conv.pack_weight(client(), &input, &weight)?;
+    assert!(all_are(&conv.forward(client(), &input, &packed, None)?, 2048.0)?);
+    assert!(all_are(&stream.push(&chunk)?.expect("a chunk completes its rows"), 4.0)?);
+    Ok(())
+}

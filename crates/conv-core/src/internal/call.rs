@@ -6,12 +6,14 @@
 use std::sync::Arc;
 
 use cubecl::{
+    dry_run::RealRun,
     prelude::{Client, ElemType},
     server::Handle,
 };
 
 use super::{
-    Buffer, Device, Layout, Packed, Schedule, Stored, expect_image, expect_shape, expect_type,
+    Buffer, Device, Layout, Packed, Schedule, Stored, expect_allocated, expect_image, expect_shape,
+    expect_type, expect_written,
 };
 use crate::{
     Direction, Error, Operand, Plan, Policy, Result,
@@ -142,6 +144,20 @@ impl<'a> Operands<'a> {
         Call { operands: self, schedule, tuner: None }
     }
 
+    /// Allocates the new tensors, and gives every operand's buffer beside them.
+    fn bind(&self) -> Result<(Vec<Handle>, Vec<TensorHandle>)> {
+        let mut new = Vec::new();
+        let handle = |memory: &Memory| match memory {
+            Memory::Checked(stored) => stored.expect_memory().map(|()| stored.aligned_handle()),
+            Memory::Own(handle) => Ok(Handle::clone(handle)),
+            Memory::Unallocated(packed) => {
+                Ok(new.push_mut(packed.allocate(self.client)).handle.clone())
+            }
+        };
+        let buffers = self.buffers.iter().map(handle).collect::<Result<_>>()?;
+        Ok((buffers, new))
+    }
+
     fn add(&mut self, layout: Layout, memory: Memory<'a>) -> Layout {
         self.bytes = self.bytes.saturating_add(layout.bytes());
         self.buffers.push(memory);
@@ -192,32 +208,33 @@ impl<'a> Call<'a> {
 
     /// Launches a call, and returns its one new tensor.
     pub fn result(self) -> Result<TensorHandle> {
-        self.run().map(|(mut new, _)| new.swap_remove(0))
+        self.run().map(|mut new| new.swap_remove(0))
     }
 
     /// Launches a call, and returns its two new tensors.
     pub fn results(self) -> Result<(TensorHandle, TensorHandle)> {
-        self.run().map(|(mut new, _)| (new.swap_remove(0), new.swap_remove(0)))
+        self.run().map(|mut new| (new.swap_remove(0), new.swap_remove(0)))
     }
 
     /// Launches a call, and returns its first buffer of workspace for the caller to keep.
+    ///
+    /// Later calls rely on that buffer, so it is written even in a dry run, or else this fails.
     pub fn workspace(self) -> Result<Handle> {
-        self.run().map(|(_, mut workspace)| workspace.swap_remove(0))
+        let (client, _real) = (self.operands.client, RealRun::new());
+        let (operands, _) = self.operands.bind()?;
+        let mut workspace = self.schedule.allocate(client);
+        workspace.iter().try_for_each(|buffer| expect_allocated(client, buffer))?;
+        self.schedule.run_in(client, &operands, &workspace);
+        expect_written(client, &workspace).map(|()| workspace.swap_remove(0))
     }
 
-    fn run(self) -> Result<(Vec<TensorHandle>, Vec<Handle>)> {
-        let (client, mut new) = (self.operands.client, Vec::new());
-        let handle = |memory: &Memory| match memory {
-            Memory::Checked(stored) => stored.expect_memory().map(|()| stored.aligned_handle()),
-            Memory::Own(handle) => Ok(Handle::clone(handle)),
-            Memory::Unallocated(packed) => Ok(new.push_mut(packed.allocate(client)).handle.clone()),
-        };
-        let operands = self.operands.buffers.iter().map(handle).collect::<Result<Vec<_>>>()?;
+    fn run(self) -> Result<Vec<TensorHandle>> {
+        let (client, (operands, new)) = (self.operands.client, self.operands.bind()?);
         // Every trial would fail on an operand that the device had no room for.
-        let Some(tuner) = self.tuner.filter(|_| client.check(&operands).is_ok()) else {
-            return Ok((new, self.schedule.run(client, &operands)));
-        };
-        tuner(&|schedule| drop(schedule.run(client, &operands)));
-        Ok((new, Vec::new()))
+        match self.tuner.filter(|_| expect_written(client, &operands).is_ok()) {
+            Some(tuner) => tuner(&|schedule| schedule.run(client, &operands)),
+            None => self.schedule.run(client, &operands),
+        }
+        Ok(new)
     }
 }

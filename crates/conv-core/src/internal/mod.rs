@@ -18,11 +18,12 @@ mod strided;
 mod transfer;
 mod transpose;
 mod window;
+mod written;
 
 pub use self::{
     call::*, cells::*, checks::*, copy::*, device::*, dispatch::*, fill::*, layout::*,
     linear_map::*, ratio::adaptive_reach, runs::*, schedule::*, stencil::*, storage::*, strided::*,
-    transfer::*, window::*,
+    transfer::*, window::*, written::*,
 };
 pub use crate::{
     args::{Axis, Border, ConvGeometry, EitherArgs, Framing, WindowGeometry},

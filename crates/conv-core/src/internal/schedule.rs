@@ -16,6 +16,8 @@ pub struct Schedule {
     pub variant: Variant,
     /// What else selects the compiled kernel, in words meant for people.
     pub remark: Option<&'static str>,
+    /// A GEMM's rows, columns and part of K in each step, if its kernel has tiles.
+    pub tile: Option<[usize; 3]>,
     launches: Vec<(String, Dispatch, Launcher)>,
     workspace: Vec<Layout>,
     allowance: usize,
@@ -32,6 +34,7 @@ impl Schedule {
             policy,
             variant: Variant::Scalar,
             remark: None,
+            tile: None,
             launches,
             workspace,
             allowance,
@@ -60,7 +63,7 @@ impl Schedule {
         let mut attempt = |variant| {
             self.launches.truncate(launches);
             self.workspace.truncate(buffers);
-            self.variant = variant;
+            (self.variant, self.tile) = (variant, None);
             plan(self)
         };
         let (&last, others) = variants.split_last().unwrap_or((&Variant::Scalar, &[]));
@@ -123,13 +126,15 @@ impl Schedule {
         self.workspace.iter().map(allocate).collect()
     }
 
-    /// Allocates the workspace, queues every launch, and returns the workspace.
-    pub(crate) fn run(&self, client: &Client, operands: &[Handle]) -> Vec<Handle> {
-        let workspace = self.allocate(client);
+    /// Allocates the workspace, and queues every launch.
+    pub(crate) fn run(&self, client: &Client, operands: &[Handle]) {
+        self.run_in(client, operands, &self.allocate(client));
+    }
+
+    pub(crate) fn run_in(&self, client: &Client, operands: &[Handle], workspace: &[Handle]) {
         for (_, dispatch, launch) in &self.launches {
-            launch(&Bindings { client, dispatch, operands, workspace: &workspace });
+            launch(&Bindings { client, dispatch, operands, workspace });
         }
-        workspace
     }
 
     pub fn workspace_bytes(&self) -> usize {
@@ -157,7 +162,7 @@ impl Bindings<'_> {
 
     /// The first `length` elements of that buffer.
     pub fn buffer(&self, layout: &Layout, length: usize) -> BufferArg {
-        // SAFETY: `Operands` found each operand inside its buffer, and `run` allocated the workspace.
+        // SAFETY: `Operands` found each operand inside its buffer, and `allocate` made the workspace.
         unsafe { BufferArg::from_raw_parts(self.handle(layout), length) }
     }
 

@@ -10,16 +10,13 @@ use std::{
 
 use cubecl::{bytes::Bytes, future::block_on, prelude::Client, server::Handle};
 
-use crate::{Error, Result};
+use crate::{Error, Result, internal::expect_allocated};
 
 const STAGED_BYTES: usize = 4 << 20;
 
 pub fn write(client: &Client, bytes: &[u8]) -> Result<Handle> {
     let handle = client.empty(bytes.len());
-    client.check([&handle]).map_err(|error| match error.is_device_poisoned() {
-        true => Error::device(error),
-        false => Error::OutOfMemory { bytes: bytes.len() },
-    })?;
+    expect_allocated(client, &handle)?;
     for range in pieces(client, bytes.len()) {
         // A staging buffer is free again once its copy has run.
         if range.start > 0 {

@@ -59,17 +59,18 @@ fn a_card_gets_matrix_instructions_in_a_tile_that_suits_the_layer() {
         apple_m,
     ];
     for card in cards.map(|card| card()) {
+        let plan = |sizes| plan(&card, Policy::new(), f16::TYPE, sizes).unwrap();
         for (sizes, expected) in [
-            ([128, 256, 256], "cmma-large"),
-            ([128, 256, 256], "tiles of 128x128"),
-            ([1, 256, 256], "tiles of 64x64"),
-            ([128, 32, 32], "cmma-halo"),
-            ([128, 3, 32], "cmma-narrow"),
-            ([128, 6, 3], "registers"),
-            ([128, 1, 1], "depthwise"),
+            ([128, 256, 256], Variant::CmmaLarge),
+            ([128, 32, 32], Variant::CmmaHalo),
+            ([128, 3, 32], Variant::CmmaNarrow),
+            ([128, 6, 3], Variant::Registers),
+            ([128, 1, 1], Variant::Depthwise),
         ] {
-            let plan = plan(&card, Policy::new(), f16::TYPE, sizes).unwrap().to_string();
-            assert!(plan.contains(expected), "{}: {plan}", card.identity.name);
+            assert_eq!(plan(sizes).variant(), expected, "{}", card.identity.name);
+        }
+        for (sizes, side) in [([128, 256, 256], 128), ([1, 256, 256], 64)] {
+            assert_eq!(plan(sizes).tile().unwrap()[..2], [side; 2], "{}", card.identity.name);
         }
     }
 }

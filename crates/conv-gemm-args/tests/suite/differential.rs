@@ -6,7 +6,7 @@ use conv_gemm_args::{
 };
 use testkit::{
     Dtype, Placement, Values, Window,
-    cases::{ConvCase, ConvCheck, ConvKind::Plain, Direction, tile_in},
+    cases::{ConvCase, ConvCheck, ConvKind::Plain, Direction},
     check_all, check_random, client, coverage, eighths, per_axis, uniform, with_rank,
 };
 
@@ -50,7 +50,7 @@ fn around_tiles(direction: Direction) {
             // The drawn cases list it as not exercised.
             continue;
         };
-        let cases = match tile_in(&plan.to_string()) {
+        let cases = match plan.tile() {
             Some(tile) => ConvCase::tile_edges(Plain, direction, tile),
             None => ConvCase::strip_edges(Plain),
         };
@@ -196,15 +196,21 @@ fn sums_of_16_bit_values_do_not_stall() {
                 let must_split = (variant, direction) == (Variant::Processor, Direction::Weight);
                 let obstacle = obstacle
                     .or_else(|| super::processor::lacks_long_loops().filter(|_| must_split));
-                coverage::unless(obstacle, "conv long sums", variant.name(), dtype, || {
-                    let how = ConvCheck {
-                        values: |shape, _| Values::ones(shape),
-                        ..ConvCheck::new(direction, dtype)
-                    };
-                    // With no workspace, one unit has the whole sum.
-                    let alone = if direction == Direction::Forward { usize::MAX } else { 0 };
-                    check(case, how, forcing(variant).workspace_limit(alone)).unwrap();
-                });
+                coverage::unless(
+                    obstacle,
+                    &format!("{} long sums", operator(direction)),
+                    variant.name(),
+                    dtype,
+                    || {
+                        let how = ConvCheck {
+                            values: |shape, _| Values::ones(shape),
+                            ..ConvCheck::new(direction, dtype)
+                        };
+                        // With no workspace, one unit has the whole sum.
+                        let alone = if direction == Direction::Forward { usize::MAX } else { 0 };
+                        check(case, how, forcing(variant).workspace_limit(alone)).unwrap();
+                    },
+                );
             }
         }
     }

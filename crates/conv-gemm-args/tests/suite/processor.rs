@@ -6,7 +6,7 @@ use conv_core::internal::{Device, DeviceKind};
 use conv_gemm_args::Variant;
 use testkit::{
     Dtype, Placement, Window,
-    cases::{ConvCase, ConvCheck, ConvKind::Plain, Direction, tile_in},
+    cases::{ConvCase, ConvCheck, ConvKind::Plain, Direction},
     check_all, check_random, client, coverage,
 };
 
@@ -45,14 +45,10 @@ fn take(path: &str, direction: Direction, cases: impl IntoIterator<Item = ConvCa
 
 fn tiles_match(tile_of_128_columns: [usize; 2]) {
     let plan = probe(Direction::Forward, Variant::Processor, Dtype::F32).unwrap();
-    assert_eq!(tile_in(&plan.to_string()).unwrap()[..2], tile_of_128_columns, "{plan}");
+    assert_eq!(plan.tile().unwrap()[..2], tile_of_128_columns, "{plan}");
     for direction in Direction::GEMMS {
         let plan = probe(direction, Variant::Processor, Dtype::F32).unwrap();
-        take(
-            "tiles",
-            direction,
-            ConvCase::tile_edges(Plain, direction, tile_in(&plan.to_string()).unwrap()),
-        );
+        take("tiles", direction, ConvCase::tile_edges(Plain, direction, plan.tile().unwrap()));
         check_random("drawn", 2, ConvCase::strategy(Plain), |case| {
             check(case, ConvCheck::new(direction, Dtype::F32), forcing(Variant::Processor))
                 .map(drop)

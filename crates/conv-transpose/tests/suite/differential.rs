@@ -4,12 +4,12 @@
 //! heuristic's choice.
 
 use conv_transpose::{
-    Activation, ConvTranspose, ConvTranspose1d, Padding, Policy, Precision, Result, Strategy,
+    Activation, ConvTranspose, ConvTranspose1d, Padding, Plan, Policy, Precision, Result, Strategy,
     VARIANTS, Variant, tensor,
 };
 use testkit::{
     Dtype, Failure, Placement, Window, blank,
-    cases::{ConvCase, ConvCheck, ConvKind::Transposed, ConvTensors, Direction, tile_in},
+    cases::{ConvCase, ConvCheck, ConvKind::Transposed, ConvTensors, Direction},
     check_all, check_random, client, coverage, per_axis, run_convolution, with_rank, with_windows,
 };
 
@@ -37,11 +37,10 @@ fn forcing(variant: Variant) -> Policy {
 }
 
 /// The plan for a wide 1×1 layer, or why the device cannot run the variant at all.
-fn probe(variant: Variant, dtype: Dtype) -> Result<String, String> {
+fn probe(variant: Variant, dtype: Dtype) -> Result<Plan, String> {
     let image = blank(&[128, 128, 1], dtype);
     let plan = ConvTranspose1d::new().policy(forcing(variant)).plan(client(), &image, &image, None);
-    plan.map(|plan| plan.to_string())
-        .map_err(|error| error.to_string().replace(variant.name(), "forced"))
+    plan.map_err(|error| error.to_string().replace(variant.name(), "forced"))
 }
 
 #[test]
@@ -64,7 +63,7 @@ fn every_variant_matches_around_its_tile() {
         // The drawn cases list a variant that runs in no type as not exercised.
         let Some((dtype, plan)) = Dtype::FLOATS.into_iter().find_map(runs) else { continue };
         let edges =
-            tile_in(&plan).map(|tile| ConvCase::tile_edges(Transposed, Direction::Forward, tile));
+            plan.tile().map(|tile| ConvCase::tile_edges(Transposed, Direction::Forward, tile));
         check_all(variant.name(), edges.unwrap_or(ConvCase::strip_edges(Transposed)), |case| {
             check(case, Direction::Forward, dtype, forcing(variant))
         });

@@ -126,12 +126,6 @@ impl ConvCheck {
     }
 }
 
-/// The rows, columns and depth of the tile that a printed plan names, if it names one.
-pub fn tile_in(plan: &str) -> Option<[usize; 3]> {
-    let sides = plan.split_once("tiles of ")?.1.split(['x', ',', ' ']).take(3);
-    sides.map(|side| side.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok()
-}
-
 /// Sets a case's windows and groups on either convolution with `$d` spatial axes.
 #[macro_export]
 macro_rules! with_windows {

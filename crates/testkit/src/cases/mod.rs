@@ -5,5 +5,5 @@ mod conv_check;
 mod image;
 
 pub use conv::{ConvCase, ConvKind, Direction};
-pub use conv_check::{ConvCheck, ConvTensors, tile_in};
+pub use conv_check::{ConvCheck, ConvTensors};
 pub use image::{ImageCase, Layouts};

@@ -2,13 +2,17 @@
 
 mod epilogues;
 mod operations;
+mod programs;
+mod resnet;
+mod settings;
 mod training;
+mod weights;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use burn::tensor::{Device, Tensor, TensorData};
 use cubeconv_burn::{Report, accelerate, report};
-use testkit::{Dtype, Values, compare, eighths};
+use testkit::{Dtype, Failure, Values, compare, eighths};
 
 /// The report counts for the whole process, so tests take turns.
 fn turn() -> MutexGuard<'static, ()> {
@@ -22,10 +26,13 @@ fn settled() -> Report {
     report()
 }
 
+fn constant<const R: usize>(values: &Values, device: &Device) -> Tensor<R> {
+    let singles = Vec::from_iter(values.iter().map(|&value| value as f32));
+    Tensor::from_data(TensorData::new(singles, values.shape()), device)
+}
+
 fn drawn<const R: usize>(shape: [usize; R], device: &Device) -> Tensor<R> {
-    let seed = shape.iter().sum::<usize>() as u64;
-    let singles = Vec::from_iter(eighths(&shape, seed).iter().map(|&value| value as f32 / 4.0));
-    Tensor::from_data(TensorData::new(singles, shape), device)
+    constant(&(eighths(&shape, shape.iter().sum::<usize>() as u64) / 4.0), device)
 }
 
 fn values<const R: usize>(tensor: &Tensor<R>) -> Values {
@@ -42,14 +49,33 @@ impl Counted {
     /// Requires `program` to give the same values on the accelerated device as on Flex.
     #[track_caller]
     fn matching_flex(program: impl Fn(&Device) -> Vec<Values>) -> Self {
+        Self::within(|_| 2e-5, program).unwrap()
+    }
+
+    /// The same for a deep program, within a `fraction` of each result's largest value or of 1.
+    fn compared_to_flex(
+        fraction: f64,
+        program: impl Fn(&Device) -> Vec<Values>,
+    ) -> Result<Self, Failure> {
+        Self::within(|expected| fraction * expected.fold(1.0, |most, x| x.abs().max(most)), program)
+    }
+
+    fn within(
+        tolerance: impl Fn(&Values) -> f64,
+        program: impl Fn(&Device) -> Vec<Values>,
+    ) -> Result<Self, Failure> {
         let (before, found) = (settled(), program(&Device::default()));
         let (after, expected) = (settled(), program(&Device::flex()));
         assert_eq!(found.len(), expected.len());
         for (index, (found, expected)) in found.iter().zip(&expected).enumerate() {
-            compare(expected, found, Dtype::F32, 2e-5)
-                .unwrap_or_else(|failure| panic!("result {index}: {failure}"));
+            compare(expected, found, Dtype::F32, tolerance(expected))
+                .map_err(|failure| format!("result {index}: {failure}"))?;
         }
-        Self { before, after }
+        Ok(Self { before, after })
+    }
+
+    fn all_taken(&self) -> usize {
+        self.after.taken().map(|(name, _)| self.taken(name)).sum()
     }
 
     fn taken(&self, name: &str) -> usize {

@@ -3,8 +3,8 @@
 use burn::tensor::{
     Device, Tensor, module,
     ops::{
-        AvgPoolOptions, ConvOptions, ConvTransposeOptions, GridSampleOptions, InterpolateMode,
-        InterpolateOptions, MaxPoolOptions, UnfoldOptions,
+        AvgPoolOptions, ConvOptions, ConvTransposeOptions, DeformConvOptions, GridSampleOptions,
+        InterpolateMode, InterpolateOptions, MaxPoolOptions, UnfoldOptions,
     },
 };
 use cubeconv_burn::{AccelerateError, Policy, accelerate_with};
@@ -200,5 +200,12 @@ fn what_we_lack_is_left_to_burn_with_the_reason() {
         "{}",
         counted.after
     );
+    let counted = Counted::matching_flex(|device| {
+        let (input, weight) = (drawn([1, 1, 3, 3], device), drawn([1, 1, 1, 1], device));
+        let options = DeformConvOptions::new([1; 2], [0; 2], [1; 2], 1, 1);
+        let offsets = drawn([1, 2, 3, 3], device);
+        vec![values(&module::deform_conv2d(input, offsets, weight, None, None, options))]
+    });
+    assert!(counted.after.left().any(|(name, _, calls)| (name, calls) == ("deform_conv2d", 1)));
     assert_eq!(accelerate_with(Policy::new()), Err(AccelerateError::OtherPolicy));
 }

@@ -1,4 +1,4 @@
-//! An unchanged model of Burn's, and the packed copies of its weights.
+//! An unchanged model of Burn's, trained.
 
 use burn::{
     module::Module,
@@ -10,9 +10,8 @@ use burn::{
     optim::{GradientsParams, SgdConfig},
     tensor::{Device, Tensor, activation::relu},
 };
-use testkit::{Dtype, Window, compare, reference};
 
-use crate::{drawn, settled, turn, values};
+use crate::{drawn, turn};
 
 #[derive(Module, Debug)]
 struct Head {
@@ -54,42 +53,4 @@ fn a_model_that_upsamples_bilinearly_trains() {
         losses.push(loss.into_scalar::<f32>());
     }
     assert!(losses[59] < losses[0] / 10.0, "{losses:?}");
-}
-
-#[test]
-fn a_weight_is_packed_once_is_never_stale_and_is_freed_with_its_copy() {
-    let _turn = turn();
-    let (device, start) = (Device::default().autodiff(), settled());
-    let config = Conv2dConfig::new([3, 4], [3; 2]).with_bias(false);
-    let input = drawn([1, 3, 5, 5], &device);
-    let expect_current = |layer: &Conv2d, packings: usize| {
-        let expected = reference::conv(
-            &values(&input),
-            &values(&layer.weight.val()),
-            None,
-            &[Window::new(3, 1, 0); 2],
-            1,
-        );
-        for _ in 0..3 {
-            let output = layer.valid().forward(input.clone().inner());
-            compare(&expected, &values(&output), Dtype::F32, 1e-5).unwrap();
-        }
-        assert_eq!(settled().packings(), start.packings() + packings);
-    };
-
-    let layer = config.init(&device);
-    expect_current(&layer, 1);
-    let with_one_copy = settled().packed_bytes();
-    assert!(with_one_copy > start.packed_bytes());
-
-    let gradients =
-        GradientsParams::from_grads(layer.forward(input.clone()).sum().backward(), &layer);
-    let layer = SgdConfig::new().init().step(0.5, layer, gradients);
-    expect_current(&layer, 2);
-    let layer = layer.try_load_record(config.init(&device).into_record()).unwrap();
-    expect_current(&layer, 3);
-    assert_eq!(settled().packed_bytes(), with_one_copy);
-
-    drop(layer);
-    assert_eq!(settled().packed_bytes(), start.packed_bytes());
 }

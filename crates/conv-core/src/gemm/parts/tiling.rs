@@ -38,6 +38,10 @@ impl Tiling {
         self.words("sum over positions", [blocks(problem), None])
     }
 
+    pub fn sides(&self) -> [usize; 3] {
+        [self.tile.rows, self.tile.columns, self.tile_k]
+    }
+
     pub fn tiles(&self, problem: &Problem, rows: RowGrid) -> TileGrid {
         TileGrid::new(problem, Extent::new(rows.count(), problem.columns()), self.tile)
     }
@@ -79,13 +83,14 @@ impl Tiling {
         let reach = problem.reach().max(rows.count().saturating_mul(2)).max(target.reach());
         let dispatch = Dispatch::new(device, tiles.count(), self.units, problem.tensors(), reach)?;
         let job = self.reduction_job(&problem);
+        schedule.tile = Some(self.sides());
         let reduction = Reduction { device, problem, tiles, rows, split_rows, target };
         schedule.push(job, dispatch, move |on| launch(on, &reduction));
         split.add_up(schedule, Finish::default())
     }
 
     fn words(&self, verb: &str, routes: [Option<&str>; 2]) -> String {
-        let Self { tile: Extent { rows, columns }, tile_k, .. } = self;
+        let [rows, columns, tile_k] = self.sides();
         let job = format!("{verb} in tiles of {rows}x{columns}x{tile_k}");
         routes.into_iter().flatten().fold(job, |job, route| job + ", " + route)
     }

@@ -6,7 +6,7 @@ use cubecl::prelude::Client;
 
 use crate::{
     Result,
-    internal::{Copying, copy_call},
+    internal::{Copying, copy_call, expect_allocated},
     tensor::{self, MemoryOrder, TensorHandle},
 };
 
@@ -38,11 +38,16 @@ pub struct Copier {
 
 impl Copier {
     /// For tensors that are like `window`.
-    pub fn new(client: &Client, window: &TensorHandle, order: MemoryOrder) -> Self {
+    pub fn new(client: &Client, window: &TensorHandle, order: MemoryOrder) -> Result<Self> {
         // Long enough for one element of any type.
-        let zero = TensorHandle::new(client.create_from_slice(&[0; 8]), [1], [1], window.dtype);
+        let zero = TensorHandle::new(
+            tensor::upload(client, [2], &[0i32; 2])?.handle,
+            [1],
+            [1],
+            window.dtype,
+        );
         let copying = Copying::Alike(window.shape().iter().product());
-        Self { client: client.clone(), order, copying, zero }
+        Ok(Self { client: client.clone(), order, copying, zero })
     }
 
     pub fn copy(&self, from: &TensorHandle, to: &TensorHandle) -> Result<()> {
@@ -54,8 +59,10 @@ impl Copier {
         tensor::expand(&self.zero, shape)
     }
 
+    /// Fails now if the device is full, while the stream is still unchanged.
     pub fn allocate(&self, shape: &[usize]) -> Result<TensorHandle> {
-        tensor::empty(&self.client, shape, self.zero.dtype, self.order)
+        let tensor = tensor::empty(&self.client, shape, self.zero.dtype, self.order)?;
+        expect_allocated(&self.client, &tensor.handle).map(|()| tensor)
     }
 }
 

@@ -8,7 +8,7 @@ mod frames;
 
 use std::fmt;
 
-use cubecl::prelude::Client;
+use cubecl::{dry_run::RealRun, prelude::Client};
 
 use self::frames::{Copier, Frames, TIME, frame_count, some_frames, with_frames};
 use super::{Convolution, PackedWeight, Weight};
@@ -16,7 +16,7 @@ use crate::{
     Direction, Error, Operand, PadMode, Plan, Result, Strategy, Variant,
     internal::{
         EitherArgs, Framing, NEW, Operands, Target, expect_filled, expect_image, expect_memory,
-        expect_rank,
+        expect_rank, expect_written,
     },
     tensor::{self, MemoryOrder, TensorHandle},
 };
@@ -87,7 +87,9 @@ impl<const D: usize> Convolution<D> {
         let either = packed.as_ref().map_or(Weight::Tensor(weight), Weight::Packed);
         let plan = convolution.forward(client, &window, either, [bias, None], NEW)?.plan();
 
-        let copier = Copier::new(client, &window, order);
+        // The stream outlives a dry run, and so must the zeros in its frames.
+        let _real = RealRun::new();
+        let copier = Copier::new(client, &window, order)?;
         let edge = |padding: usize| {
             let mirrored = if framing.mode == PadMode::Reflect { padding } else { 0 };
             Frames::new(&copier, &with_frames(chunk, mirrored.saturating_add(1)))
@@ -122,12 +124,15 @@ impl<const D: usize> Stream<D> {
     ///
     /// # Errors
     ///
-    /// If the chunk is not such a tensor, or its outputs would not fit the device. The stream is then unchanged.
+    /// If the chunk is not such a tensor, if the call that was to write it failed, or if the device
+    /// has no room for its outputs. The stream is then unchanged.
     pub fn push(&mut self, chunk: &TensorHandle) -> Result<Option<TensorHandle>> {
         expect_rank(Operand::Input, D + 2, chunk.shape())?;
         let (shape, dtype) = (self.shape(frame_count(chunk)), self.block.dtype);
         Operands::new(&self.copier.client).matching(Operand::Input, chunk, &shape, dtype)?;
         expect_memory(Operand::Input, chunk)?;
+        // Later chunks would cover up its failure in the window, and leave old frames in its place.
+        expect_written(&self.copier.client, [&chunk.handle])?;
 
         // Nothing is fed until the frames that the padding repeats are there.
         let received = self.received.saturating_add(frame_count(chunk));
@@ -155,7 +160,8 @@ impl<const D: usize> Stream<D> {
     ///
     /// # Errors
     ///
-    /// If `forward` would refuse a signal this short. The stream is then unchanged.
+    /// If `forward` would refuse a signal this short, or the device has no room for the outputs. The
+    /// stream is then unchanged.
     pub fn flush(&mut self) -> Result<Option<TensorHandle>> {
         if self.received == 0 {
             return Ok(None);

@@ -3,10 +3,10 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use conv_core::internal::Device;
-use conv_gemm_args::{Conv1d, Conv3d, Error, Policy, Variant};
+use conv_gemm_args::{Conv1d, Conv3d, Error, Plan, Policy, Variant};
 use testkit::{
     Dtype, Placement, Poisoned, Values, Window,
-    cases::{ConvCase, ConvCheck, ConvKind::Plain, Direction, tile_in},
+    cases::{ConvCase, ConvCheck, ConvKind::Plain, Direction},
     check_all, client, eighths,
 };
 
@@ -25,17 +25,16 @@ fn on_card(multiprocessors: u32, test: impl Fn(Dtype)) {
     }
 }
 
-/// Checks a case, and returns its plan in words.
+/// Checks a case, and returns its plan.
 #[track_caller]
-fn run(case: &ConvCase, direction: Direction, dtype: Dtype) -> String {
+fn run(case: &ConvCase, direction: Direction, dtype: Dtype) -> Plan {
     let plan = check(case, ConvCheck::new(direction, dtype), forcing(Variant::Wgmma));
     plan.unwrap_or_else(|failure| panic!("{direction:?} in {dtype:?}: {failure}\n{case:?}"))
-        .to_string()
 }
 
 #[track_caller]
 fn takes(path: &str, case: &ConvCase, direction: Direction, dtype: Dtype) {
-    let plan = run(case, direction, dtype);
+    let plan = run(case, direction, dtype).to_string();
     assert!(plan.contains(path), "{plan}");
 }
 
@@ -105,7 +104,7 @@ fn wgmma_matches_in_each_of_its_tiles() {
     on_card(1, |dtype| {
         let tile = |direction, (length, channels)| {
             let case = ConvCase::line(Plain, channels, length, Window::new(1, 1, 0));
-            let [rows, columns, _] = tile_in(&run(&case, direction, dtype)).unwrap();
+            let [rows, columns, _] = run(&case, direction, dtype).tile().unwrap();
             if direction == Direction::Weight { (columns, rows) } else { (rows, columns) }
         };
         let sides =
@@ -131,7 +130,7 @@ fn a_reduction_reads_a_channels_first_output_along_its_rows() {
                     groups,
                     ..ConvCase::layer(Plain, channels, &size, Window::new(3, 1, 1), FIRST)
                 };
-                let plan = run(&case, Direction::Weight, dtype);
+                let plan = run(&case, Direction::Weight, dtype).to_string();
                 assert_eq!(!plan.contains("copy the output"), in_place, "{plan}");
             }
         }
@@ -147,7 +146,7 @@ fn the_taps_of_a_line_share_their_loads_in_tf32() {
                 windows: vec![Window::new(3, 1, 1), Window::new(3, 2, 0), width],
                 ..ConvCase::layer(Plain, channels, &[2, 5, 64], width, FIRST)
             };
-            let plan = run(&case, Direction::Weight, dtype);
+            let plan = run(&case, Direction::Weight, dtype).to_string();
             assert_eq!(plan.contains("taps share"), dtype == Dtype::F32, "{plan}");
         }
     });

@@ -4,7 +4,7 @@
 use burn_ir::{BaseOperationIr as Base, OperationIr, TensorStatus};
 use conv_core::tensor::MemoryOrder;
 
-use super::Claim;
+use super::{Claim, names::UNFOLD_AXES};
 use crate::ops::Unfold2d;
 
 const STEPS: usize = 4;
@@ -20,7 +20,7 @@ pub fn begins(operations: &[OperationIr]) -> bool {
         (
             2,
             OperationIr::BaseFloat(Base::Permute(step)) | OperationIr::BaseInt(Base::Permute(step)),
-        ) => step.axes == [0, 1, 4, 5, 2, 3],
+        ) => step.axes == UNFOLD_AXES,
         (3, OperationIr::BaseFloat(Base::Reshape(step))) => step.out.shape.rank() == 3,
         _ => false,
     };
@@ -46,7 +46,7 @@ pub fn claim(operations: &[OperationIr]) -> Option<Claim> {
     };
     let unfold = Unfold2d::new([rows.size, columns.size]).stride([rows.step, columns.step]);
     let (input, output) = (rows.input.clone(), matrix.out.clone());
-    let claim = Claim::new("unfold4d", move |stage| {
+    let claim = Claim::new(move |stage| {
         let (unfold, input) = (unfold.policy(stage.policy()), stage.read(&input)?);
         stage.write([&output], MemoryOrder::ChannelsFirst, |client, results| {
             unfold.forward_into(client, &input, &results[0])

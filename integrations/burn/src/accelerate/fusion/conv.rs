@@ -2,7 +2,7 @@
 
 use burn::tensor::ops::{ConvOptions, ConvTransposeOptions};
 use burn_cubecl::kernel::conv::ConvStrategy;
-use burn_ir::{ModuleOperationIr as Module, OperationIr, TensorIr, TensorStatus};
+use burn_ir::{ModuleOperationIr as Module, OperationIr, TensorIr};
 use conv_core::{
     Activation, Policy, Precision, Result, Weight,
     tensor::{self, MemoryOrder, TensorHandle},
@@ -72,16 +72,14 @@ fn activation(stage: &Stage, epilogue: &Epilogue) -> Result<(Activation, [f64; 2
 /// Runs the forward pass that `$call` describes on either kind of `$operation`.
 macro_rules! forward {
     ($stage:ident, $call:ident, $epilogue:ident, $operation:expr) => {{
-        let (input, weight) = ($stage.read(&$call.x)?, $stage.read(&$call.weight)?);
+        let input = $stage.read(&$call.x)?;
         let [bias, residual] = terms($stage, $call.bias.as_ref(), $epilogue, &$call.out)?;
         let (activation, [first, second]) = activation($stage, $epilogue)?;
         let operation =
             $operation.activation(activation).negative_slope(first).clamp_bounds(first..=second);
-        let pack = || operation.pack_weight(&$stage.client, &input, &weight);
-        let outlives = $call.weight.status == TensorStatus::ReadOnly;
-        let packed = outlives
-            .then(|| weights::packed(&$stage.device, $stage.actual(&$call.weight).id, pack).ok())
-            .flatten();
+        let pack = |weight: &_| operation.pack_weight(&$stage.client, &input, weight);
+        let packed = weights::packed($stage, &$call.weight, pack);
+        let weight = $stage.read(&$call.weight)?;
         // Burn's own outputs are channels-last, which suits our kernels too.
         let order = residual.as_ref().map_or(MemoryOrder::ChannelsLast, MemoryOrder::of);
         $stage.write([$epilogue.output.as_ref().unwrap_or(&$call.out)], order, |client, results| {
@@ -99,11 +97,11 @@ macro_rules! forward {
 
 /// The claim of a forward pass, which can take a residual, and a bias if it has none.
 macro_rules! fusing {
-    ($name:literal, $call:ident, |$stage:ident, $epilogue:ident| $launch:expr) => {{
+    ($call:ident, |$stage:ident, $epilogue:ident| $launch:expr) => {{
         let ($call, room) = ($call.clone(), 1 + usize::from($call.bias.is_none()));
         let fuses = Some(($call.out.clone(), room));
         let launch = move |$stage: &mut Stage, $epilogue: &Epilogue| $launch;
-        Claim { name: $name, launch: Box::new(launch), length: 1, fuses }
+        Claim { launch: Box::new(launch), length: 1, fuses }
     }};
 }
 
@@ -140,8 +138,8 @@ mod plain {
         options: &ConvOptions<D>,
     ) -> Option<()> {
         let volume = |tensor| stage.actual(tensor).shape[2..].iter().product::<usize>();
-        let is_image = weight.status == TensorStatus::ReadWrite && volume(weight) > volume(output);
-        (is_image && options.groups == 1).then_some(())?;
+        let is_image = volume(weight) > volume(output) && options.groups == 1;
+        (is_image && weights::owner(stage, weight).is_none()).then_some(())?;
         let axes = Vec::from_iter([1, 0].into_iter().chain(2..D + 2));
         let swapped = |tensor: &TensorHandle| tensor::permute(tensor, &axes);
         let (input, gradient) = (stage.read(input).ok()?, stage.read(weight).ok()?);
@@ -160,8 +158,8 @@ mod plain {
 
     pub fn claim(module: &Module) -> Option<Claim> {
         macro_rules! output {
-            ($name:literal, $d:literal, $call:ident) => {
-                fusing!($name, $call, |stage, epilogue| {
+            ($d:literal, $call:ident) => {
+                fusing!($call, |stage, epilogue| {
                     let options = ConvOptions::<$d>::from($call.options.clone());
                     let tensors = [&$call.x, &$call.weight, &$call.out];
                     let is_bare = $call.bias.is_none() && epilogue.length == 0;
@@ -173,10 +171,10 @@ mod plain {
             };
         }
         macro_rules! gradient {
-            ($name:literal, $d:literal, $call:ident, $operand:ident, |$options:ident| $has_matmul:expr,
+            ($d:literal, $call:ident, $operand:ident, |$options:ident| $has_matmul:expr,
              |$conv:ident, $client:ident, $gradient:ident, $other:ident, $result:ident| $launch:expr) => {{
                 let call = $call.clone();
-                Claim::new($name, move |stage| {
+                Claim::new(move |stage| {
                     let $options = ConvOptions::<$d>::from(call.options.clone());
                     let ($conv, order) = (
                         operation(&$options, $has_matmul)?,
@@ -192,9 +190,8 @@ mod plain {
             }};
         }
         macro_rules! input_gradient {
-            ($name:literal, $d:literal, $call:ident) => {
+            ($d:literal, $call:ident) => {
                 gradient!(
-                    $name,
                     $d,
                     $call,
                     x,
@@ -205,9 +202,8 @@ mod plain {
             };
         }
         macro_rules! weight_gradient {
-            ($name:literal, $d:literal, $call:ident) => {
+            ($d:literal, $call:ident) => {
                 gradient!(
-                    $name,
                     $d,
                     $call,
                     weight,
@@ -218,37 +214,25 @@ mod plain {
             };
         }
         Some(match module {
-            Module::Conv1d(call) => output!("conv1d", 1, call),
-            Module::Conv2d(call) => output!("conv2d", 2, call),
-            Module::Conv3d(call) => output!("conv3d", 3, call),
-            Module::Conv1dXBackward(call) => input_gradient!("conv1d_x_backward", 1, call),
-            Module::Conv2dXBackward(call) => input_gradient!("conv2d_x_backward", 2, call),
-            Module::Conv3dXBackward(call) => input_gradient!("conv3d_x_backward", 3, call),
-            Module::Conv1dWeightBackward(call) => {
-                weight_gradient!("conv1d_weight_backward", 1, call)
-            }
-            Module::Conv2dWeightBackward(call) => {
-                weight_gradient!("conv2d_weight_backward", 2, call)
-            }
-            Module::Conv3dWeightBackward(call) => {
-                weight_gradient!("conv3d_weight_backward", 3, call)
-            }
-            Module::Conv1dBiasBackward(call) => {
-                bias_gradient::<1>("conv1d_bias_backward", [&call.output_grad, &call.out])
-            }
-            Module::Conv2dBiasBackward(call) => {
-                bias_gradient::<2>("conv2d_bias_backward", [&call.output_grad, &call.out])
-            }
-            Module::Conv3dBiasBackward(call) => {
-                bias_gradient::<3>("conv3d_bias_backward", [&call.output_grad, &call.out])
-            }
+            Module::Conv1d(call) => output!(1, call),
+            Module::Conv2d(call) => output!(2, call),
+            Module::Conv3d(call) => output!(3, call),
+            Module::Conv1dXBackward(call) => input_gradient!(1, call),
+            Module::Conv2dXBackward(call) => input_gradient!(2, call),
+            Module::Conv3dXBackward(call) => input_gradient!(3, call),
+            Module::Conv1dWeightBackward(call) => weight_gradient!(1, call),
+            Module::Conv2dWeightBackward(call) => weight_gradient!(2, call),
+            Module::Conv3dWeightBackward(call) => weight_gradient!(3, call),
+            Module::Conv1dBiasBackward(call) => bias_gradient::<1>([&call.output_grad, &call.out]),
+            Module::Conv2dBiasBackward(call) => bias_gradient::<2>([&call.output_grad, &call.out]),
+            Module::Conv3dBiasBackward(call) => bias_gradient::<3>([&call.output_grad, &call.out]),
             _ => return None,
         })
     }
 
-    fn bias_gradient<const D: usize>(name: &'static str, tensors: [&TensorIr; 2]) -> Claim {
+    fn bias_gradient<const D: usize>(tensors: [&TensorIr; 2]) -> Claim {
         let tensors = tensors.map(TensorIr::clone);
-        Claim::new(name, move |stage| {
+        Claim::new(move |stage| {
             let conv = ops::Conv::<D>::new().policy(stage.policy());
             stage.map(tensors.each_ref(), |client, gradient, result| {
                 conv.backward_bias_into(client, gradient, result)
@@ -271,16 +255,16 @@ mod transposed {
 
     pub fn claim(module: &Module) -> Option<Claim> {
         macro_rules! output {
-            ($name:literal, $d:literal, $call:ident) => {
-                fusing!($name, $call, |stage, epilogue| {
+            ($d:literal, $call:ident) => {
+                fusing!($call, |stage, epilogue| {
                     forward!(stage, $call, epilogue, operation::<$d>($call.options.clone().into())?)
                 })
             };
         }
         Some(match module {
-            Module::ConvTranspose1d(call) => output!("conv_transpose1d", 1, call),
-            Module::ConvTranspose2d(call) => output!("conv_transpose2d", 2, call),
-            Module::ConvTranspose3d(call) => output!("conv_transpose3d", 3, call),
+            Module::ConvTranspose1d(call) => output!(1, call),
+            Module::ConvTranspose2d(call) => output!(2, call),
+            Module::ConvTranspose3d(call) => output!(3, call),
             _ => return None,
         })
     }

@@ -5,22 +5,30 @@ mod columns;
 #[cfg(any(feature = "conv", feature = "conv-transpose"))]
 mod conv;
 mod epilogue;
+#[cfg(any(feature = "conv", feature = "conv-transpose"))]
+mod graphs;
+mod ledger;
+mod names;
 #[cfg(feature = "pool")]
 mod pool;
 #[cfg(feature = "grid-sample")]
 mod sample;
+mod search;
 mod segment;
 mod stage;
 #[cfg(any(feature = "conv", feature = "conv-transpose"))]
 mod weights;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use burn_cubecl::{
     CubeDevice,
     fusion::{self, CubeFuser, CubeOptimization, OptimizationProvider},
 };
-use burn_fusion::{FuserProperties, FuserStatus, OperationFuser};
+use burn_fusion::{
+    FuserProperties, FuserStatus, OperationFuser,
+    observer::{FusionObservation, FusionObserver},
+};
 use burn_ir::{OperationIr, TensorIr};
 use conv_core::{Policy, Result};
 
@@ -37,14 +45,20 @@ pub fn register(policy: Option<Policy>) -> Result<(), AccelerateError> {
     if cfg!(any(feature = "pool", feature = "grid-sample")) {
         fusion::remove("NHWCRelayout").map_err(|_| AccelerateError::TooLate)?;
     }
+    observe_for_ever(ledger::Ledger);
+    #[cfg(any(feature = "conv", feature = "conv-transpose"))]
+    observe_for_ever(weights::Lifetimes);
     Ok(())
+}
+
+fn observe_for_ever(observer: impl FusionObserver + 'static) {
+    std::mem::forget(FusionObservation::new(Arc::new(observer)));
 }
 
 type Launcher = Box<dyn Fn(&mut Stage, &Epilogue) -> Result<()> + Send>;
 
 /// Our way to run one of Burn's functions.
 pub struct Claim {
-    name: &'static str,
     launch: Launcher,
     /// The operations that it stands for.
     length: usize,
@@ -54,8 +68,8 @@ pub struct Claim {
 
 impl Claim {
     /// Of one operation, with no epilogue.
-    fn new(name: &'static str, launch: impl Fn(&mut Stage) -> Result<()> + Send + 'static) -> Self {
-        Self { name, launch: Box::new(move |stage, _| launch(stage)), length: 1, fuses: None }
+    fn new(launch: impl Fn(&mut Stage) -> Result<()> + Send + 'static) -> Self {
+        Self { launch: Box::new(move |stage, _| launch(stage)), length: 1, fuses: None }
     }
 
     /// Of the first of these operations, or of the first few.
@@ -89,6 +103,9 @@ impl OptimizationProvider for Provider {
     type Operation = Segment;
 
     fn fuser(&self, device: &CubeDevice) -> CubeFuser {
+        search::use_one_block();
+        #[cfg(any(feature = "conv", feature = "conv-transpose"))]
+        weights::watch(device);
         CubeFuser::new(Fuser::new(device))
     }
 }
@@ -138,10 +155,7 @@ impl OperationFuser<CubeOptimization> for Fuser {
         self.operations.push(operation.clone());
         let Some(claim) = Claim::of(&self.operations) else {
             self.is_closed = !may_become_a_claim(&self.operations);
-            // It may drop a weight, whose packed copy must go too.
-            let drops_image =
-                matches!(operation, OperationIr::Drop(tensor) if tensor.shape.rank() > 2);
-            if self.is_closed && (drops_image || self.operations.len() > 1) {
+            if self.is_closed && self.operations.len() > 1 {
                 self.pass_first();
             }
             return;

@@ -17,7 +17,7 @@ pub fn claim(operations: &[OperationIr]) -> Option<Claim> {
     Some(match operations.first()? {
         OperationIr::Module(Module::Interpolate(call)) => {
             let call = call.clone();
-            Claim::new("interpolate", move |stage| {
+            Claim::new(move |stage| {
                 let resize = resize(stage, &call.x, call.output_size, &call.options)?;
                 stage.map([&call.x, &call.out], |client, input, output| {
                     resize.forward_into(client, input, output)
@@ -26,7 +26,7 @@ pub fn claim(operations: &[OperationIr]) -> Option<Claim> {
         }
         OperationIr::Module(Module::InterpolateBackward(call)) => {
             let call = call.clone();
-            Claim::new("interpolate_backward", move |stage| {
+            Claim::new(move |stage| {
                 let resize = resize(stage, &call.x, call.output_size, &call.options)?;
                 stage.map([&call.grad, &call.out], |client, gradient, result| {
                     resize.backward_input_into(client, gradient, result)
@@ -35,7 +35,7 @@ pub fn claim(operations: &[OperationIr]) -> Option<Claim> {
         }
         OperationIr::Float(_, Float::GridSample2d(call)) => {
             let call = call.clone();
-            Claim::new("grid_sample_2d", move |stage| {
+            Claim::new(move |stage| {
                 let args = SampleArgs::try_from(GridSampleOptions::from(call.options.clone()))?;
                 let sample = GridSample2d::from(args).policy(stage.policy());
                 let (input, grid) = (stage.read(&call.tensor)?, stage.read(&call.grid)?);

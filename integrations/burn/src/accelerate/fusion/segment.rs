@@ -7,8 +7,7 @@ use burn_cubecl::{
 use burn_fusion::stream::Context;
 use burn_ir::OperationIr;
 
-use super::{Claim, epilogue::Epilogue, stage::Stage};
-use crate::accelerate::report::record;
+use super::{Claim, epilogue::Epilogue, ledger, stage::Stage};
 
 /// Burn keeps it, and runs it again for later operations of the same form with other tensors.
 pub struct Segment {
@@ -40,17 +39,9 @@ impl Segment {
         let outcome = launch(epilogue).or_else(|error| {
             if epilogue.length == 0 { Err(error) } else { launch(&Epilogue::default()) }
         });
-        record(|report| match outcome {
-            Ok((done, terms)) => {
-                *report.taken.entry(claim.name).or_default() += 1;
-                report.fused += terms;
-                done
-            }
-            Err(error) => {
-                *report.left.entry((claim.name, error.to_string())).or_default() += 1;
-                0
-            }
-        })
+        let done = outcome.as_ref().map_or(0, |&(done, _)| done);
+        ledger::enter(outcome.map(|(_, terms)| terms));
+        done
     }
 }
 
@@ -77,7 +68,7 @@ impl FusedOperation for Segment {
             fallback(index).run(context);
         }
         #[cfg(any(feature = "conv", feature = "conv-transpose"))]
-        super::weights::forget_freed(&self.device, context, &self.operations);
+        super::weights::sweep(&self.device, &context.handles);
     }
 
     fn to_state(&self) -> Self::State {

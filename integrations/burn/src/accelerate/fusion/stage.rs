@@ -1,8 +1,9 @@
 //! A running segment's tensors and scalars, as the op crates take them.
 
-use burn_cubecl::{CubeDevice, fusion::CubeFusionHandle};
+use burn::tensor::DType;
+use burn_cubecl::{CubeBackend, CubeDevice, fusion::CubeFusionHandle, kernel::cast};
 use burn_fusion::stream::{Context, ScalarId};
-use burn_ir::{OperationIr, ScalarIr, TensorIr};
+use burn_ir::{BackendIr, OperationIr, ScalarIr, TensorIr};
 use conv_core::{
     Error, Operand, Policy, Result,
     burn::element_type,
@@ -38,7 +39,28 @@ impl<'a> Stage<'a> {
     }
 
     pub fn read(&self, tensor: &TensorIr) -> Result<TensorHandle> {
-        let stored = handle(self.context, tensor)?;
+        self.view(tensor, handle(self.context, tensor)?)
+    }
+
+    /// A tensor of integers, or a copy of it if it has another type.
+    pub fn read_as(&self, tensor: &TensorIr, dtype: DType) -> Result<TensorHandle> {
+        self.view(tensor, &self.converted(tensor, dtype)?)
+    }
+
+    /// Gives a result of integers another type.
+    pub fn cast(&mut self, result: &TensorIr, dtype: DType) -> Result<()> {
+        let (id, stored) = (self.actual(result).id, self.converted(result, dtype)?);
+        self.context.handles.register_handle(id, stored);
+        Ok(())
+    }
+
+    fn converted(&self, tensor: &TensorIr, dtype: DType) -> Result<CubeFusionHandle> {
+        let (handle, shape) =
+            (handle(self.context, tensor)?.clone(), self.actual(tensor).shape.clone());
+        Ok(cast(CubeBackend::int_tensor(burn_ir::TensorHandle { handle, shape }), dtype).into())
+    }
+
+    fn view(&self, tensor: &TensorIr, stored: &CubeFusionHandle) -> Result<TensorHandle> {
         if stored.tiles.is_some() {
             return Err(Error::Tiled { operand: Operand::Tensor });
         }

@@ -84,6 +84,7 @@ pub fn schedule_gather(
     let dispatch = tiles.dispatch(schedule, &problem, matrix.rows.max(problem.k()))?;
     let reading = if weights.in_place { ", reading the weight where it lies" } else { "" };
     let job = pipeline.tiling().job(&problem, None) + reading + &tiles.remark();
+    schedule.tile = Some(pipeline.tiling().sides());
     // SAFETY: `Operands` found every tensor inside its buffer, the maps fill what lies outside them
     // with zeros, and the epilogue masks every row and column past the last.
     schedule.push(job, dispatch.clone(), move |on| unsafe {

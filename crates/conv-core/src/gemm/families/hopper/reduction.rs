@@ -84,6 +84,7 @@ pub fn schedule_reduction(
     let job = pipeline.tiling().reduction_job(&problem)
         + lines.map_or("", |_| ", taps share their loads")
         + &tiles.remark();
+    schedule.tile = Some(pipeline.tiling().sides());
     // SAFETY: `Operands` found every tensor inside its buffer, the maps fill what lies outside them
     // with zeros, and the epilogue masks every output, tap and channel past the last.
     schedule.push(job, dispatch.clone(), move |on| unsafe {

@@ -140,12 +140,14 @@ pub fn schedule_gather(
         .and_then(|packed| Stream::panels(packed, block_items, item_turns * block_rows as f32));
     let images = [Stream::source(&problem, row_turns), Stream::output(&problem, row_turns)];
     let streams = Streams::new(&stretches, images.into_iter().chain([weights]));
-    let job = format!(
-        "{} in tiles of {}x{}x{}{}{}",
-        if microkernel.dots.is_some() { "take dot products" } else { "multiply" },
+    let [tile_rows, tile_columns, tile_k] = *schedule.tile.insert([
         microkernel.rows,
         microkernel.dots.unwrap_or(microkernel.columns()),
         blueprint.unrolled * step_channels,
+    ]);
+    let job = format!(
+        "{} in tiles of {tile_rows}x{tile_columns}x{tile_k}{}{}",
+        if microkernel.dots.is_some() { "take dot products" } else { "multiply" },
         if packed.is_some() { "" } else { ", packing each tap on the way" },
         streams.remark(),
     );

@@ -106,6 +106,7 @@ pub fn schedule_reduction(
     let source = Stream::source(&problem, turns).filter(|_| is_alone && staged.is_none());
     let output = Stream::output(&problem, turns).filter(|_| is_alone && item_panels == panels);
     let streams = Streams::new(&stretches, [source, output]);
+    schedule.tile = Some([microkernel.columns(), microkernel.rows, 1]);
     let job = format!(
         "sum over positions in tiles of {}x{}x1{}",
         microkernel.columns(),

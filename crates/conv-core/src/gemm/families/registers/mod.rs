@@ -70,6 +70,7 @@ impl Format for RegisterFormat {
         let rows = RowGrid::of(&problem, [1; 3]);
         let tiles = tiling.tiles(&problem, rows);
         let dispatch = tiling.dispatch(device, &problem, rows, tiles, &packed)?;
+        schedule.tile = Some(tiling.sides());
         // SAFETY: `Operands` found every tensor inside its buffer, the vector widths divide the
         // layouts, the weights are padded to the tile, and the kernel masks taps outside the source.
         schedule.push(tiling.job(&problem, None), dispatch, move |on| unsafe {

@@ -137,6 +137,7 @@ impl Format for TiledFormat {
         let job = tiling
             .job(&problem, halo.map(|_| "from a halo").or(folded.then_some("taps folded")))
             + &blueprint.remark();
+        schedule.tile = Some(tiling.sides());
         let positions = halo.map(|halo| halo.load_positions).filter(|&positions| positions > 1);
         // SAFETY: `Operands` found every tensor inside its buffer, the vector widths divide the layouts,
         // the weights are padded to the tile, and the kernel masks every row, column and channel past the last.
