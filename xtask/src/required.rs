@@ -4,7 +4,7 @@
 //! unnoticed. These lists follow from the device's properties alone, and never from a plan.
 
 use cubecl::prelude::Client;
-use testkit::{Dtype, Runtime, coverage, is_hardware};
+use testkit::{Dtype, Runtime, coverage, is_old_mesa};
 
 const GATHERS: &[&str] = &["conv", "conv d input", "conv_transpose"];
 const GEMMS: &[&str] = &["conv", "conv d input", "conv d weight", "conv_transpose"];
@@ -42,13 +42,12 @@ const ON_THE_PROCESSOR: &[Requirement] = &[(
 fn requirements(runtime: Runtime, client: &Client) -> Vec<(&'static [Requirement], Dtype)> {
     let properties = client.properties();
     let has_matrices = !properties.features.matmul.cmma.is_empty();
-    let is_old_mesa = runtime == Runtime::Vulkan && !is_hardware(client) && !has_matrices;
     let architecture = properties.identity.fingerprint.strip_prefix("ptx_sm");
     let architecture: u32 = architecture.and_then(|number| number.parse().ok()).unwrap_or(0);
     let kinds = [
         (true, EVERYWHERE, Dtype::F32),
         (true, EVERYWHERE, Dtype::F16),
-        (runtime != Runtime::Cpu && !is_old_mesa, WITH_SHARED_MEMORY, Dtype::F32),
+        (runtime != Runtime::Cpu && !is_old_mesa(client), WITH_SHARED_MEMORY, Dtype::F32),
         (runtime == Runtime::Vulkan && has_matrices, WITH_COOPERATIVE_MATRICES, Dtype::F16),
         (architecture >= 80, FROM_AMPERE_ON, Dtype::F16),
         (runtime == Runtime::CudaCpp && architecture == 90, ON_HOPPER, Dtype::F16),

@@ -42,7 +42,17 @@ pub fn unless(
     dtype: Dtype,
     test: impl FnOnce(),
 ) {
-    let obstacle = lacks(dtype).or(obstacle);
+    unless_prevented(lacks(dtype).or(obstacle), operator, feature, dtype, test);
+}
+
+/// The same for a test that runs on a device of its own.
+pub fn unless_prevented(
+    obstacle: Option<String>,
+    operator: &str,
+    feature: &str,
+    dtype: Dtype,
+    test: impl FnOnce(),
+) {
     if obstacle.is_none() {
         test();
     }

@@ -28,7 +28,9 @@ pub use poisoned::Poisoned;
 pub use process::in_own_process;
 pub use refusal::{blank, refusal};
 pub use runner::{check_all, check_random};
-pub use runtime::{RUNTIME_VARIABLE, Runtime, client, describe_device, is_hardware, is_processor};
+pub use runtime::{
+    RUNTIME_VARIABLE, Runtime, client, describe_device, is_hardware, is_old_mesa, is_processor,
+};
 pub use values::{Values, eighths, uniform};
 pub use window::{Window, per_axis};
 

@@ -177,6 +177,15 @@ pub fn is_processor(client: &Client) -> bool {
     client.properties().hardware.num_cpu_cores.is_some()
 }
 
+/// Whether it is SPIR-V on a software driver without matrix instructions, as Mesa 22 is.
+///
+/// A kernel that uses shared memory crashes there.
+pub fn is_old_mesa(client: &Client) -> bool {
+    // WGSL has no bytes.
+    let is_spirv_driver = !is_hardware(client) && !is_processor(client) && Dtype::U8.is_on(client);
+    is_spirv_driver && client.properties().features.matmul.cmma.is_empty()
+}
+
 /// The device's name, the runtime's own name for itself, and whether it is a GPU.
 pub fn describe_device(client: &Client) -> String {
     // A browser tells wgpu neither its adapter's name nor its kind.

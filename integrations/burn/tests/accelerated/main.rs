@@ -10,15 +10,30 @@ mod weights;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use burn::tensor::{Device, Tensor, TensorData};
+use burn::{
+    backend::DispatchDevice,
+    tensor::{Device, Tensor, TensorData},
+};
 use cubeconv_burn::{Report, accelerate, report};
-use testkit::{Dtype, Failure, Values, compare, eighths};
+use testkit::{Dtype, Failure, Values, compare, coverage, eighths, is_old_mesa};
 
 /// The report counts for the whole process, so tests take turns.
 fn turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     accelerate().unwrap();
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Burn's own reductions and matmuls use shared memory, whatever the driver.
+fn burn_s_kernels_crash() -> bool {
+    let device = Device::default();
+    matches!(device.as_dispatch(), DispatchDevice::Cube(device) if is_old_mesa(&device.client()))
+}
+
+/// Runs a test that needs those kernels, or says that it was left out.
+fn with_burn_s_kernels(what: &str, test: impl FnOnce()) {
+    let obstacle = burn_s_kernels_crash().then(|| "Burn's own kernels crash Mesa 22".into());
+    coverage::unless_prevented(obstacle, "accelerate", what, Dtype::F32, test);
 }
 
 fn settled() -> Report {

@@ -13,7 +13,7 @@ use testkit::{
     reference::{Interpolation, Resized, Resizer},
 };
 
-use crate::{Counted, drawn, turn, values};
+use crate::{Counted, drawn, turn, values, with_burn_s_kernels};
 
 fn leaf<const R: usize>(shape: [usize; R], device: &Device) -> Tensor<R> {
     drawn(shape, &device.clone().autodiff()).require_grad()
@@ -191,21 +191,23 @@ fn sampling_and_unfolding() {
 #[test]
 fn what_we_lack_is_left_to_burn_with_the_reason() {
     let _turn = turn();
-    let lanczos = resized(InterpolateMode::Lanczos3, true, [6, 6]);
-    let counted =
-        Counted::matching_flex(|device| vec![values(&lanczos(drawn([1, 1, 4, 4], device)))]);
-    assert_eq!(counted.taken("interpolate"), 0);
-    assert!(
-        counted.after.to_string().contains("1 left to Burn: Burn's resizing mode Lanczos3"),
-        "{}",
-        counted.after
-    );
-    let counted = Counted::matching_flex(|device| {
-        let (input, weight) = (drawn([1, 1, 3, 3], device), drawn([1, 1, 1, 1], device));
-        let options = DeformConvOptions::new([1; 2], [0; 2], [1; 2], 1, 1);
-        let offsets = drawn([1, 2, 3, 3], device);
-        vec![values(&module::deform_conv2d(input, offsets, weight, None, None, options))]
+    with_burn_s_kernels("what we lack", || {
+        let lanczos = resized(InterpolateMode::Lanczos3, true, [6, 6]);
+        let counted =
+            Counted::matching_flex(|device| vec![values(&lanczos(drawn([1, 1, 4, 4], device)))]);
+        assert_eq!(counted.taken("interpolate"), 0);
+        assert!(
+            counted.after.to_string().contains("1 left to Burn: Burn's resizing mode Lanczos3"),
+            "{}",
+            counted.after
+        );
+        let counted = Counted::matching_flex(|device| {
+            let (input, weight) = (drawn([1, 1, 3, 3], device), drawn([1, 1, 1, 1], device));
+            let options = DeformConvOptions::new([1; 2], [0; 2], [1; 2], 1, 1);
+            let offsets = drawn([1, 2, 3, 3], device);
+            vec![values(&module::deform_conv2d(input, offsets, weight, None, None, options))]
+        });
+        assert!(counted.after.left().any(|(name, _, calls)| (name, calls) == ("deform_conv2d", 1)));
     });
-    assert!(counted.after.left().any(|(name, _, calls)| (name, calls) == ("deform_conv2d", 1)));
     assert_eq!(accelerate_with(Policy::new()), Err(AccelerateError::OtherPolicy));
 }

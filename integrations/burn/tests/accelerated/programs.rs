@@ -20,7 +20,8 @@ use burn_ir::{FloatOperationIr, OperationIr};
 use proptest::{prelude::*, sample::select};
 use testkit::{Failure, Values, check_random, uniform};
 
-use crate::{Counted, constant, turn, values};
+use self::Function::*;
+use crate::{Counted, burn_s_kernels_crash, constant, turn, values, with_burn_s_kernels};
 
 /// Every value has this shape, so that any step can follow any other.
 const IMAGE: [usize; 4] = [1, 4, 6, 6];
@@ -67,8 +68,7 @@ struct Program {
     threads: Vec<Vec<Step>>,
 }
 
-fn programs() -> impl Strategy<Value = Program> {
-    use Function::*;
+fn programs(burn_s_own: &'static [Function]) -> impl Strategy<Value = Program> {
     let operand = || (0..4usize, any::<bool>());
     let apply = |functions: &'static [Function]| {
         (select(functions), operand()).prop_map(|(function, x)| Step::Apply(function, x))
@@ -76,7 +76,7 @@ fn programs() -> impl Strategy<Value = Program> {
     let step = prop_oneof![
         6 => apply(&[Conv, ConvWithBias, ConvTranspose]),
         4 => apply(&[MaxPool, AvgPool, ResizeAndShrink, GridSample, Unfold]),
-        5 => apply(&[Relu, Relu, Sigmoid, Transpose, Centre, Matmul]),
+        5 => apply(burn_s_own),
         4 => (operand(), operand()).prop_map(|(x, y)| Step::Add(x, y)),
         1 => (operand(), operand()).prop_map(|(x, y)| Step::Multiply(x, y)),
         1 => Just(Step::Input),
@@ -154,45 +154,47 @@ impl Run {
         let (weight, one) = (self.weight.clone(), [1; 2]);
         let same = ConvOptions::new(one, one, one, 1);
         match function {
-            Function::Conv => module::conv2d(x, weight, None, same),
-            Function::ConvWithBias => {
+            Conv => module::conv2d(x, weight, None, same),
+            ConvWithBias => {
                 module::conv2d(x, weight, Some(constant(&uniform(&[4], 0), &self.device)), same)
             }
-            Function::ConvTranspose => {
+            ConvTranspose => {
                 let same = ConvTransposeOptions::new(one, one, [0; 2], one, 1);
                 module::conv_transpose2d(x, weight, None, same)
             }
-            Function::MaxPool => module::max_pool2d(
+            MaxPool => module::max_pool2d(
                 x,
                 MaxPoolOptions::new([3; 2]).with_stride(one).with_padding(one),
             ),
-            Function::AvgPool => module::avg_pool2d(
+            AvgPool => module::avg_pool2d(
                 x,
                 AvgPoolOptions::new([3; 2]).with_stride(one).with_padding(one),
             ),
-            Function::ResizeAndShrink => {
+            ResizeAndShrink => {
                 let larger = InterpolateOptions::new(InterpolateMode::Bilinear);
                 let larger = module::interpolate(x, larger.with_output_size([12; 2]));
                 module::adaptive_avg_pool2d(larger, [6; 2])
             }
             // Under autodiff Burn builds it from other operations.
-            Function::GridSample => {
+            GridSample => {
                 let grid = constant(&uniform(&[1, 6, 6, 2], 0), &self.device);
                 x.grid_sample_2d(grid, GridSampleOptions::default())
             }
-            Function::Unfold => {
+            Unfold => {
                 module::unfold4d(x, [2; 2], UnfoldOptions::new([2; 2], [0; 2], one)).reshape(IMAGE)
             }
-            Function::Relu => activation::relu(x),
-            Function::Sigmoid => activation::sigmoid(x),
-            Function::Transpose => x.swap_dims(2, 3),
-            Function::Centre => x.clone() - x.mean_dim(3),
-            Function::Matmul => x.clone().matmul(x) / 2.0,
+            Relu => activation::relu(x),
+            Sigmoid => activation::sigmoid(x),
+            Transpose => x.swap_dims(2, 3),
+            Centre => x.clone() - x.mean_dim(3),
+            Matmul => x.clone().matmul(x) / 2.0,
         }
     }
 
     fn loss(&mut self, x: Operand) {
-        let loss = self.take(x).sum();
+        let value = self.take(x);
+        let loss =
+            if burn_s_kernels_crash() { value.flatten(0, 3).narrow(0, 50, 1) } else { value.sum() };
         if loss.is_tracked() {
             let gradient = self.weight.grad(&loss.backward());
             self.results.extend(gradient.as_ref().map(values));
@@ -217,7 +219,7 @@ impl Program {
 
     fn unfoldings(&self) -> usize {
         let steps = self.threads.iter().flatten();
-        steps.filter(|step| matches!(step, Step::Apply(Function::Unfold, _))).count()
+        steps.filter(|step| matches!(step, Step::Apply(Unfold, _))).count()
     }
 }
 
@@ -254,5 +256,13 @@ fn check(program: &Program) -> Result<(), Failure> {
 #[test]
 fn every_operation_of_a_drawn_program_is_taken_over_and_matches_flex() {
     let _turn = turn();
-    check_random("programs", 48, programs(), check);
+    check_random("elementwise programs", 24, programs(&[Relu, Relu, Sigmoid, Transpose]), check);
+    with_burn_s_kernels("programs with reductions and matmuls", || {
+        check_random(
+            "programs",
+            48,
+            programs(&[Relu, Relu, Sigmoid, Transpose, Centre, Matmul]),
+            check,
+        );
+    });
 }

@@ -11,7 +11,7 @@ use burn::{
 };
 use testkit::uniform;
 
-use crate::{Counted, constant, turn, values};
+use crate::{Counted, constant, turn, values, with_burn_s_kernels};
 
 const CONVOLUTIONS: usize = 54;
 
@@ -102,11 +102,10 @@ fn infers(has_norms: bool) {
 }
 
 fn trains(has_norms: bool) {
-    let _turn = turn();
     let counted = Counted::compared_to_flex(1e-4, |device| {
         let device = device.clone().autodiff();
         let model = ResNet::new(has_norms, &device);
-        let loss = model.forward(&device).square().sum();
+        let loss = model.forward(&device).square();
         let gradient = model.head.conv.weight.grad(&loss.backward()).unwrap();
         vec![values(&loss), values(&gradient)]
     });
@@ -131,10 +130,12 @@ fn inference_with_folded_batch_norm_is_taken_over_whole() {
 
 #[test]
 fn training_with_batch_norm_is_taken_over_whole() {
-    trains(true);
+    let _turn = turn();
+    with_burn_s_kernels("training with batch norm", || trains(true));
 }
 
 #[test]
 fn training_without_batch_norm_is_taken_over_whole() {
+    let _turn = turn();
     trains(false);
 }

@@ -13,7 +13,7 @@ use conv_core::cubecl::config::RuntimeConfig;
 use cubeconv_burn::{AccelerateError, accelerate};
 use testkit::{Dtype, compare, in_own_process};
 
-use crate::{Counted, drawn, turn, values};
+use crate::{Counted, drawn, turn, values, with_burn_s_kernels};
 
 const SETTINGS: &str = "[fusion]\ngrowth_patience = 7\n[fusion.beam_search]\nmax_blocks = 9\n";
 
@@ -70,16 +70,19 @@ fn a_call_after_the_first_tensor_is_refused() {
 
 #[test]
 fn what_burn_no_longer_offers_is_reported() {
-    in_own_process(
-        |command| _ = command.env("BURN_FUSION_MAX_EXPLORATIONS", "0"),
-        || {
-            let _turn = turn();
-            let report = two_branches().after;
-            let left = report.left().filter(|(_, reason, _)| reason.contains("max_explorations"));
-            let left = Vec::from_iter(left.map(|(name, _, calls)| (name, calls)));
-            assert_eq!(left, [("conv2d", 4), ("unfold4d", 1)], "{report}");
-        },
-    );
+    let _turn = turn();
+    with_burn_s_kernels("past max_explorations", || {
+        in_own_process(
+            |command| _ = command.env("BURN_FUSION_MAX_EXPLORATIONS", "0"),
+            || {
+                let report = two_branches().after;
+                let left =
+                    report.left().filter(|(_, reason, _)| reason.contains("max_explorations"));
+                let left = Vec::from_iter(left.map(|(name, _, calls)| (name, calls)));
+                assert_eq!(left, [("conv2d", 4), ("unfold4d", 1)], "{report}");
+            },
+        )
+    });
 }
 
 fn pools_with_indices_of(dtype: IntDType) {

@@ -9,7 +9,7 @@ use burn::{
     tensor::{Device, Tensor, capture, module, ops::ConvOptions},
 };
 use conv_core::cubecl::dry_run::DryRun;
-use testkit::{Dtype, Values, Window, compare, reference};
+use testkit::{Dtype, Values, Window, compare, in_own_process, reference};
 
 use crate::{constant, drawn, settled, turn, values};
 
@@ -59,8 +59,7 @@ fn a_weight_is_packed_once_is_never_stale_and_is_freed_with_its_copy() {
     let with_one_copy = settled().packed_bytes();
     assert!(with_one_copy > start.packed_bytes());
 
-    let gradients =
-        GradientsParams::from_grads(layer.forward(input.clone()).sum().backward(), &layer);
+    let gradients = GradientsParams::from_grads(layer.forward(input.clone()).backward(), &layer);
     let layer = SgdConfig::new().init().step(0.5, layer, gradients);
     expect_current(&layer, 2);
     let layer = layer.try_load_record(config.init(&device).into_record()).unwrap();
@@ -102,6 +101,11 @@ fn a_graph_reads_the_weight_as_it_is_at_each_replay() {
 
 #[test]
 fn a_weight_that_a_graph_writes_is_read_afresh_and_other_weights_keep_their_copies() {
+    // A weight that is made between two captures gets no copy.
+    in_own_process(|_| (), beside_the_only_graph);
+}
+
+fn beside_the_only_graph() {
     let _turn = turn();
     let [input, older] = operands();
     let trained = RefCell::new(filled([8, 8, 3, 3], 0.5));

@@ -6,7 +6,7 @@
 
 use std::sync::{Arc, Once};
 
-use burn::{BurnConfig, runtime_config};
+use burn::BurnConfig;
 use conv_core::cubecl::config::RuntimeConfig;
 
 /// Changes `max_blocks` alone, wherever the other settings came from.
@@ -16,7 +16,8 @@ use conv_core::cubecl::config::RuntimeConfig;
 pub fn use_one_block() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
-        let config = with_one_block(&runtime_config()).expect("Burn reads the settings it writes");
+        // `runtime_config` would keep the old settings for this thread, which is the one that searches.
+        let config = with_one_block(&BurnConfig::get()).expect("Burn reads the settings it writes");
         *BurnConfig::storage().lock() = Some(Arc::new(config));
     });
 }
