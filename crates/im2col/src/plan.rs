@@ -230,8 +230,8 @@ impl Planner {
 
     fn dispatch(&self, units: usize) -> Result<Dispatch> {
         // The last cube's idle units find places past the end.
-        let reach = self.problem.reach().saturating_add(256 * ROWS_A_UNIT);
-        Dispatch::flat(self.device, units, [&self.image, &self.columns], reach)
+        let index_bound = self.problem.index_bound().saturating_add(256 * ROWS_A_UNIT);
+        Dispatch::flat(self.device, units, [&self.image, &self.columns], index_bound)
     }
 
     fn columns_lane(&self) -> usize {

@@ -6,7 +6,7 @@ use conv_core::{
     Error, Operand, Policy, Result, WindowArgs,
     internal::{
         Axis, Layout, element_count, expect_filled, expect_image, expect_rank, expect_shape,
-        saturating_product, window_reach,
+        saturating_product, window_index_bound,
     },
 };
 
@@ -137,13 +137,13 @@ impl Problem {
     }
 
     /// A bound on every number that the kernels compute, other than addresses.
-    pub fn reach(&self) -> usize {
+    pub fn index_bound(&self) -> usize {
         let places = self.image[0] * self.image[2..].iter().product::<usize>();
         let counts = [self.image[0] * self.positions(), places, self.taps() * self.image[1]];
         // The last block of places may overhang.
         counts
             .map(|count| count.saturating_add(64))
             .into_iter()
-            .fold(window_reach(&self.axes), usize::max)
+            .fold(window_index_bound(&self.axes), usize::max)
     }
 }

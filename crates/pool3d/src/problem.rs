@@ -3,8 +3,8 @@
 use conv_core::{
     Error, Operand, Policy, Result, WindowArgs,
     internal::{
-        Axis, Layout, adaptive_reach, element_count, expect_image, lowest_terms, repays_unrolling,
-        window_reach,
+        Axis, Layout, adaptive_index_bound, element_count, expect_image, lowest_terms,
+        repays_unrolling, window_index_bound,
     },
 };
 
@@ -103,7 +103,7 @@ impl Problem {
     pub fn fixed_divisor(&self) -> Option<f32> {
         let counts_every_tap = |index: usize| {
             let (from, to) = self.counted(index);
-            from == 0 && to >= self.axes[index].reach()
+            from == 0 && to >= self.axes[index].index_bound()
         };
         match self.kind {
             Kind::Average(Divisor::Fixed(divisor)) => Some(divisor as f32),
@@ -113,9 +113,11 @@ impl Problem {
     }
 
     /// A bound on every number that the kernels compute from the windows.
-    pub fn reach(&self) -> usize {
-        let scaled = self.axes.iter().filter(|_| self.adaptive).map(adaptive_reach);
-        scaled.chain([self.positions(), self.taps()]).fold(window_reach(&self.axes), usize::max)
+    pub fn index_bound(&self) -> usize {
+        let scaled = self.axes.iter().filter(|_| self.adaptive).map(adaptive_index_bound);
+        scaled
+            .chain([self.positions(), self.taps()])
+            .fold(window_index_bound(&self.axes), usize::max)
     }
 
     /// Makes the volumes of a global pool single rows, if no image has gaps between its rows.

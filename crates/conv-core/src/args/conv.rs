@@ -67,7 +67,7 @@ impl<const D: usize> ConvArgs<D> {
             let (before, after) = self.slide.sliding_padding(index, axis.input, axis.span());
             mode.expect_serves(index + 2, axis.input, before.max(after))?;
             if mode != PadMode::Zeros && axis.leaves_input() {
-                let after = axis.reach() - axis.input - before;
+                let after = axis.index_bound() - axis.input - before;
                 geometry.borders[3 - D + index] = Border { mode, before, after };
             }
         }

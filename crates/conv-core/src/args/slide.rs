@@ -32,14 +32,14 @@ impl Axis {
     }
 
     /// A bound on every coordinate of a sliding window, padding included.
-    pub fn reach(&self) -> usize {
+    pub fn index_bound(&self) -> usize {
         let last_start = (self.output - 1).saturating_mul(self.stride);
         last_start.saturating_add(self.span()).max(self.input + self.before)
     }
 
     /// Whether any sliding window has a tap outside the input.
     pub fn leaves_input(&self) -> bool {
-        self.before > 0 || self.reach() > self.input
+        self.before > 0 || self.index_bound() > self.input
     }
 }
 

@@ -8,12 +8,12 @@ use crate::{Error, Operand, Result};
 
 /// How the frames of a padded signal become outputs, in *rows*.
 ///
-/// Row `r` reads `reach` frames from frame `r·hop` on, and gives `outputs` outputs.
+/// Row `r` reads `receptive_field` frames from frame `r·hop` on, and gives `outputs` outputs.
 #[derive(Clone, Copy, Debug)]
 #[doc(hidden)]
 pub struct Framing {
     pub hop: usize,
-    pub reach: usize,
+    pub receptive_field: usize,
     pub outputs: usize,
     /// The frames of padding before the signal, and the most after it that are not zeros.
     pub mode: PadMode,
@@ -26,7 +26,7 @@ pub struct Framing {
 impl Framing {
     /// The rows that this many frames complete.
     pub fn rows(&self, frames: usize) -> usize {
-        frames.checked_sub(self.reach).map_or(0, |more| more / self.hop + 1)
+        frames.checked_sub(self.receptive_field).map_or(0, |more| more / self.hop + 1)
     }
 
     /// The outputs that are kept of that many rows.
@@ -53,16 +53,20 @@ fn sliding<const D: usize>(
     kernel: usize,
 ) -> Result<(EitherArgs<D>, Framing)> {
     args.validate()?;
-    let (hop, mode, reach) = (args.slide.stride[0], args.modes[0], span(&args.slide, kernel)?);
+    let (hop, mode, receptive_field) =
+        (args.slide.stride[0], args.modes[0], span(&args.slide, kernel)?);
     if mode == PadMode::Circular {
         return Err(Error::NotStreamable { option: "circular padding" });
     }
     if hop > 1 && args.slide.padding[0].is_none() {
         return Err(Error::NotStreamable { option: "`Same` padding with a stride" });
     }
-    let (before, after) = args.slide.sliding_padding(0, 1, reach);
+    let (before, after) = args.slide.sliding_padding(0, 1, receptive_field);
     (args.slide.padding[0], args.modes[0]) = (Some((0, 0)), PadMode::Zeros);
-    Ok((EitherArgs::Plain(args), Framing { hop, reach, outputs: 1, mode, before, after, crop: 0 }))
+    Ok((
+        EitherArgs::Plain(args),
+        Framing { hop, receptive_field, outputs: 1, mode, before, after, crop: 0 },
+    ))
 }
 
 /// A row is one frame's stride of outputs, to which the frames of its history also add.
@@ -86,7 +90,7 @@ fn spreading<const D: usize>(
     args.ends[0] = End::Padding(stride.saturating_sub(end));
     let framing = Framing {
         hop: 1,
-        reach: history + 1 + lookahead,
+        receptive_field: history + 1 + lookahead,
         outputs: stride,
         mode: PadMode::Zeros,
         before: history,

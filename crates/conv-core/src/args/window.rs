@@ -48,10 +48,10 @@ impl<const D: usize> WindowArgs<D> {
         })?;
         let output_shape = output_shape(input[0], input[1], &axes, D);
         element_count(Operand::Output, &output_shape)?;
-        let mut padded = axes.map(|axis| axis.reach());
+        let mut padded = axes.map(|axis| axis.index_bound());
         for (index, (axis, length)) in axes.iter().zip(&mut padded).skip(3 - D).enumerate() {
             if let Some(after) = self.slide.fixed_padding_after(index) {
-                *length = axis.reach().min(axis.before + axis.input + after);
+                *length = axis.index_bound().min(axis.before + axis.input + after);
             }
         }
         Ok(WindowGeometry { axes, padded, output_shape })

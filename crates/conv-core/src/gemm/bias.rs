@@ -11,7 +11,8 @@ use crate::{
         coordinates::{RowGrid, Rows},
         families::processor,
         parts::split_k::{FILTERS_FASTEST, SplitK, SplitRequest},
-        problem::{Finish, accumulator_type},
+        precision::accumulator_type,
+        problem::Finish,
     },
     internal::{
         BATCH, CHANNEL, CellGrid, Cells, DeviceKind, Dispatch, Layout, Schedule, Strided, launch,

@@ -22,6 +22,7 @@ mod families;
 mod heuristic;
 mod padding;
 mod parts;
+mod precision;
 mod problem;
 mod routes;
 mod stream;

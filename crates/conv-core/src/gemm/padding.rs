@@ -5,7 +5,7 @@
 
 use cubecl::prelude::*;
 
-use super::problem::accumulator_type;
+use super::precision::accumulator_type;
 use crate::{
     PadMode, Result,
     internal::{

@@ -3,17 +3,11 @@
 use cubecl::prelude::ElemType;
 
 use crate::{
-    gemm::{activation::Nonlinearity, padding::PaddedCopy},
+    gemm::{activation::Nonlinearity, padding::PaddedCopy, precision::accumulator_type},
     internal::{
         Axis, BATCH, CHANNEL, ConvGeometry, Layout, WIDTH, dividing_width, saturating_product,
     },
-    tensor::Element,
 };
-
-/// The type that sums of `dtype` are kept in.
-pub fn accumulator_type(dtype: ElemType) -> ElemType {
-    if dtype.size() < 4 { f32::TYPE } else { dtype }
-}
 
 /// One spatial axis. Row `q` of a phase writes output `q·spacing + residue - crop`, and its `j`th
 /// tap reads source `q·row_step + origin + j·tap_step`.
@@ -54,7 +48,7 @@ pub struct GatherAxis {
     pub lift: usize,
     pub leaves_source: bool,
     /// A bound on every coordinate that kernels compute on this axis.
-    pub reach: usize,
+    pub index_bound: usize,
 }
 
 impl GatherAxis {
@@ -74,7 +68,7 @@ impl GatherAxis {
             lead: (axis.before as isize).wrapping_neg(),
             lift: 0,
             leaves_source: axis.leaves_input(),
-            reach: axis.reach(),
+            index_bound: axis.index_bound(),
         }
     }
 
@@ -100,7 +94,7 @@ impl GatherAxis {
             lead: before.div_ceil(stride) as isize,
             lift: (stride - before % stride) % stride,
             leaves_source: !one_tap_in_place,
-            reach: sizes.into_iter().fold(0, usize::saturating_add),
+            index_bound: sizes.into_iter().fold(0, usize::saturating_add),
         }
     }
 
@@ -371,8 +365,8 @@ impl Problem {
     }
 
     /// A bound on the offsets of all groups' weights.
-    pub fn weight_reach(&self) -> usize {
-        self.weight.reach() + self.weight_group_stride * (self.groups - 1)
+    pub fn weight_index_bound(&self) -> usize {
+        self.weight.index_bound() + self.weight_group_stride * (self.groups - 1)
     }
 
     pub fn leaves_source(&self) -> bool {
@@ -392,21 +386,21 @@ impl Problem {
         self.tensors().chain(images).map(Layout::bytes).fold(other_groups, usize::saturating_add)
     }
 
-    /// As [`Self::reach`], where rows and taps are rounded up to spatial tiles of this size.
-    pub fn reach_with(&self, spatial_tile: [usize; 3]) -> usize {
-        let reach = |(axis, side): (&GatherAxis, usize)| {
+    /// As [`Self::index_bound`], where rows and taps are rounded up to spatial tiles of this size.
+    pub fn index_bound_with(&self, spatial_tile: [usize; 3]) -> usize {
+        let index_bound = |(axis, side): (&GatherAxis, usize)| {
             let step =
                 axis.row_step.max(axis.spacing()).saturating_add(axis.tap_step.unsigned_abs());
-            axis.reach.saturating_add((side - 1).saturating_mul(step))
+            axis.index_bound.saturating_add((side - 1).saturating_mul(step))
         };
-        self.axes.iter().zip(spatial_tile).map(reach).fold(self.reach(), usize::max)
+        self.axes.iter().zip(spatial_tile).map(index_bound).fold(self.index_bound(), usize::max)
     }
 
     /// A bound on the indices that the tensors' own layouts do not show.
-    pub fn reach(&self) -> usize {
+    pub fn index_bound(&self) -> usize {
         self.axes
             .iter()
-            .map(|axis| axis.reach)
-            .fold(self.weight_reach().max(self.rows()), usize::max)
+            .map(|axis| axis.index_bound)
+            .fold(self.weight_index_bound().max(self.rows()), usize::max)
     }
 }

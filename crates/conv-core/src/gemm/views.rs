@@ -114,13 +114,14 @@ impl Matrices {
             layout.strides.swap(0, 1);
             matrix(Role::Output, bias, layout)
         });
-        let reach = problem.reach().max(saturating_product([problem.groups, problem.phases()]));
+        let index_bound =
+            problem.index_bound().max(saturating_product([problem.groups, problem.phases()]));
         Ok(Self {
             left: matrix(Role::Source, source, problem.source),
             right: matrix(Role::Weight, weight, problem.weight),
             bias,
             output: matrix(Role::Output, output, problem.output),
-            address: Dispatch::flat(Device::of(client), 0, problem.tensors(), reach)?.address,
+            address: Dispatch::flat(Device::of(client), 0, problem.tensors(), index_bound)?.address,
             rank: D,
             loaded: convolution.policy.multiplied_type(source.dtype),
             has_tensor_maps: Device::of(client).has_tensor_maps,
@@ -218,9 +219,11 @@ impl Matrices {
             [batches, rows, columns].into(),
             *role,
         );
-        let reach = if *role == Role::Weight { problem.weight_reach() } else { layout.reach() };
+        let index_bound =
+            if *role == Role::Weight { problem.weight_index_bound() } else { layout.index_bound() };
         // SAFETY: `Operands` found the tensor inside its buffer.
-        let buffer = unsafe { BufferArg::from_raw_parts(rewound(tensor, layout.start), reach) };
+        let buffer =
+            unsafe { BufferArg::from_raw_parts(rewound(tensor, layout.start), index_bound) };
         ViewArg::new_array::<MatrixMap>(buffer, map)
     }
 }

@@ -62,8 +62,8 @@ pub fn copy(
     }
     let (widest, elements) = match copying {
         Copying::Alike(elements) => (1, elements),
-        Copying::Fastest if is_processor => (1, target.reach()),
-        Copying::Fastest => (device.widest_vector(target.dtype), target.reach()),
+        Copying::Fastest if is_processor => (1, target.index_bound()),
+        Copying::Fastest => (device.widest_vector(target.dtype), target.index_bound()),
     };
     let width = source.vector_width(WIDTH, target.vector_width(WIDTH, widest));
     let piece = if is_processor { PIECE } else { width };

@@ -19,7 +19,7 @@ pub struct Dispatch {
 }
 
 impl Dispatch {
-    /// A launch of `cubes` cubes over `tensors`, whose other coordinates stay within `reach`.
+    /// A launch of `cubes` cubes over `tensors`, whose other coordinates stay within `index_bound`.
     ///
     /// The grid may round the count up, so every kernel guards its tail.
     pub fn new<'a>(
@@ -27,7 +27,7 @@ impl Dispatch {
         cubes: usize,
         units: usize,
         tensors: impl IntoIterator<Item = &'a Layout>,
-        reach: usize,
+        index_bound: usize,
     ) -> Result<Self> {
         let hardware = &device.hardware;
         let most_units = hardware.max_units_per_cube.min(hardware.max_cube_dim.0);
@@ -41,8 +41,8 @@ impl Dispatch {
 
         // Signed limits, because a 32-bit `FastDivmod` is wrong above 2^31, and because a
         // coordinate that wraps below zero must land above every valid one.
-        let spans = tensors.into_iter().map(Layout::reach);
-        let largest = spans.fold(reach.max((x * y).saturating_mul(units)), usize::max);
+        let spans = tensors.into_iter().map(Layout::index_bound);
+        let largest = spans.fold(index_bound.max((x * y).saturating_mul(units)), usize::max);
         let wide = device.supports_address(AddressType::U64);
         expect_within("addresses", largest, if wide { i64::MAX as u64 } else { i32::MAX as u64 })?;
         // On a processor, offsets that cannot wrap let the compiler join neighbouring accesses.
@@ -63,11 +63,12 @@ impl Dispatch {
         device: &Device,
         work: usize,
         tensors: impl IntoIterator<Item = &'a Layout>,
-        reach: usize,
+        index_bound: usize,
     ) -> Result<Self> {
-        let reach = tensors.into_iter().map(Layout::reach).fold(reach, usize::max);
-        let units = Self::units(device, reach);
-        Self::new(device, work.div_ceil(units), units, [], reach)
+        let index_bound =
+            tensors.into_iter().map(Layout::index_bound).fold(index_bound, usize::max);
+        let units = Self::units(device, index_bound);
+        Self::new(device, work.div_ceil(units), units, [], index_bound)
     }
 
     /// The units in each cube of a launch whose largest tensor has this many elements.

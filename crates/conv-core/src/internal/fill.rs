@@ -8,7 +8,7 @@ use crate::Result;
 pub fn clear(schedule: &mut Schedule, job: &str, tensor: &Layout) -> Result<()> {
     let count = tensor.shape.iter().product();
     // A tensor without gaps is one row, whose length allows wider vectors than an odd width would.
-    let is_dense = tensor.reach() == tensor.start + count;
+    let is_dense = tensor.index_bound() == tensor.start + count;
     let tensor = if is_dense { tensor.with_axes(&[1, 1, count], &[0, 0, 1]) } else { *tensor };
     let axis = tensor.lane_axis();
     let width = tensor.vector_width(axis, schedule.device.widest_run(tensor.dtype));

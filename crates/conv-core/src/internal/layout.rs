@@ -99,7 +99,7 @@ impl Layout {
     }
 
     /// A bound on every offset into the buffer and every coordinate.
-    pub fn reach(&self) -> usize {
+    pub fn index_bound(&self) -> usize {
         let axes = self.shape.iter().zip(self.strides);
         let last = axes.map(|(extent, stride)| extent.saturating_sub(1).saturating_mul(stride));
         let end = last.fold(self.start + 1, usize::saturating_add);

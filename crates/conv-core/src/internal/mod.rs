@@ -22,8 +22,8 @@ mod written;
 
 pub use self::{
     call::*, cells::*, checks::*, copy::*, device::*, dispatch::*, fill::*, layout::*,
-    linear_map::*, ratio::adaptive_reach, runs::*, schedule::*, stencil::*, storage::*, strided::*,
-    transfer::*, window::*, written::*,
+    linear_map::*, ratio::adaptive_index_bound, runs::*, schedule::*, stencil::*, storage::*,
+    strided::*, transfer::*, window::*, written::*,
 };
 pub use crate::{
     args::{Axis, Border, ConvGeometry, EitherArgs, Framing, WindowGeometry},

@@ -9,7 +9,7 @@ use super::{Axis, lowest_terms};
 const OVERHANG: usize = 32;
 
 /// A bound on every number that the kernels compute from an adaptive axis.
-pub fn adaptive_reach(axis: &Axis) -> usize {
+pub fn adaptive_index_bound(axis: &Axis) -> usize {
     let (inputs, outputs) = lowest_terms(axis.input, axis.output);
     if !estimates(axis) {
         return largest_product(axis);

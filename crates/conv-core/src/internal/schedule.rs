@@ -167,7 +167,7 @@ impl Bindings<'_> {
     }
 
     pub fn bind<E: Numeric, N: Size>(&self, layout: &Layout) -> StridedLaunch<E, N> {
-        StridedLaunch::new(self.buffer(layout, layout.reach()), OffsetsLaunch::of(layout))
+        StridedLaunch::new(self.buffer(layout, layout.index_bound()), OffsetsLaunch::of(layout))
     }
 }
 

@@ -214,10 +214,11 @@ pub fn repays_unrolling(tensor: &Layout) -> bool {
 }
 
 /// A bound on the coordinates of three sliding axes, and on the sums of two of them.
-pub fn window_reach(axes: &[Axis; 3]) -> usize {
-    let reach = axes.iter().map(|axis| axis.reach().max(axis.stride)).fold(0, usize::max);
+pub fn window_index_bound(axes: &[Axis; 3]) -> usize {
+    let index_bound =
+        axes.iter().map(|axis| axis.index_bound().max(axis.stride)).fold(0, usize::max);
     // A unit's last strip may overhang its row.
-    reach.saturating_mul(2).saturating_add(32 * Stencil::LONGEST)
+    index_bound.saturating_mul(2).saturating_add(32 * Stencil::LONGEST)
 }
 
 /// The iterations of three nested loops with these trip counts, each loop's last test included.

@@ -112,8 +112,8 @@ fn a_vector_divides_the_extent_the_start_and_every_other_stride() {
 fn addresses_widen_past_2_to_the_31() {
     let mut device = client().properties().clone();
     device.register_address_type(AddressType::U64);
-    let address = |device: &DeviceProperties, reach| {
-        Dispatch::new(Device::new(device.clone().into()), 1, 1, [], reach)
+    let address = |device: &DeviceProperties, index_bound| {
+        Dispatch::new(Device::new(device.clone().into()), 1, 1, [], index_bound)
             .map(|dispatch| dispatch.address)
     };
     assert_eq!(address(&device, (1 << 31) - 1), Ok(AddressType::U32));

@@ -49,7 +49,7 @@ impl Exponents {
             launch!(largest_exponents, on;
                 walk.arg(),
                 on.bind(&grad_output),
-                on.buffer(&words, words.reach()),
+                on.buffer(&words, words.index_bound()),
                 grad_output.dtype,
             );
         });
@@ -61,7 +61,7 @@ impl Exponents {
     pub fn arg(&self, on: &Bindings) -> ScalesLaunch {
         let one = (1u64 << self.bits) as f32;
         ScalesLaunch::new(
-            on.buffer(&self.words, self.words.reach()),
+            on.buffer(&self.words, self.words.index_bound()),
             self.channels,
             one,
             1.0 / (STEP * one),

@@ -27,7 +27,7 @@ pub fn scatter_to_slabs(
 ) -> Result<()> {
     let (device, batch, axis) = (schedule.device, sums.shape[BATCH], 3 - geometry.rank);
     // As few slabs as give every thread the same number.
-    let threads = Dispatch::units(device, grad_output.reach());
+    let threads = Dispatch::units(device, grad_output.index_bound());
     let (length, (slabs, _)) = (geometry.input_size[axis], lowest_terms(threads, batch));
     let widest = device.widest_run(sums.dtype);
     let run = sums.vector_width(CHANNEL, grad_output.vector_width(CHANNEL, widest));

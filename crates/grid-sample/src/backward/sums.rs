@@ -54,7 +54,7 @@ impl SumsLayout {
     /// For a kernel that adds to them.
     pub fn atomic_arg(&self, on: &Bindings, device: &Device) -> SumsLaunch {
         let (buffer, Layout { start, strides, .. }) =
-            (on.buffer(&self.words, self.words.reach()), self.words);
+            (on.buffer(&self.words, self.words.index_bound()), self.words);
         let words = match self.format {
             Format::Float => WordsArgs::Float(buffer),
             Format::Word => WordsArgs::Word(buffer),

@@ -58,12 +58,12 @@ impl WalkShape {
     ) -> Result<Dispatch> {
         let steps = self.steps.map_or(1, |steps| steps + 1);
         device.expect_loops_finish(self.point_iterations(iterations).saturating_mul(steps))?;
-        let reach = self.points().saturating_add(LONGEST_SHARE);
+        let index_bound = self.points().saturating_add(LONGEST_SHARE);
         if self.lanes == 1 {
-            return Dispatch::flat(device, self.units(), tensors, reach);
+            return Dispatch::flat(device, self.units(), tensors, index_bound);
         }
         let units = Dispatch::units(device, usize::MAX);
-        Dispatch::new(device, self.units().div_ceil(units), units, tensors, reach)
+        Dispatch::new(device, self.units().div_ceil(units), units, tensors, index_bound)
     }
 
     pub fn arg(&self) -> WalkLaunch {

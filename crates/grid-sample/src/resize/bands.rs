@@ -61,8 +61,8 @@ impl Tables {
     /// For a kernel that resizes these axes, and whose runs lie along `lane_axis`.
     pub fn arg(&self, on: &Bindings, resizes: [bool; 5], lane_axis: usize) -> BandsLaunch {
         BandsLaunch::new(
-            on.buffer(&self.starts, self.starts.reach()),
-            on.buffer(&self.weights, self.weights.reach()),
+            on.buffer(&self.starts, self.starts.index_bound()),
+            on.buffer(&self.weights, self.weights.index_bound()),
             self.bands[2..].iter().map(Band::arg).collect(),
             resizes,
             lane_axis == WIDTH && resizes[WIDTH],

@@ -122,8 +122,8 @@ fn schedule_pass(
     strips[strip_axis] = strips[strip_axis].div_ceil(length);
 
     let tensors = [&source, &target, &tables.weights];
-    let reach = target.shape[strip_axis] + LONGEST_STRIP;
-    let dispatch = Dispatch::flat(device, transfer.cells(strips).count(), tensors, reach)?;
+    let index_bound = target.shape[strip_axis] + LONGEST_STRIP;
+    let dispatch = Dispatch::flat(device, transfer.cells(strips).count(), tensors, index_bound)?;
     let blueprint = Blueprint { strip_axis, unrolled: unrolls.then_some(taps) };
     let job =
         format!("resize by {}x{}x{} taps in runs of {}", taps[2], taps[3], taps[4], transfer.run);

@@ -63,8 +63,8 @@ pub fn schedule_weights(
     schedule.push("weigh each axis", dispatch, move |on| unsafe {
         launch!(weigh_axes, on;
             resized().map(arg).collect(),
-            on.buffer(&starts, starts.reach()),
-            on.buffer(&weights, weights.reach()),
+            on.buffer(&starts, starts.index_bound()),
+            on.buffer(&weights, weights.index_bound()),
         );
     });
     Ok(())

@@ -124,7 +124,8 @@ impl Backward {
 
         let (cells, side) = (cells.with_runs(CHANNEL, share.run), indices.layout.or(norms));
         let tensors = [&grad_output, &target].into_iter().chain(&side).chain(&input);
-        let dispatch = Dispatch::flat(schedule.device, cells.count(), tensors, problem.reach())?;
+        let dispatch =
+            Dispatch::flat(schedule.device, cells.count(), tensors, problem.index_bound())?;
         let job = format!("gather {} a unit", counted(owned.positions() * share.run, "gradient"));
         let store = share.store_width(&target);
         // SAFETY: `Operands` found every tensor inside its buffer, the access widths divide the

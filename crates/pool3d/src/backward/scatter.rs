@@ -35,7 +35,8 @@ impl Backward {
         self.can_scatter(device)
             && image.lane_axis() == WIDTH
             && image.vector_width(WIDTH, GATHERED_VECTOR) < GATHERED_VECTOR
-            && image.shape[BATCH] * image.shape[CHANNEL] >= Dispatch::units(device, image.reach())
+            && image.shape[BATCH] * image.shape[CHANNEL]
+                >= Dispatch::units(device, image.index_bound())
     }
 
     pub fn scatter(self, schedule: &mut Schedule) -> Result<()> {
@@ -43,7 +44,8 @@ impl Backward {
         let [batch, channels, ..] = grad_input.shape;
         let volumes = CellGrid::new([batch, channels, 1, 1, 1], WIDTH);
         let tensors = [&grad_output, &grad_input].into_iter().chain(&indices.layout);
-        let dispatch = Dispatch::flat(schedule.device, volumes.count(), tensors, problem.reach())?;
+        let dispatch =
+            Dispatch::flat(schedule.device, volumes.count(), tensors, problem.index_bound())?;
         let (count, [_, height, width]) = match indices.are_offsets() {
             true => (problem.taps(), problem.axes.map(|axis| axis.kernel)),
             false => (problem.positions(), problem.axes.map(|axis| axis.input)),

@@ -74,7 +74,7 @@ impl Forward {
         let (pass, cells, [store, index_store]) =
             (self.clone(), block.cut(self.cells(&share)), self.store_widths(&share));
         let dispatch =
-            Dispatch::flat(self.device, cells.count(), self.tensors(), self.problem.reach())?;
+            Dispatch::flat(self.device, cells.count(), self.tensors(), self.problem.index_bound())?;
         let job = format!("pool {} a unit", counted(block.slots() * share.run, "window"));
         // SAFETY: `Operands` found every tensor inside its buffer, the access widths divide the
         // layouts, and the kernel masks what lies outside the input and the output.
@@ -228,7 +228,7 @@ impl Forward {
         let busy = match self.device.kind {
             DeviceKind::Gpu => 2 * self.device.busy_units(),
             DeviceKind::SoftwareDriver => self.device.busy_units() / 4,
-            DeviceKind::Processor => 4 * Dispatch::units(self.device, self.input.reach()),
+            DeviceKind::Processor => 4 * Dispatch::units(self.device, self.input.index_bound()),
         };
         let to_fill = busy / self.cells(share).count().max(1);
         // Units along the width read neighbours only if their windows start close together.
@@ -241,7 +241,7 @@ impl Forward {
     }
 
     fn seating(&self, share: &Share, members: usize) -> Seating {
-        let units = 1 << Dispatch::units(self.device, self.input.reach()).ilog2();
+        let units = 1 << Dispatch::units(self.device, self.input.index_bound()).ilog2();
         let side_by_side = self.input.lane_axis() == WIDTH;
         // Channels-last, neighbouring units take up to four runs of one tap: two whole sectors.
         let runs = if side_by_side { 1 } else { self.input.shape[CHANNEL] / share.run };
@@ -257,8 +257,14 @@ impl Forward {
 
     fn dispatch(&self, cells: &CellGrid, team: &TeamShape) -> Result<Dispatch> {
         let batch = LOADS_IN_FLIGHT * self.widest() * team.seating.size * team.parts;
-        let reach = self.problem.reach().saturating_add(batch);
-        Dispatch::new(self.device, team.cubes(cells), team.seating.units, self.tensors(), reach)
+        let index_bound = self.problem.index_bound().saturating_add(batch);
+        Dispatch::new(
+            self.device,
+            team.cubes(cells),
+            team.seating.units,
+            self.tensors(),
+            index_bound,
+        )
     }
 
     fn cells(&self, share: &Share) -> CellGrid {
@@ -292,7 +298,7 @@ impl Workspace {
     }
 
     fn bind<A: Float, P: Int, R: Size>(&self, on: &Bindings) -> PartialsLaunch<A, P, R> {
-        let buffer = |layout: Layout| on.buffer(&layout, layout.reach());
+        let buffer = |layout: Layout| on.buffer(&layout, layout.index_bound());
         PartialsLaunch::new(buffer(self.totals), self.indices.map(buffer).into())
     }
 }

@@ -15,7 +15,7 @@ pub struct Words<W: CubePrimitive> {
 impl<W: CubePrimitive> WordsLaunch<W> {
     pub fn of(on: &Bindings, layout: &Layout) -> Self {
         // A device without bytes rounds every buffer up to a whole word.
-        let words = (layout.reach() * layout.dtype.size()).div_ceil(4);
+        let words = (layout.index_bound() * layout.dtype.size()).div_ceil(4);
         Self::new(on.buffer(layout, words), OffsetsLaunch::of(layout))
     }
 }

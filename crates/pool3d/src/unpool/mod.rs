@@ -113,9 +113,13 @@ impl Unpool {
         let run = runs.expect_vectors(runs.widest_access(&pooled))?;
         let cells = CellGrid::new(pooled.shape, pooled.lane_axis()).with_runs(runs.axis, run);
         // A round's claims are no more than the volume's elements, so they add no addresses.
-        let reach = positions(&pooled).max(positions(&volume));
-        let dispatch =
-            Dispatch::flat(schedule.device, cells.count(), [&pooled, &indices, &volume], reach)?;
+        let index_bound = positions(&pooled).max(positions(&volume));
+        let dispatch = Dispatch::flat(
+            schedule.device,
+            cells.count(),
+            [&pooled, &indices, &volume],
+            index_bound,
+        )?;
         let job = match step {
             Step::Claim => "claim each index's position",
             Step::Place => "place the last claimants",

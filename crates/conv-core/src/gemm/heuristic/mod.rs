@@ -1,6 +1,7 @@
 //! Which variants to try for a problem, best first. Each kind of device has its own rules.
 
 mod gpu;
+mod processor;
 mod software;
 
 use crate::{
@@ -15,7 +16,7 @@ pub fn gather(device: &Device, policy: &Policy, problem: &Problem) -> Vec<Varian
     match device.kind {
         DeviceKind::Gpu => after_depthwise(depthwise, gpu::gather(device, policy, merged)),
         DeviceKind::SoftwareDriver => after_depthwise(depthwise, software::gather(merged)),
-        DeviceKind::Processor => PROCESSOR.into(),
+        DeviceKind::Processor => processor::GENERAL.into(),
     }
 }
 
@@ -24,12 +25,9 @@ pub fn reduction(device: &Device, problem: &Problem) -> Vec<Variant> {
     match device.kind {
         DeviceKind::Gpu => after_depthwise(depthwise, gpu::reduction(problem)),
         DeviceKind::SoftwareDriver => after_depthwise(depthwise, software::GENERAL.into()),
-        DeviceKind::Processor => PROCESSOR.into(),
+        DeviceKind::Processor => processor::GENERAL.into(),
     }
 }
-
-/// The others pad their weights less, for a call with little workspace.
-const PROCESSOR: [Variant; 3] = [Variant::Processor, Variant::Registers, Variant::Scalar];
 
 fn after_depthwise(depthwise: bool, general: Vec<Variant>) -> Vec<Variant> {
     depthwise.then_some(Variant::Depthwise).into_iter().chain(general).collect()

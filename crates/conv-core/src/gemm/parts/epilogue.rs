@@ -7,7 +7,8 @@ use crate::{
     gemm::{
         activation::Activator,
         coordinates::{Phase, Row, RowGrid, Scatter, ScatterLaunch},
-        problem::{Finish, Problem, accumulator_type},
+        precision::accumulator_type,
+        problem::{Finish, Problem},
     },
     internal::{BATCH, Bindings, Device, Layout, Strided, WIDTH, accesses},
 };

@@ -8,7 +8,7 @@ use cubecl::prelude::*;
 use super::epilogue::{Finisher, FinisherLaunch};
 use crate::{
     Result,
-    gemm::problem::{Finish, accumulator_type},
+    gemm::{precision::accumulator_type, problem::Finish},
     internal::{
         BATCH, CellGrid, Cells, DeviceKind, Dispatch, Layout, Schedule, Strided, counted,
         dividing_width, launch, saturating_product,

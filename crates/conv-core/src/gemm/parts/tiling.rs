@@ -56,8 +56,14 @@ impl Tiling {
         packed: &Layout,
     ) -> Result<Dispatch> {
         let last_row = rows.count().saturating_add(self.tile.rows);
-        let reach = problem.reach_with(rows.spatial_tile).max(last_row);
-        Dispatch::new(device, tiles.count(), self.units, problem.tensors().chain([packed]), reach)
+        let index_bound = problem.index_bound_with(rows.spatial_tile).max(last_row);
+        Dispatch::new(
+            device,
+            tiles.count(),
+            self.units,
+            problem.tensors().chain([packed]),
+            index_bound,
+        )
     }
 
     /// Schedules a reduction, split until it has about `cubes` cubes, and the sum of its splits.
@@ -80,8 +86,10 @@ impl Tiling {
         let (tiles, target) = (tiles.with_splits(split.count), split.first());
         // Each split is rounded up to whole steps.
         let split_rows = rows.count().div_ceil(split.count.max(1)).next_multiple_of(self.tile_k);
-        let reach = problem.reach().max(rows.count().saturating_mul(2)).max(target.reach());
-        let dispatch = Dispatch::new(device, tiles.count(), self.units, problem.tensors(), reach)?;
+        let index_bound =
+            problem.index_bound().max(rows.count().saturating_mul(2)).max(target.index_bound());
+        let dispatch =
+            Dispatch::new(device, tiles.count(), self.units, problem.tensors(), index_bound)?;
         let job = self.reduction_job(&problem);
         schedule.tile = Some(self.sides());
         let reduction = Reduction { device, problem, tiles, rows, split_rows, target };

@@ -90,7 +90,8 @@ impl WeightMatrix {
         let (lines, runs) = self.lines_and_runs();
         let shape = [self.groups * runs, lines, 1, 1, 1];
         let cells = CellGrid::new(shape, if along_runs { BATCH } else { CHANNEL });
-        let dispatch = Dispatch::flat(schedule.device, cells.count(), [&packed], problem.reach())?;
+        let dispatch =
+            Dispatch::flat(schedule.device, cells.count(), [&packed], problem.index_bound())?;
         // SAFETY: `Operands` found the weight inside its buffer, the kernel reads only columns and
         // channels that exist, and `packed` has a run for every cell.
         schedule.push(format!("pack the weight as {}", self.dtype), dispatch, move |on| unsafe {
@@ -122,7 +123,12 @@ impl WeightMatrix {
         packed: &Layout,
     ) -> PackedWeightsLaunch<S, R> {
         let (lines, runs) = self.lines_and_runs();
-        PackedWeightsLaunch::new(on.buffer(packed, packed.reach()), lines, self.channels, runs)
+        PackedWeightsLaunch::new(
+            on.buffer(packed, packed.index_bound()),
+            lines,
+            self.channels,
+            runs,
+        )
     }
 }
 

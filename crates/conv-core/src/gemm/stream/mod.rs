@@ -77,7 +77,7 @@ impl<const D: usize> Convolution<D> {
 
         // A usual chunk fits beside the most frames that can be left over from the one before.
         let frames = frame_count(chunk).checked_next_multiple_of(framing.hop);
-        let frames = frames.and_then(|frames| frames.checked_add(framing.reach - 1));
+        let frames = frames.and_then(|frames| frames.checked_add(framing.receptive_field - 1));
         let overflow = Error::Overflow { operand: Operand::Input, axis: TIME };
         let shape = with_frames(chunk, frames.ok_or(overflow)?);
         let window = tensor::placeholder(client, &shape, chunk.dtype, order)?;
@@ -170,9 +170,9 @@ impl<const D: usize> Stream<D> {
         let total = geometry.output_shape[TIME];
         let outputs = self.allocate(total)?;
 
-        let Framing { hop, reach, after, .. } = self.framing;
+        let Framing { hop, receptive_field, after, .. } = self.framing;
         let rows = (total + self.framing.crop).div_ceil(self.framing.outputs);
-        let missing = ((rows - 1) * hop + reach).saturating_sub(self.fed);
+        let missing = ((rows - 1) * hop + receptive_field).saturating_sub(self.fed);
         let tail = self.tail.as_ref().unwrap_or(&self.head).buffer.clone();
         self.pad(&tail, missing, |index| after - 1 - index, &outputs)?;
         self.convolve(&outputs)?;

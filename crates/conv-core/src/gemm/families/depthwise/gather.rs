@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 use cubecl_std::FastDivmod;
 
-use super::strip::{Strip, along_strip, crosses_source, load_segment};
+use super::strip::{StripShape, along_strip, crosses_source, load_segment};
 use crate::{
     gemm::{
         coordinates::{Gather, Patch, Phase, Row},
@@ -19,7 +19,7 @@ pub fn depthwise_gather<E: Numeric, A: Numeric, T: Numeric, Load: Size, R: Size,
     by_group_runs: FastDivmod<usize>,
     operands: &GatherOperands<E, Load, A, R>,
     epilogue: &mut Epilogue<T, Store>,
-    #[comptime] strip: Strip,
+    #[comptime] strip: StripShape,
     #[define(E, A, T)] _types: [ElemType; 3],
 ) {
     let (gather, source, weights) = (&operands.gather, &operands.source, &operands.weights);
@@ -90,7 +90,7 @@ fn store_strip<E: Numeric, A: Numeric, R: Size, N: Size>(
     first: &Row,
     phase: &Phase,
     group_and_column: (usize, usize),
-    #[comptime] strip: Strip,
+    #[comptime] strip: StripShape,
 ) {
     let (group, column) = group_and_column;
     #[unroll]
@@ -121,7 +121,7 @@ fn tried_taps(
     phase: &Phase,
     patch: &Patch,
     #[comptime] axis: usize,
-    #[comptime] strip: Strip,
+    #[comptime] strip: StripShape,
 ) -> (usize, usize) {
     let is_own = comptime![axis == strip.axis];
     if comptime![if is_own { strip.single } else { strip.one_line }] {
@@ -141,7 +141,7 @@ fn tap_counts(
     outer: usize,
     inner: usize,
     along: usize,
-    #[comptime] strip: Strip,
+    #[comptime] strip: StripShape,
 ) -> Sequence<usize> {
     let mut counts = Sequence::new();
     #[unroll]

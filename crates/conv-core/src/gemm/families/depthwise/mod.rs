@@ -13,7 +13,7 @@ use std::sync::Arc;
 use self::{
     gather::depthwise_gather,
     reduction::{DepthwiseShapeLaunch, depthwise_reduction},
-    strip::Strip,
+    strip::StripShape,
 };
 use super::{Family, Format};
 use crate::{
@@ -62,7 +62,7 @@ impl Family for Depthwise {
     fn reduction(&self, schedule: &mut Schedule, &problem: &Problem) -> Result<()> {
         let device = schedule.device;
         let (strip, run) = (
-            Strip::new(device, &problem, strip_axis(&problem)).for_reduction(),
+            StripShape::new(device, &problem, strip_axis(&problem)).for_reduction(),
             group_run(device, &problem),
         );
         let rows = RowGrid::of(&problem, strip.spatial_tile());
@@ -86,8 +86,11 @@ impl Family for Depthwise {
             (cells(split.count), split.first(), strips.div_ceil(split.count.max(1)));
         let (span, split_step, strip_step) =
             if along_channels { (length, length, 1) } else { (strips, 1, split.count) };
-        let reach = problem.reach_with(strip.spatial_tile()).max(rows.count()).max(target.reach());
-        let dispatch = dispatch(device, cells, problem.tensors(), reach)?;
+        let index_bound = problem
+            .index_bound_with(strip.spatial_tile())
+            .max(rows.count())
+            .max(target.index_bound());
+        let dispatch = dispatch(device, cells, problem.tensors(), index_bound)?;
         let job = format!("sum {} of {} a unit", counted(strip.taps, "tap"), counted(run, "group"));
         // SAFETY: `Operands` found every tensor inside its buffer, the target has a place for each
         // cell, the vector widths divide the layouts, and the kernel masks rows and taps past the last.
@@ -122,7 +125,7 @@ impl Format for ByGroups {
         let (device, problem) = (schedule.device, self.0.restate(problem)?);
         // A strip shares its segment between merged phases, so it must lie along them.
         let merged = problem.axes.iter().position(|axis| axis.merged > 1);
-        let strip = Strip::new(device, &problem, merged.unwrap_or(strip_axis(&problem)));
+        let strip = StripShape::new(device, &problem, merged.unwrap_or(strip_axis(&problem)));
         let run = group_run(device, &problem);
         let iterations = nested_iterations(strip.trips(&problem));
         device.expect_loops_finish(iterations.saturating_mul(problem.channels() + 1))?;
@@ -130,9 +133,9 @@ impl Format for ByGroups {
         let (matrix, rows) = (WeightMatrix { run, ..self.0 }, RowGrid::of(&problem, [1; 3]));
         let cells =
             phased_cells(&problem, problem.output.shape[CHANNEL] / run, strip.spatial_tile());
-        let (tensors, reach) =
-            (problem.tensors().chain([&packed]), problem.reach_with(strip.spatial_tile()));
-        let dispatch = dispatch(device, cells, tensors, reach)?;
+        let (tensors, index_bound) =
+            (problem.tensors().chain([&packed]), problem.index_bound_with(strip.spatial_tile()));
+        let dispatch = dispatch(device, cells, tensors, index_bound)?;
         let job = format!("sum {} outputs of {} a unit", strip.rows, counted(run, "group"));
         // SAFETY: `Operands` found every tensor inside its buffer, the vector widths divide the
         // layouts, and the kernel masks taps outside the source and rows past the last.
@@ -159,10 +162,10 @@ fn dispatch<'a>(
     device: &Device,
     cells: CellGrid,
     tensors: impl IntoIterator<Item = &'a Layout>,
-    reach: usize,
+    index_bound: usize,
 ) -> Result<Dispatch> {
     let units = Dispatch::units(device, usize::MAX).min(128);
-    Dispatch::new(device, cells.count().div_ceil(units), units, tensors, reach)
+    Dispatch::new(device, cells.count().div_ceil(units), units, tensors, index_bound)
 }
 
 /// Units lie along the width of a channels-first image, so their strips must run down it.

@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 use cubecl_std::FastDivmod;
 
-use super::strip::{Strip, crosses_source, load_segment};
+use super::strip::{StripShape, crosses_source, load_segment};
 use crate::{
     gemm::parts::{accumulators::multiply_add, operands::ReductionOperands},
     internal::{BATCH, CHANNEL, Cells, Strided, unravel},
@@ -27,7 +27,7 @@ pub fn depthwise_reduction<
     shape: &DepthwiseShape,
     operands: &ReductionOperands<E, Load, OutputLoad>,
     target: &mut Strided<T, Const<1>>,
-    #[comptime] strip: Strip,
+    #[comptime] strip: StripShape,
     #[define(E, A, T)] _types: [ElemType; 3],
 ) {
     let (gather, source, output) = (&operands.gather, &operands.source, &operands.output);

@@ -15,7 +15,7 @@ const MOST_TRIED_TAPS: usize = 32;
 
 /// A unit's rows and taps along one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Strip {
+pub struct StripShape {
     pub axis: usize,
     pub rows: usize,
     /// The taps that share one segment.
@@ -35,7 +35,7 @@ pub struct Strip {
     pub tap_step: isize,
 }
 
-impl Strip {
+impl StripShape {
     /// The strip along spatial axis `index`.
     pub fn new(device: &Device, problem: &Problem, index: usize) -> Self {
         let axis = problem.axes[index];
@@ -129,7 +129,7 @@ pub fn load_segment<E: Numeric, N: Size, A: Numeric, R: Size>(
     patch: &Patch,
     tap: &Tap,
     channel: usize,
-    #[comptime] strip: Strip,
+    #[comptime] strip: StripShape,
 ) -> Sequence<Vector<A, R>> {
     let axis = comptime![strip.axis];
     let lead = comptime![strip.lead()];
@@ -156,7 +156,12 @@ pub fn load_segment<E: Numeric, N: Size, A: Numeric, R: Size>(
 
 /// Whether a tap is inside the source on the two axes that the strip does not lie along.
 #[cube]
-pub fn crosses_source(gather: &Gather, patch: &Patch, tap: &Tap, #[comptime] strip: Strip) -> bool {
+pub fn crosses_source(
+    gather: &Gather,
+    patch: &Patch,
+    tap: &Tap,
+    #[comptime] strip: StripShape,
+) -> bool {
     gather.inside_on(comptime![strip.other_axis(0)], patch, tap)
         & gather.inside_on(comptime![strip.other_axis(1)], patch, tap)
 }
@@ -167,7 +172,7 @@ pub fn along_strip(
     values: &Sequence<usize>,
     scale: usize,
     extra: usize,
-    #[comptime] strip: Strip,
+    #[comptime] strip: StripShape,
 ) -> Sequence<usize> {
     let mut moved = Sequence::new();
     #[unroll]

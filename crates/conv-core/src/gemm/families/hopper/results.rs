@@ -39,7 +39,7 @@ pub struct Partials {
 
 impl TileSchedule {
     pub fn partials_arg(&self, on: &Bindings) -> ComptimeOptionArgs<Partials> {
-        let sums = self.partials.map(|partials| on.buffer(&partials, partials.reach()));
+        let sums = self.partials.map(|partials| on.buffer(&partials, partials.index_bound()));
         sums.map(|sums| PartialsLaunch::new(sums, self.pipeline.tile)).into()
     }
 }

@@ -107,17 +107,18 @@ impl TileSchedule {
         self.split_tiles * self.splits * self.pipeline.tile.area()
     }
 
-    /// `reach` bounds the rows and the columns of the result.
+    /// `index_bound` bounds the rows and the columns of the result.
     pub fn dispatch(
         &self,
         schedule: &Schedule,
         problem: &Problem,
-        reach: usize,
+        index_bound: usize,
     ) -> Result<Dispatch> {
         let (device, units) = (schedule.device, self.pipeline.tiling().units);
-        let reach = problem.reach().max(reach.max(self.items()).saturating_add(1024));
+        let index_bound =
+            problem.index_bound().max(index_bound.max(self.items()).saturating_add(1024));
         let tensors = problem.tensors().chain(&self.partials);
-        Dispatch::new(device, self.items().min(device.parallelism), units, tensors, reach)
+        Dispatch::new(device, self.items().min(device.parallelism), units, tensors, index_bound)
     }
 
     /// For the end of a launch's job.

@@ -2,36 +2,27 @@
 //!
 //! They use no shared memory, so any device can run them when it is forced to.
 
-mod bias;
-mod block;
 mod depthwise;
-mod gather;
-mod lines;
-mod microkernel;
-mod panels;
-mod prefetch;
-mod reduction;
-mod stretch;
-mod unpacked;
+mod direct;
+mod shared;
 
 use std::sync::Arc;
 
-pub use self::bias::sum_channels;
+pub use self::direct::bias::sum_channels;
 
 use self::{
-    depthwise::DepthwisePlan,
-    gather::schedule_gather,
-    microkernel::Microkernel,
-    panels::{LastPanel, pack_weight},
-    reduction::schedule_reduction,
+    depthwise::{DepthwisePlan, GroupPanels},
+    direct::{ColumnPanels, gather_unpacked, schedule_reduction},
+    shared::microkernel::Microkernel,
 };
 use super::{Family, Format};
 use crate::{
-    Error, Result,
+    Result,
     gemm::{problem::Problem, routes::Routes},
-    internal::{BATCH, CHANNEL, Device, DeviceKind, Layout, Schedule},
+    internal::{Device, DeviceKind, Schedule},
 };
 
+/// The direct convolution, or the depthwise one where that suits the problem.
 pub struct Processor;
 
 impl Family for Processor {
@@ -54,11 +45,8 @@ impl Family for Processor {
     }
 
     fn gather(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
-        let microkernel = Microkernel::for_gather(schedule.device, problem);
-        if unpacked::pays(schedule.device, problem, microkernel) {
-            return schedule_gather(schedule, problem, microkernel, None);
-        }
-        self.pack_and_gather(schedule, problem)
+        gather_unpacked(schedule, problem)
+            .unwrap_or_else(|| self.pack_and_gather(schedule, problem))
     }
 
     fn reduction(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
@@ -68,40 +56,5 @@ impl Family for Processor {
             return plan.reduction(schedule, *problem);
         }
         schedule_reduction(schedule, problem, Microkernel::new(device, dtype, problem.outputs()))
-    }
-}
-
-/// The weight as `[group, panel, tap, channel, column]`, so that a microkernel reads it in order.
-/// For dot products, the channels and the columns change places.
-#[derive(Debug)]
-struct ColumnPanels(Microkernel);
-
-impl Format for ColumnPanels {
-    fn pack(&self, schedule: &mut Schedule, problem: &Problem) -> Result<Layout> {
-        let mut problem = *problem;
-        if self.0.dots.is_some() {
-            problem.weight.shape.swap(BATCH, CHANNEL);
-            problem.weight.strides.swap(BATCH, CHANNEL);
-        }
-        pack_weight(schedule, &problem, self.0, LastPanel::VectorsOverlap)
-    }
-
-    fn gather(&self, schedule: &mut Schedule, problem: &Problem, packed: Layout) -> Result<()> {
-        schedule_gather(schedule, problem, self.0, Some(packed))
-    }
-}
-
-/// The same with the groups as the columns, and a group's output channels as the groups.
-#[derive(Debug)]
-struct GroupPanels(Microkernel);
-
-impl Format for GroupPanels {
-    fn pack(&self, schedule: &mut Schedule, problem: &Problem) -> Result<Layout> {
-        pack_weight(schedule, &problem.with_groups_as_columns(), self.0, LastPanel::Overlapping)
-    }
-
-    fn gather(&self, schedule: &mut Schedule, problem: &Problem, packed: Layout) -> Result<()> {
-        let plan = DepthwisePlan::new(schedule.device, problem, self.0);
-        plan.ok_or(Error::PackedForAnother)?.gather(schedule, *problem, packed)
     }
 }

@@ -36,7 +36,8 @@ impl Family for Scalar {
         let device = schedule.device;
         device.expect_loops_finish(problem.iterations(1))?;
         let cells = phased_cells(&problem, problem.output.shape[CHANNEL], [1; 3]);
-        let dispatch = Dispatch::flat(device, cells.count(), problem.tensors(), problem.reach())?;
+        let dispatch =
+            Dispatch::flat(device, cells.count(), problem.tensors(), problem.index_bound())?;
         // SAFETY: `Operands` found every tensor inside its buffer, the geometry matches their
         // shapes, and the kernel skips taps outside the source.
         schedule.push("sum one output a unit", dispatch, move |on| unsafe {

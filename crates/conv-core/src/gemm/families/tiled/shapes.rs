@@ -6,7 +6,7 @@ use crate::{
     Policy, Result, Variant,
     gemm::{
         parts::{fragments::WARP, staging, tile::Extent},
-        problem::accumulator_type,
+        precision::accumulator_type,
     },
     internal::{CHANNEL, Device, Layout, Schedule, not_offered, unavailable},
     tensor::Element,

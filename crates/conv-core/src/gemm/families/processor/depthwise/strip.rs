@@ -15,7 +15,7 @@ use crate::{
 pub const STRIP: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Strip {
+pub struct StripLoads {
     pub rows: usize,
     /// The neighbouring taps along the width that share each load, which make a *run*.
     pub together: usize,
@@ -23,7 +23,7 @@ pub struct Strip {
     tap_step: isize,
 }
 
-impl Strip {
+impl StripLoads {
     pub fn new(device: &Device, problem: &Problem) -> Self {
         let GatherAxis { kernel, phases, row_step, tap_step, .. } = problem.axes[2];
         // A run's weights stay in registers, beside the strip and one value of the source.

@@ -13,11 +13,15 @@ use crate::{
         families::processor::{
             depthwise::{
                 first_group,
-                strip::{STRIP, Strip, add_products},
+                strip::{STRIP, StripLoads, add_products},
             },
-            lines::{Destination, DestinationLaunch, Line, Lines, Steps, column_biases},
-            microkernel::{Microkernel, Terms},
-            stretch::{Stretch, Stretches},
+            shared::{
+                destination::{Destination, DestinationLaunch},
+                igemm::Terms,
+                lines::{Line, Lines, Steps},
+                microkernel::Microkernel,
+                stretch::{Stretch, Stretches},
+            },
         },
         problem::Problem,
     },
@@ -38,16 +42,16 @@ pub fn halo_fprop(
     let tiles = saturating_product(tiling.counts(&problem)).saturating_mul(problem.batch());
     let items = saturating_product(counts).saturating_mul(tiles);
     let work = saturating_product([items, saturating_product(tiling.tile), problem.k() + 8]);
-    let (tensors, reach) = (
+    let (tensors, index_bound) = (
         problem.tensors().chain([&packed]),
-        problem.reach_with(tiling.tile.map(|side| side + STRIP)),
+        problem.index_bound_with(tiling.tile.map(|side| side + STRIP)),
     );
-    let (stretches, dispatch) = Stretches::new(schedule, items, work, tensors, reach)?;
+    let (stretches, dispatch) = Stretches::new(schedule, items, work, tensors, index_bound)?;
     let panel_size = saturating_product(problem.kernel()) * problem.channels();
     let blueprint = Blueprint {
         capacity: tiling.capacity,
         one_channel: problem.channels() == 1,
-        strip: Strip::new(device, &problem),
+        strip: StripLoads::new(device, &problem),
     };
     let job = format!("sum {STRIP} outputs of {} at a time", counted(vector.lanes, "group"));
     // SAFETY: `Operands` found every tensor inside its buffer, a halo loads only what is inside the
@@ -66,7 +70,7 @@ pub fn halo_fprop(
             ),
             tiling.arg(&problem),
             on.bind(&problem.source),
-            on.buffer(&packed, packed.reach()),
+            on.buffer(&packed, packed.index_bound()),
             DestinationLaunch::of(on, &problem.output, &problem.finish),
             blueprint,
             [problem.source.dtype, vector.dtype, problem.output.dtype],
@@ -80,7 +84,7 @@ pub fn halo_fprop(
 struct Blueprint {
     capacity: usize,
     one_channel: bool,
-    strip: Strip,
+    strip: StripLoads,
 }
 
 #[derive(CubeType, CubeLaunch)]
@@ -111,8 +115,7 @@ fn processor_halo<E: Numeric, A: Numeric, T: Numeric, V: Size>(
         comptime![(blueprint.capacity, blueprint.one_channel, blueprint.strip.together)];
     let mut halo = Array::<Vector<A, V>>::new(capacity);
     let mut sums = Array::<Vector<A, V>>::new(capacity);
-
-    let mut taps = Terms { shifts: Array::new(capacity), panel_rows: Array::new(capacity) };
+    let mut taps = Terms::new(capacity);
 
     let mut cursor = stretch.first();
     while stretch.has(&cursor) {
@@ -134,12 +137,7 @@ fn processor_halo<E: Numeric, A: Numeric, T: Numeric, V: Size>(
             taps.panel_rows[index] = panel + tap.index * gather.channels;
         }
         let (channel, columns) = (group * scatter.group_channels + column, halos.groups - group);
-        let biases = column_biases::<T, Const<1>, A, V>(
-            &output.finisher,
-            channel,
-            scatter.group_channels,
-            columns,
-        );
+        let biases = output.biases::<A, V>(channel, scatter.group_channels, columns, 1usize);
         let pitch = tile.rows[2].div_ceil(STRIP) * STRIP;
 
         let channels = if one_channel { 1usize.runtime() } else { gather.channels };
@@ -194,11 +192,12 @@ fn processor_halo<E: Numeric, A: Numeric, T: Numeric, V: Size>(
                             vector,
                             pitch: 1,
                         };
-                        items.lines.store::<T, Const<1>, A, V>(
-                            output,
+                        output.store_line::<A, V>(
+                            &items.lines,
                             &line,
                             sums.as_slice(),
-                            biases,
+                            &biases,
+                            1usize,
                         );
                     }
                 }
@@ -215,7 +214,7 @@ fn add_taps<A: Numeric, V: Size>(
     halo: &Array<Vector<A, V>>,
     first: usize,
     weights: &Sequence<Vector<A, V>>,
-    #[comptime] strip: Strip,
+    #[comptime] strip: StripLoads,
 ) {
     let places = comptime![strip.products()];
     #[unroll]

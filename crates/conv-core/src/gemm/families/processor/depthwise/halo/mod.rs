@@ -14,7 +14,7 @@ use super::strip::STRIP;
 use crate::{
     gemm::{
         coordinates::{Gather, GatherLaunch, Phase, Row, Tap},
-        families::processor::lines::{Line, Lines, Steps},
+        families::processor::shared::lines::{Line, Lines, Steps},
         problem::{GatherAxis, Problem},
     },
     internal::{CHANNEL, Device, DeviceKind, Strided, WIDTH, saturating_product, unravel},

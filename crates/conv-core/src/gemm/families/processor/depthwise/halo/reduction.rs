@@ -11,9 +11,11 @@ use crate::{
         coordinates::TapCounter,
         families::processor::{
             depthwise::{first_group, strip::STRIP},
-            lines::{Line, Lines, Steps},
-            microkernel::Microkernel,
-            stretch::{STRETCHES_A_THREAD, Stretch, Stretches},
+            shared::{
+                lines::{Line, Lines, Steps},
+                microkernel::Microkernel,
+                stretch::{STRETCHES_A_THREAD, Stretch, Stretches},
+            },
         },
         parts::{
             accumulators::multiply_add,
@@ -51,11 +53,11 @@ pub fn halo_wgrad(
     let (target, length) = (split.first(), tiles.div_ceil(split.count.max(1)));
     let items = saturating_product(counts).saturating_mul(split.count);
     let work = saturating_product([items, length, saturating_product(tiling.tile), taps + 8]);
-    let (tensors, reach) = (
+    let (tensors, index_bound) = (
         problem.tensors().chain([&target]),
-        problem.reach_with(tiling.tile.map(|side| side + STRIP)),
+        problem.index_bound_with(tiling.tile.map(|side| side + STRIP)),
     );
-    let (stretches, dispatch) = Stretches::new(schedule, items, work, tensors, reach)?;
+    let (stretches, dispatch) = Stretches::new(schedule, items, work, tensors, index_bound)?;
     let at_once = taps.div_ceil(taps.div_ceil(MOST_AT_ONCE));
     let job =
         format!("sum {} of {} at a time", counted(at_once, "tap"), counted(vector.lanes, "group"));

@@ -5,13 +5,15 @@
 
 use cubecl::prelude::*;
 
-use super::{
-    block::block_capacity,
-    lines::{Line, Lines, Steps, run_column},
-    microkernel::Microkernel,
-};
 use crate::{
-    gemm::problem::Problem,
+    gemm::{
+        families::processor::shared::{
+            block::block_capacity,
+            lines::{Line, Lines, Steps},
+            microkernel::Microkernel,
+        },
+        problem::Problem,
+    },
     internal::{
         BATCH, Bindings, CHANNEL, Device, OffsetsLaunch, Strided, StridedLaunch, saturating_product,
     },
@@ -46,7 +48,7 @@ impl<W: Numeric> UnpackedLaunch<W> {
         let weight = &problem.weight;
         Self::new(
             StridedLaunch::new(
-                on.buffer(weight, problem.weight_reach()),
+                on.buffer(weight, problem.weight_index_bound()),
                 OffsetsLaunch::of(weight),
             ),
             problem.weight_group_stride,
@@ -70,17 +72,14 @@ impl<W: Numeric> Unpacked<W> {
         #[comptime] runs: usize,
     ) {
         let start = group * self.group_stride + self.weight.spatial_offset(tap);
-        for run in 0..runs {
-            let column = first + run_column::<V>(run, self.columns - first);
-            let line = Line {
-                rows: self.channels,
-                columns: self.columns - column,
-                offset: start + self.weight.channel_offset(column, 0),
-                residual: 0,
-                vector: to + run,
-                pitch: runs,
-            };
-            self.lines.load::<W, Const<1>, A, V>(&self.weight, &line, panels);
-        }
+        let line = Line {
+            rows: self.channels,
+            columns: self.columns - first,
+            offset: start + self.weight.channel_offset(first, 0),
+            residual: 0,
+            vector: to,
+            pitch: runs,
+        };
+        self.lines.load_panel::<W, Const<1>, A, V>(&self.weight, &line, runs, true, panels);
     }
 }

@@ -32,15 +32,16 @@ impl Stretches {
         items: usize,
         work: usize,
         tensors: impl IntoIterator<Item = &'a Layout>,
-        reach: usize,
+        index_bound: usize,
     ) -> Result<(Self, Dispatch)> {
         let device = schedule.device;
         if device.kind != DeviceKind::Processor {
-            let dispatch = Dispatch::flat(device, items, tensors, reach)?;
+            let dispatch = Dispatch::flat(device, items, tensors, index_bound)?;
             return Ok((Self { items, length: 1, counter: None }, dispatch));
         }
         let threads = if work < LEAST_SHARED_WORK { 1 } else { device.parallelism };
-        let dispatch = Dispatch::new(device, items.min(1), threads, tensors, reach.max(items))?;
+        let dispatch =
+            Dispatch::new(device, items.min(1), threads, tensors, index_bound.max(items))?;
         let counter =
             (threads > 1).then(|| schedule.workspace(Layout::row(2, u32::TYPE)).ok()).flatten();
         let length =

@@ -1,6 +1,6 @@
 //! Copying a tensor into panels, in the accumulators' type: weights, and awkward sources.
 //!
-//! An item is a piece of the axis that is fastest in the tensor. The kernel is bound by memory.
+//! An item is a chunk of the axis that is fastest in the tensor. The kernel is bound by memory.
 
 use std::cmp::Reverse;
 
@@ -8,7 +8,7 @@ use cubecl::prelude::*;
 use cubecl_std::FastDivmod;
 
 use super::{
-    lines::{Line, Lines, Steps, run_column},
+    lines::{Line, Lines, Steps},
     microkernel::Microkernel,
     stretch::{Stretch, Stretches},
 };
@@ -22,37 +22,48 @@ use crate::{
 };
 
 /// The most rows in an item, so that a long axis can be shared among threads.
-const PIECE: usize = 256;
+const MOST_ROWS: usize = 256;
 
 /// How the last panel is filled, where too few columns are left for it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LastPanel {
     /// With copies of the last column, so that every column keeps its place.
     Padded,
-    /// As [`run_column`] has it: its last vector overlaps the one before.
+    /// As `run_column` has it: its last vector overlaps the one before.
     VectorsOverlap,
     /// With the columns before it, if there are enough.
     Overlapping,
 }
 
-/// Packs a weight as `[group, panel, tap, channel, column]`.
+/// The vectors of one packed panel.
+pub fn panel_size(problem: &Problem, microkernel: Microkernel) -> usize {
+    saturating_product(problem.kernel()).saturating_mul(problem.channels() * microkernel.runs)
+}
+
+/// The panels of all groups, before they have a buffer.
+pub fn packed_weight(problem: &Problem, microkernel: Microkernel) -> Layout {
+    let (panels, size) = (microkernel.panels(problem.outputs()), panel_size(problem, microkernel));
+    let elements = saturating_product([problem.groups, panels, size, microkernel.lanes]);
+    Layout::row(elements, microkernel.dtype)
+}
+
+/// Packs a weight as `[group, panel, tap, channel, column]`, at the start of `packed`.
 pub fn pack_weight(
     schedule: &mut Schedule,
     problem: &Problem,
     microkernel: Microkernel,
     last_panel: LastPanel,
-) -> Result<Layout> {
-    let (weight, runs) = (problem.weight, microkernel.runs);
-    let panel = saturating_product(problem.kernel()).saturating_mul(problem.channels() * runs);
+    packed: Layout,
+) -> Result<()> {
+    let (weight, runs, panel) =
+        (problem.weight, microkernel.runs, panel_size(problem, microkernel));
     let group = panel.saturating_mul(microkernel.panels(problem.outputs()));
-    let elements = saturating_product([problem.groups, group, microkernel.lanes]);
-    let packed = schedule.workspace(Layout::row(elements, microkernel.dtype))?;
     let groups =
         Loop { count: problem.groups, from: problem.weight_group_stride, to: group, ..Loop::ONCE };
     let rows = row_loops(&weight, [CHANNEL, WIDTH, 3, 2], runs);
     let copy = PanelCopy {
         tensor: weight,
-        reach: problem.weight_reach(),
+        index_bound: problem.weight_index_bound(),
         column_axis: BATCH,
         rows,
         groups,
@@ -64,8 +75,7 @@ pub fn pack_weight(
         format!("pack the weight as {}", microkernel.dtype),
         microkernel,
         packed,
-    )?;
-    Ok(packed)
+    )
 }
 
 /// The channels in each block of a blocked source: a cache line of f32.
@@ -77,6 +87,18 @@ pub enum Staging {
     ChannelsLast,
     /// As `[block, batch, *position, channel]`, so that one block's positions are neighbours.
     Blocked,
+}
+
+/// A gather's problem, with its source staged where the microkernel would read it slowly.
+pub fn stage_for_gather(schedule: &mut Schedule, problem: &Problem) -> Result<Problem> {
+    // A broadcast is free only from the accumulators' type, and many channels that lie far apart
+    // evict each other from the cache.
+    let is_scattered = problem.source.lane_axis() != CHANNEL && problem.channels() > 8;
+    if !is_scattered && problem.source.dtype == problem.accumulator_type() {
+        return Ok(*problem);
+    }
+    let staged = stage_source(schedule, problem, Staging::ChannelsLast)?;
+    Ok(staged.map_or(*problem, |(staged, _)| staged))
 }
 
 /// The problem with its source copied in the accumulators' type, and the layout of that whole
@@ -109,7 +131,7 @@ pub fn stage_source(
     let panel = block / vector.lanes;
     let copy = PanelCopy {
         tensor: source,
-        reach: source.reach(),
+        index_bound: source.index_bound(),
         column_axis: CHANNEL,
         rows,
         groups: Loop::ONCE,
@@ -162,7 +184,7 @@ fn row_loops(tensor: &Layout, axes: [usize; 4], mut to: usize) -> [Loop; 4] {
 struct PanelCopy {
     tensor: Layout,
     /// A bound on the offsets of all groups.
-    reach: usize,
+    index_bound: usize,
     column_axis: usize,
     rows: [Loop; 4],
     groups: Loop,
@@ -179,14 +201,14 @@ impl PanelCopy {
         microkernel: Microkernel,
         packed: Layout,
     ) -> Result<()> {
-        let Self { tensor, reach, column_axis, mut rows, groups, panel, last_panel } = self;
+        let Self { tensor, index_bound, column_axis, mut rows, groups, panel, last_panel } = self;
         let (columns, column_step) = (tensor.shape[column_axis], tensor.strides[column_axis]);
         let fastest =
             (0..4).min_by_key(|&index| (rows[index].count == 1, rows[index].from)).unwrap_or(0);
-        let (inner, piece) = (rows[fastest], PIECE.min(rows[fastest].count));
-        let (from, to) = (piece * inner.from, piece * inner.to);
+        let (inner, chunk) = (rows[fastest], MOST_ROWS.min(rows[fastest].count));
+        let (from, to) = (chunk * inner.from, chunk * inner.to);
         rows[fastest] =
-            Loop { count: inner.count.div_ceil(piece), from, to, columns: 0, rows: piece };
+            Loop { count: inner.count.div_ceil(chunk), from, to, columns: 0, rows: chunk };
         let width = microkernel.columns();
         let from = width.min(columns) * column_step;
         let panels =
@@ -197,10 +219,17 @@ impl PanelCopy {
         // Neighbouring items are neighbours in whichever of the two tensors they come closer in.
         loops.sort_by_key(|each| Reverse(each.from.min(each.to * microkernel.lanes)));
 
-        let (items, vectors) =
-            (saturating_product(loops.map(|each| each.count)), packed.reach() / microkernel.lanes);
-        let (stretches, dispatch) =
-            Stretches::new(schedule, items, 4 * vectors, [&packed], reach.saturating_add(from))?;
+        let (items, vectors) = (
+            saturating_product(loops.map(|each| each.count)),
+            packed.index_bound() / microkernel.lanes,
+        );
+        let (stretches, dispatch) = Stretches::new(
+            schedule,
+            items,
+            4 * vectors,
+            [&packed],
+            index_bound.saturating_add(from),
+        )?;
         // SAFETY: `Operands` found the tensor inside its buffer, a line repeats its last column in
         // place of those after it, and the panels have a place for every row of every item.
         schedule.push(job, dispatch, move |on| unsafe {
@@ -222,8 +251,8 @@ impl PanelCopy {
                     microkernel.runs,
                 ),
                 Steps { row: inner.from, column: column_step }.arg(),
-                StridedLaunch::new(on.buffer(&tensor, reach), OffsetsLaunch::of(&tensor)),
-                on.buffer(&packed, packed.reach()),
+                StridedLaunch::new(on.buffer(&tensor, index_bound), OffsetsLaunch::of(&tensor)),
+                on.buffer(&packed, packed.index_bound()),
                 [tensor.dtype, microkernel.dtype],
             );
         });
@@ -239,7 +268,7 @@ struct PanelLoops {
     to: Sequence<usize>,
     first_column: Sequence<usize>,
     first_row: Sequence<usize>,
-    /// The length of the axis that is cut into pieces, and its step in the panels.
+    /// The length of the axis that is cut into chunks, and its step in the panels.
     rows: usize,
     pitch: usize,
     columns: usize,
@@ -263,25 +292,19 @@ fn pack_panels<E: Numeric, A: Numeric, V: Size>(
         let digits = unravel(cursor.item, &loops.counts);
         let (from, to) =
             (tensor.channel_offset(0, 0) + dot(&digits, &loops.from), dot(&digits, &loops.to));
-        let rows = min(loops.rows - dot(&digits, &loops.first_row), PIECE);
+        let rows = min(loops.rows - dot(&digits, &loops.first_row), MOST_ROWS);
         let first_column = dot(&digits, &loops.first_column);
         let start = min(first_column, loops.latest_start);
         let (from, columns) = (from - (first_column - start) * lines.column, loops.columns - start);
-        for run in 0..loops.runs {
-            let in_place = min(run * V::value(), columns - 1);
-            let column =
-                select(loops.vectors_overlap != 0, run_column::<V>(run, columns), in_place);
-            let offset = from + column * lines.column;
-            let line = Line {
-                rows,
-                columns: columns - column,
-                offset,
-                residual: 0,
-                vector: to + run,
-                pitch: loops.pitch,
-            };
-            lines.load::<E, Const<1>, A, V>(tensor, &line, panels);
-        }
+        let line =
+            Line { rows, columns, offset: from, residual: 0, vector: to, pitch: loops.pitch };
+        lines.load_panel::<E, Const<1>, A, V>(
+            tensor,
+            &line,
+            loops.runs,
+            loops.vectors_overlap != 0,
+            panels,
+        );
         stretch.advance(&mut cursor);
     }
 }

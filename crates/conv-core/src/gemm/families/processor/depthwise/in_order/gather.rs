@@ -4,58 +4,62 @@
 use cubecl::prelude::*;
 use cubecl_std::FastDivmod;
 
-use super::{Direct, PIECE, Pieces, Runs};
+use super::{InOrder, Runs, SEGMENT, Segments};
 use crate::{
     Result,
     gemm::{
         coordinates::{Scatter, ScatterLaunch},
         families::processor::{
             depthwise::{first_group, strip::add_products},
-            lines::{Destination, DestinationLaunch, Lines, Steps, store_width},
-            stretch::{Stretch, Stretches},
+            shared::{
+                destination::{Destination, DestinationLaunch, store_width},
+                lines::{Lines, Steps},
+                stretch::{Stretch, Stretches},
+            },
         },
         problem::Problem,
     },
     internal::{Layout, Schedule, Strided, WIDTH, counted, launch, saturating_product, unravel},
 };
 
-pub fn direct_fprop(
+pub fn in_order_fprop(
     schedule: &mut Schedule,
     problem: Problem,
-    direct: Direct,
+    in_order: InOrder,
     packed: Layout,
 ) -> Result<()> {
-    let (vector, work) = (direct.vector, direct.work(&problem));
+    let (vector, work) = (in_order.vector, in_order.work(&problem));
     schedule.device.expect_loops_finish(work)?;
     let [first, second, third] = problem.axes.map(|axis| axis.phases);
-    let counts = [direct.chunks(&problem), first, second, third];
-    let items = saturating_product(counts).saturating_mul(direct.pieces.spatial_tiles());
-    let (tensors, reach) = (problem.tensors().chain([&packed]), problem.reach_with([1, 1, PIECE]));
+    let counts = [in_order.chunks(&problem), first, second, third];
+    let items = saturating_product(counts).saturating_mul(in_order.segments.spatial_tiles());
+    let (tensors, index_bound) =
+        (problem.tensors().chain([&packed]), problem.index_bound_with([1, 1, SEGMENT]));
     let (stretches, dispatch) =
-        Stretches::new(schedule, items, items.saturating_mul(work), tensors, reach)?;
+        Stretches::new(schedule, items, items.saturating_mul(work), tensors, index_bound)?;
     let job = format!(
         "sum {} of {} at a time, with no copy",
-        counted(direct.strip.rows, "output"),
+        counted(in_order.strip.rows, "output"),
         counted(vector.lanes, "group")
     );
     // SAFETY: `Operands` found every tensor inside its buffer, the last vector of groups ends with the
     // last group, and each load and store is tested against its line's ends.
     schedule.push(job, dispatch, move |on| unsafe {
-        launch!(processor_direct, on;
+        launch!(processor_in_order, on;
             vector.lanes,
             store_width(&problem, problem.groups, vector.lanes),
             stretches.arg(on),
             ItemsLaunch::new(
                 counts.into(),
-                ScatterLaunch::output(&problem, direct.pieces),
+                ScatterLaunch::output(&problem, in_order.segments),
                 Steps::of_output(&problem, 1),
                 third,
                 saturating_product(problem.kernel()),
-                direct.capacity,
+                in_order.capacity,
             ),
-            direct.arg(&problem),
+            in_order.arg(&problem),
             on.bind(&problem.source),
-            on.buffer(&packed, packed.reach()),
+            on.buffer(&packed, packed.index_bound()),
             DestinationLaunch::of(on, &problem.output, &problem.finish),
             [problem.source.dtype, vector.dtype, problem.output.dtype],
         );
@@ -65,7 +69,7 @@ pub fn direct_fprop(
 
 #[derive(CubeType, CubeLaunch)]
 struct Items {
-    /// After the pieces: the chunks of groups, and the phases of each axis.
+    /// After the segments: the chunks of groups, and the phases of each axis.
     counts: Sequence<FastDivmod<usize>>,
     scatter: Scatter,
     lines: Lines,
@@ -76,10 +80,10 @@ struct Items {
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-fn processor_direct<E: Numeric, A: Numeric, T: Numeric, V: Size, N: Size>(
+fn processor_in_order<E: Numeric, A: Numeric, T: Numeric, V: Size, N: Size>(
     stretch: &Stretch,
     items: &Items,
-    pieces: &Pieces,
+    segments: &Segments,
     source: &Strided<E, Const<1>>,
     weights: &[Vector<A, V>],
     output: &mut Destination<T, N>,
@@ -87,7 +91,7 @@ fn processor_direct<E: Numeric, A: Numeric, T: Numeric, V: Size, N: Size>(
 ) {
     let (scatter, lines) = (&items.scatter, &items.lines);
     let mut biases = Array::<Vector<A, V>>::new(comptime![items.capacity]);
-    let strip_rows = comptime![pieces.strip.rows];
+    let strip_rows = comptime![segments.strip.rows];
     let mut runs = Runs::new(comptime![items.capacity]);
 
     let mut cursor = stretch.first();
@@ -98,36 +102,34 @@ fn processor_direct<E: Numeric, A: Numeric, T: Numeric, V: Size, N: Size>(
         for axis in 2..5usize {
             numbers.push(digits[axis]);
         }
-        let (first, phase) = (pieces.rows.corner(digits[0]), pieces.gather.phase(&numbers));
-        pieces.find_runs(&source.offsets, &phase, &first, &mut runs);
+        let (first, phase) = (segments.rows.corner(digits[0]), segments.gather.phase(&numbers));
+        segments.find_runs(&source.offsets, &phase, &first, &mut runs);
         let place = scatter.row(0, &phase, &first);
         let (offset, residual) = output.offsets(place.batch, 0, &place.position);
         let room =
             (scatter.axes.index(2usize).output - place.position[2]).div_ceil(items.width_phases);
         let exists = scatter.contains(&place.position, &place.position);
-        let rows = select(exists, min(pieces.length(&first), room), 0);
+        let rows = select(exists, min(segments.length(&first), room), 0);
 
-        let (first_panel, end_panel) = pieces.panels::<V>(digits[1]);
-        if cursor.starts() | (end_panel - first_panel < pieces.groups.div_ceil(V::value())) {
+        let (first_panel, end_panel) = segments.panels::<V>(digits[1]);
+        if cursor.starts() | (end_panel - first_panel < segments.groups.div_ceil(V::value())) {
             for panel in first_panel..end_panel {
-                let group = first_group::<V>(panel, pieces.groups);
+                let group = first_group::<V>(panel, segments.groups);
                 biases[panel - first_panel] = output.finisher.biases::<A, V>(group, 1);
             }
         }
         for x in range_stepped(0, rows, strip_rows) {
             for panel in first_panel..end_panel {
-                let group = first_group::<V>(panel, pieces.groups);
+                let group = first_group::<V>(panel, segments.groups);
                 let at = (x, group, panel * items.kernel_taps);
-                let sums = sum_strip::<E, A, V>(pieces, &runs, source, weights, at);
+                let sums = sum_strip::<E, A, V>(segments, &runs, source, weights, at);
                 let biases = biases[panel - first_panel];
                 #[unroll]
                 for row in 0..strip_rows {
                     if x + row < rows {
                         let residual = residual + (x + row) * lines.residual_row + group;
-                        let residuals = output.finisher.residuals::<A, V>(residual, 1);
-                        let values = output.finisher.apply::<A, V>(sums[row], biases, residuals);
                         let offset = offset + (x + row) * lines.row + group;
-                        output.tensor.write::<A, V>(offset, 1, values);
+                        output.store::<A, V>(offset, residual, sums[row], biases);
                     }
                 }
             }
@@ -136,18 +138,18 @@ fn processor_direct<E: Numeric, A: Numeric, T: Numeric, V: Size, N: Size>(
     }
 }
 
-/// `at` is the strip's first row in its piece, its first group, and their first weights.
+/// `at` is the strip's first row in its segment, its first group, and their first weights.
 #[cube]
 fn sum_strip<E: Numeric, A: Numeric, V: Size>(
-    pieces: &Pieces,
+    segments: &Segments,
     runs: &Runs,
     source: &Strided<E, Const<1>>,
     weights: &[Vector<A, V>],
     at: (usize, usize, usize),
 ) -> Array<Vector<A, V>> {
     let (x, group, panel) = at;
-    let (strip, places) = comptime![(pieces.strip, pieces.strip.products())];
-    let (width, pitch) = (pieces.gather.axes.index(2usize).source, source.stride(WIDTH));
+    let (strip, places) = comptime![(segments.strip, segments.strip.products())];
+    let (width, pitch) = (segments.gather.axes.index(2usize).source, source.stride(WIDTH));
     let mut sums = Array::<Vector<A, V>>::new(strip.rows);
     #[unroll]
     for row in 0..strip.rows {

@@ -2,7 +2,10 @@
 
 use cubecl::prelude::*;
 
-use super::lines::{Destination, Line, Lines, column_biases, run_column};
+use super::{
+    destination::Destination,
+    lines::{Line, Lines},
+};
 use crate::{
     gemm::coordinates::{Gather, Patch, Phase, Tap},
     internal::{Device, DeviceKind, Offsets, Strided, WIDTH},
@@ -14,12 +17,12 @@ pub fn block_capacity(device: &Device) -> usize {
     if device.kind == DeviceKind::Processor { 240 } else { 24 }
 }
 
-/// The slots of a block as lines: runs of neighbours that step evenly through a tensor and a residual.
+/// The rows of a block as lines: runs of neighbours that step evenly through a tensor and a residual.
 #[derive(CubeType)]
 pub struct Places {
-    pub slots: usize,
+    pub rows: usize,
     lines: usize,
-    /// For each line, its first slot, the one after its last, and the first's two offsets.
+    /// For each line, its first row, the one after its last, and the first's two offsets.
     firsts: Array<usize>,
     ends: Array<usize>,
     offsets: Array<usize>,
@@ -33,7 +36,7 @@ pub struct Places {
 impl Places {
     pub fn new(#[comptime] capacity: usize) -> Places {
         Places {
-            slots: 0,
+            rows: 0,
             lines: 0,
             firsts: Array::new(capacity),
             ends: Array::new(capacity),
@@ -45,22 +48,22 @@ impl Places {
     }
 
     pub fn clear(&mut self) {
-        self.slots = 0;
+        self.rows = 0;
         self.lines = 0;
         self.ends[0] = 0;
     }
 
-    /// Adds `count` neighbouring slots. Without a residual, both offsets are the tensor's.
+    /// Adds `count` neighbouring rows. Without a residual, both offsets are the tensor's.
     pub fn push(&mut self, lines: &Lines, offset: usize, residual: usize, count: usize) {
-        let follows = (self.lines > 0) & (self.ends[max(self.lines, 1) - 1] == self.slots);
+        let follows = (self.lines > 0) & (self.ends[max(self.lines, 1) - 1] == self.rows);
         if !follows | (offset != self.next_offset) | (residual != self.next_residual) {
-            self.firsts[self.lines] = self.slots;
+            self.firsts[self.lines] = self.rows;
             self.offsets[self.lines] = offset;
             self.residuals[self.lines] = residual;
             self.lines += 1;
         }
-        self.slots += count;
-        self.ends[self.lines - 1] = self.slots;
+        self.rows += count;
+        self.ends[self.lines - 1] = self.rows;
         self.next_offset = offset + count * lines.row;
         self.next_residual = residual + count * lines.residual_row;
     }
@@ -70,30 +73,13 @@ impl Places {
         &self,
         lines: &Lines,
         tensor: &Strided<E, N>,
-        first: usize,
-        columns: usize,
+        range: (usize, usize),
         panel: &mut [Vector<A, V>],
         #[comptime] runs: usize,
     ) {
-        if lines.moves_rows::<V>(columns - first) {
-            for index in 0..self.lines {
-                for slot in self.firsts[index]..self.ends[index] {
-                    let row = self.offsets[index] + (slot - self.firsts[index]) * lines.row + first;
-                    #[unroll]
-                    for run in 0..runs {
-                        let offset = row + run_column::<V>(run, columns - first);
-                        panel[slot * runs + run] = tensor.read::<A, V>(offset, 1);
-                    }
-                }
-            }
-        } else {
-            for run in 0..runs {
-                let column = first + run_column::<V>(run, columns - first);
-                for index in 0..self.lines {
-                    let line = self.line(lines, index, column, columns, run, runs);
-                    lines.load::<E, N, A, V>(tensor, &line, panel);
-                }
-            }
+        for index in 0..self.lines {
+            let line = self.line(lines, index, range, runs);
+            lines.load_panel::<E, N, A, V>(tensor, &line, runs, true, panel);
         }
     }
 
@@ -108,63 +94,21 @@ impl Places {
         #[comptime] runs: usize,
     ) {
         let (first, columns) = range;
-        if lines.moves_rows::<V>(columns - first) {
-            let mut biases = Sequence::<Vector<A, V>>::new();
-            #[unroll]
-            for run in 0..runs {
-                let column = first + run_column::<V>(run, columns - first);
-                biases.push(target.finisher.biases::<A, V>(channel + column, 1));
-            }
-            for index in 0..self.lines {
-                for slot in self.firsts[index]..self.ends[index] {
-                    let row = slot - self.firsts[index];
-                    let offset = self.offsets[index] + row * lines.row;
-                    let residual = self.residuals[index] + row * lines.residual_row;
-                    #[unroll]
-                    for run in 0..runs {
-                        let column = first + run_column::<V>(run, columns - first);
-                        let residuals = target.finisher.residuals::<A, V>(residual + column, 1);
-                        let values = target.finisher.apply::<A, V>(
-                            sums[slot * runs + run],
-                            biases[run],
-                            residuals,
-                        );
-                        target.tensor.write::<A, V>(offset + column, 1, values);
-                    }
-                }
-            }
-        } else {
-            for run in 0..min((columns - first).div_ceil(V::value()), runs) {
-                let column = first + run_column::<V>(run, columns - first);
-                let biases = column_biases::<E, N, A, V>(
-                    &target.finisher,
-                    channel + column,
-                    1,
-                    columns - column,
-                );
-                for index in 0..self.lines {
-                    let line = self.line(lines, index, column, columns, run, runs);
-                    lines.store::<E, N, A, V>(target, &line, sums, biases);
-                }
-            }
+        let biases = target.biases::<A, V>(channel + first, 1, columns - first, runs);
+        for index in 0..self.lines {
+            let line = self.line(lines, index, range, runs);
+            target.store_line::<A, V>(lines, &line, sums, &biases, runs);
         }
     }
 
-    fn line(
-        &self,
-        lines: &Lines,
-        index: usize,
-        column: usize,
-        columns: usize,
-        run: usize,
-        runs: usize,
-    ) -> Line {
+    fn line(&self, lines: &Lines, index: usize, range: (usize, usize), runs: usize) -> Line {
+        let (first, columns) = range;
         Line {
             rows: self.ends[index] - self.firsts[index],
-            columns: columns - column,
-            offset: self.offsets[index] + column * lines.column,
-            residual: self.residuals[index] + column * lines.residual_column,
-            vector: self.firsts[index] * runs + run,
+            columns: columns - first,
+            offset: self.offsets[index] + first * lines.column,
+            residual: self.residuals[index] + first * lines.residual_column,
+            vector: self.firsts[index] * runs,
             pitch: runs,
         }
     }
@@ -175,8 +119,8 @@ impl Places {
 pub struct Windows {
     interior: usize,
     pub border: usize,
-    /// The border's slots from the front, and the interior's from the back.
-    slots: Array<usize>,
+    /// The border's rows from the front, and the interior's from the back.
+    rows: Array<usize>,
     /// The three coordinates of each border position's first tap.
     origins: Array<usize>,
     #[cube(comptime)]
@@ -186,8 +130,8 @@ pub struct Windows {
 #[cube]
 impl Windows {
     pub fn new(#[comptime] capacity: usize) -> Windows {
-        let (slots, origins) = (Array::new(capacity), Array::new(comptime![3 * capacity]));
-        Windows { interior: 0, border: 0, slots, origins, capacity }
+        let (rows, origins) = (Array::new(capacity), Array::new(comptime![3 * capacity]));
+        Windows { interior: 0, border: 0, rows, origins, capacity }
     }
 
     pub fn clear(&mut self) {
@@ -195,7 +139,7 @@ impl Windows {
         self.border = 0;
     }
 
-    /// Adds `count` slots along the width from `patch` on, and notes where each starts in `sources`.
+    /// Adds `count` rows along the width from `patch` on, and notes where each starts in `sources`.
     ///
     /// `last_tap` is the phase's. A position that `may_be_interior` is one if that tap and the first
     /// are inside.
@@ -218,13 +162,13 @@ impl Windows {
         }
         let (width, step) = (gather.axes.index(2usize).source, gather.axes.index(2usize).row_step);
         for index in 0..count {
-            let (slot, across) = (self.interior + self.border, patch.origin[2] + index * step);
-            sources[slot] = patch.offset + index * step * source.stride(WIDTH);
+            let (row, across) = (self.interior + self.border, patch.origin[2] + index * step);
+            sources[row] = patch.offset + index * step * source.stride(WIDTH);
             if line_is_inside & (across < width) & (across + last_tap.shift[2] < width) {
                 self.interior += 1;
-                self.slots[comptime![self.capacity] - self.interior] = slot;
+                self.rows[comptime![self.capacity] - self.interior] = row;
             } else {
-                self.slots[self.border] = slot;
+                self.rows[self.border] = row;
                 self.origins[3 * self.border] = patch.origin[0];
                 self.origins[3 * self.border + 1] = patch.origin[1];
                 self.origins[3 * self.border + 2] = across;
@@ -233,10 +177,10 @@ impl Windows {
         }
     }
 
-    /// Lists the interior's slots, and returns how many they are.
+    /// Lists the interior's rows, and returns how many they are.
     pub fn list_interior(&self, list: &mut Array<usize>) -> usize {
         for index in 0..self.interior {
-            list[index] = self.slots[comptime![self.capacity - 1] - index];
+            list[index] = self.rows[comptime![self.capacity - 1] - index];
         }
         self.interior
     }
@@ -251,7 +195,7 @@ impl Windows {
                 inside &= self.origins[3 * index + axis] + tap.shift[axis]
                     < gather.axes.index(axis).source;
             }
-            list[count] = self.slots[index];
+            list[count] = self.rows[index];
             count += usize::cast_from(inside);
         }
         count

@@ -1,6 +1,6 @@
 //! Depthwise layers whose groups are neighbours in memory, read where they lie.
 //!
-//! An item is a piece of one line of rows. A thread goes through all of its vectors of groups for
+//! An item is a segment of one line of rows. A thread goes through all of its vectors of groups for
 //! each strip, so memory is read and written in order, which a halo of one vector cannot do.
 
 pub mod gather;
@@ -8,18 +8,18 @@ pub mod reduction;
 
 use cubecl::prelude::*;
 
-use super::strip::Strip;
+use super::strip::StripLoads;
 use crate::{
     gemm::{
         coordinates::{Gather, GatherLaunch, Phase, Row, RowGrid, Rows},
-        families::processor::microkernel::Microkernel,
+        families::processor::shared::microkernel::Microkernel,
         problem::Problem,
     },
     internal::{CHANNEL, Device, Offsets, WIDTH},
 };
 
 /// The most rows in an item, so that one long line can be shared among threads.
-const PIECE: usize = 128;
+const SEGMENT: usize = 128;
 /// A window of up to this many taps is bound by memory. Its strips are short, since the cache
 /// fetches ahead better the nearer a thread keeps to memory's order, as on mobilenet-depthwise.
 const FEW_TAPS: usize = 9;
@@ -30,16 +30,16 @@ pub fn is_bound_by_memory(problem: &Problem) -> bool {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Direct {
+pub struct InOrder {
     vector: Microkernel,
-    strip: Strip,
-    pieces: RowGrid,
+    strip: StripLoads,
+    segments: RowGrid,
     /// The most vectors of groups in an item, and the most that they make with all of their taps.
     panels: usize,
     capacity: usize,
 }
 
-impl Direct {
+impl InOrder {
     /// Present if each group is one channel, and a vector of them is one access to every image.
     pub fn new(
         device: &Device,
@@ -53,34 +53,34 @@ impl Direct {
             && problem.groups >= vector.lanes
             && images.all(|image| image.strides[CHANNEL] == 1);
         let panels = vector.panels(problem.groups);
-        let mut strip = Strip::new(device, problem);
+        let mut strip = StripLoads::new(device, problem);
         if is_bound_by_memory(problem) {
             strip.rows = SHORT_STRIP;
         }
         fits.then(|| Self {
             vector,
             strip,
-            pieces: RowGrid::of(problem, [1, 1, PIECE]),
+            segments: RowGrid::of(problem, [1, 1, SEGMENT]),
             panels: panels.div_ceil(panels.div_ceil(capacity / problem.phase_taps())),
             capacity,
         })
     }
 
-    /// How many items share the groups of a piece.
+    /// How many items share the groups of a segment.
     fn chunks(&self, problem: &Problem) -> usize {
         self.vector.panels(problem.groups).div_ceil(self.panels)
     }
 
     /// The operations on vectors in one item.
     fn work(&self, problem: &Problem) -> usize {
-        let rows = problem.row_extents()[2].min(PIECE).next_multiple_of(self.strip.rows);
+        let rows = problem.row_extents()[2].min(SEGMENT).next_multiple_of(self.strip.rows);
         rows * self.panels * (problem.phase_taps() + 4)
     }
 
-    fn arg(&self, problem: &Problem) -> PiecesLaunch {
-        PiecesLaunch::new(
+    fn arg(&self, problem: &Problem) -> SegmentsLaunch {
+        SegmentsLaunch::new(
             GatherLaunch::of(problem),
-            self.pieces.arg(),
+            self.segments.arg(),
             problem.row_extents()[2],
             problem.groups,
             self.panels,
@@ -90,7 +90,7 @@ impl Direct {
 }
 
 #[derive(CubeType, CubeLaunch)]
-struct Pieces {
+struct Segments {
     gather: Gather,
     rows: Rows,
     /// The rows of a whole line.
@@ -98,7 +98,7 @@ struct Pieces {
     groups: usize,
     panels: usize,
     #[cube(comptime)]
-    strip: Strip,
+    strip: StripLoads,
 }
 
 /// The runs of taps whose lines are inside the source.
@@ -124,9 +124,9 @@ impl Runs {
 }
 
 #[cube]
-impl Pieces {
+impl Segments {
     fn length(&self, first: &Row) -> usize {
-        min(self.width - first.position[2], PIECE)
+        min(self.width - first.position[2], SEGMENT)
     }
 
     /// The first of a chunk's vectors of groups, and the one after its last.
@@ -135,7 +135,7 @@ impl Pieces {
         (first, min(first + self.panels, self.groups.div_ceil(V::value())))
     }
 
-    /// Lists the runs of the piece that starts at `first`.
+    /// Lists the runs of the segment that starts at `first`.
     fn find_runs(&self, source: &Offsets, phase: &Phase, first: &Row, runs: &mut Runs) {
         let (gather, lead) = (&self.gather, comptime![self.strip.lead()]);
         let patch = gather.patch(source, 0, phase, first);

@@ -1,25 +1,28 @@
 //! A reduction (wgrad) on the processor.
 //!
 //! An item is some taps and channels by some panels of output channels, over one split of the
-//! positions. For each block of positions the thread copies each of the output's panels, and sweeps as a
+//! positions. For each block of positions the thread copies each of the output's panels, and multiplies as a
 //! gather does with the roles swapped: the sums' rows are taps and channels, and the terms are
 //! positions. The kernel is bound by its multiply-adds.
 
 use cubecl::prelude::*;
 use cubecl_std::FastDivmod;
 
-use super::{
-    block::{Places, Windows, block_capacity, last_tap},
-    lines::{Destination, DestinationLaunch, Lines, Steps},
-    microkernel::{Channels, Microkernel, Sums, Terms},
-    panels::{BLOCK, Staging, stage_source},
-    prefetch::{Bytes, Stream, Streams},
-    stretch::{Stretch, Stretches},
-};
+use super::reduction_blocks::{Blueprint, ItemShape, even};
 use crate::{
     Result,
     gemm::{
-        coordinates::{Gather, GatherLaunch, RowGrid, Rows},
+        coordinates::{Gather, GatherLaunch, Phase, RowGrid, Rows},
+        families::processor::shared::{
+            block::{Places, Windows, last_tap},
+            destination::{Destination, DestinationLaunch},
+            igemm::{Indirection, KBlocks, Product, Sums, Terms},
+            lines::{Lines, Steps},
+            microkernel::{KLoop, Microkernel},
+            packing::{BLOCK, Staging, stage_source},
+            prefetch::{Bytes, Prefetch, Prefetcher, Prefetches},
+            stretch::{Stretch, Stretches},
+        },
         parts::split_k::{FILTERS_FASTEST, SplitK, SplitRequest},
         problem::{Finish, Problem},
     },
@@ -29,11 +32,9 @@ use crate::{
     },
 };
 
-/// The positions in a block, whose panel must stay in the first-level cache.
-const MOST_POSITIONS: usize = 120;
 /// Enough for the threads to finish together. More would need more partial sums.
 const ITEMS_A_THREAD: usize = 4;
-/// From this many channels on, one tap's sums fill a sweep's tiles, so the interior needs none of its own.
+/// From this many channels on, one tap's sums fill a product's tiles, so the interior needs none of its own.
 const LONG_TAP: usize = 64;
 
 pub fn schedule_reduction(
@@ -49,26 +50,15 @@ pub fn schedule_reduction(
     let staged = if stages { stage_source(schedule, problem, Staging::Blocked)? } else { None };
     let (problem, whole) = staged.unwrap_or((*problem, problem.source));
     let block_step = match staged {
-        Some(_) => whole.reach() / (channels * problem.groups).div_ceil(BLOCK),
-        None => problem.source.strides[CHANNEL].saturating_mul(BLOCK).min(whole.reach()),
+        Some(_) => whole.index_bound() / (channels * problem.groups).div_ceil(BLOCK),
+        None => problem.source.strides[CHANNEL].saturating_mul(BLOCK).min(whole.index_bound()),
     };
 
-    // The sums of an item: all taps, unless that leaves too few channels to fill the tiles.
-    let (positions, capacity) =
-        (MOST_POSITIONS.min(block_capacity(device)), 2 * block_capacity(device));
-    let even = |length: usize, most: usize| length.div_ceil(length.div_ceil(most));
-    let item_taps = even(taps, capacity / channels.min(2 * microkernel.rows));
-    let most_channels = capacity / item_taps;
-    let item_channels = match most_channels / microkernel.rows * microkernel.rows {
-        whole if channels > most_channels => {
-            even(channels, whole).next_multiple_of(microkernel.rows)
-        }
-        _ => channels,
-    };
-    // With a short K, an item takes whole rows of a channels-last output, which are read in order.
-    let (panels, held) = (microkernel.panels(problem.outputs()), 5 * block_capacity(device));
-    let is_short = problem.output.lane_axis() == CHANNEL && 4 * problem.k() <= held;
-    let item_panels = if is_short { even(panels, held / problem.k()) } else { 1 };
+    let blueprint = Blueprint::new(device, microkernel);
+    let Blueprint { positions, capacity, .. } = blueprint;
+    let ItemShape { taps: item_taps, channels: item_channels, panels: item_panels } =
+        ItemShape::new(&problem, blueprint);
+    let panels = microkernel.panels(problem.outputs());
     let counts = [
         problem.groups,
         channels.div_ceil(item_channels),
@@ -92,28 +82,29 @@ pub fn schedule_reduction(
 
     let item_rows = item_taps * item_channels * item_panels;
     let work = saturating_product([items, rows.count(), item_rows, microkernel.runs]);
-    let (tensors, reach) = (
+    let (tensors, index_bound) = (
         problem.tensors().chain([&target, &whole]),
-        problem.reach().max(rows.count().saturating_mul(2)),
+        problem.index_bound().max(rows.count().saturating_mul(2)),
     );
     let (stretches, dispatch) =
-        Stretches::new(schedule, items.saturating_mul(split.count), work, tensors, reach)?;
+        Stretches::new(schedule, items.saturating_mul(split.count), work, tensors, index_bound)?;
     // Sums lie in the target's order, so that they are stored in long lines.
     let taps_fastest = taps > 1 && target.lane_axis() != CHANNEL;
     let row = target.strides[if taps_fastest { WIDTH } else { CHANNEL }];
     let finds_interior = channels < LONG_TAP || !problem.leaves_source();
-    let (turns, is_alone) = (item_rows as f32 / microkernel.rows as f32, problem.groups == 1);
-    let source = Stream::source(&problem, turns).filter(|_| is_alone && staged.is_none());
-    let output = Stream::output(&problem, turns).filter(|_| is_alone && item_panels == panels);
-    let streams = Streams::new(&stretches, [source, output]);
+    let (iterations, is_alone) = (item_rows as f32 / microkernel.rows as f32, problem.groups == 1);
+    let source = Prefetch::source(&problem, iterations).filter(|_| is_alone && staged.is_none());
+    let output =
+        Prefetch::output(&problem, iterations).filter(|_| is_alone && item_panels == panels);
+    let prefetches = Prefetches::new(&stretches, [source, output]);
     schedule.tile = Some([microkernel.columns(), microkernel.rows, 1]);
     let job = format!(
         "sum over positions in tiles of {}x{}x1{}",
         microkernel.columns(),
         microkernel.rows,
-        streams.remark()
+        prefetches.remark()
     );
-    // SAFETY: `Operands` found every tensor inside its buffer, a sweep visits only taps inside the
+    // SAFETY: `Operands` found every tensor inside its buffer, a product takes only taps inside the
     // source, and an item holds only taps and channels that the weight has.
     schedule.push(job, dispatch, move |on| unsafe {
         launch!(processor_reduction, on;
@@ -126,41 +117,31 @@ pub fn schedule_reduction(
                 item_panels,
                 taps_fastest.into(),
                 block_rows,
-                finds_interior.into(),
                 problem.groups,
             ),
-            streams.arg(on),
+            prefetches.arg(on),
             ImagesLaunch::new(
                 GatherLaunch::of(&problem),
                 rows.arg(),
                 problem.row_extents()[2],
                 StridedLaunch::new(
-                    on.buffer(&whole, whole.reach()),
+                    on.buffer(&whole, whole.index_bound()),
                     OffsetsLaunch::of(&problem.source),
                 ),
                 block_step,
                 on.bind(&problem.output),
                 problem.outputs(),
+                Steps::of(&problem.output, 1, 1).arg(),
                 split_rows,
+                finds_interior.into(),
             ),
-            Steps::of(&problem.output, 1, 1).arg(),
             Steps { row, column: target.strides[BATCH] }.arg(),
             DestinationLaunch::of(on, &target, &Finish::default()),
-            Blueprint { microkernel, positions, capacity, held },
+            blueprint,
             [problem.source.dtype, problem.output.dtype, microkernel.dtype, target.dtype],
         );
     });
     split.add_up(schedule, Finish::default())
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Blueprint {
-    microkernel: Microkernel,
-    /// The most positions in a block, and the most taps and channels in an item.
-    positions: usize,
-    capacity: usize,
-    /// The most slots of all its panels.
-    held: usize,
 }
 
 #[derive(CubeType, CubeLaunch)]
@@ -172,7 +153,6 @@ struct Items {
     panels: usize,
     taps_fastest: u32,
     block_rows: usize,
-    finds_interior: u32,
     groups: usize,
 }
 
@@ -180,30 +160,30 @@ struct Items {
 fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
     stretch: &Stretch,
     items: &Items,
-    streams: &Sequence<Bytes>,
+    prefetched: &Sequence<Bytes>,
     images: &Images<E, O>,
-    output_lines: &Lines,
     target_lines: &Lines,
     target: &mut Destination<T, Const<1>>,
     #[comptime] blueprint: Blueprint,
     #[define(E, O, A, T)] _types: [ElemType; 4],
 ) {
     let (gather, source) = (&images.gather, &images.source);
-    let (positions, runs, width) = comptime![(
-        blueprint.positions,
-        blueprint.microkernel.runs,
-        blueprint.microkernel.columns()
-    )];
-    let mut sums = Sums::<A, V>::new(blueprint.held, blueprint.microkernel);
+    let (positions, microkernel) = comptime![(blueprint.positions, blueprint.microkernel)];
+    let (runs, width) = comptime![(microkernel.runs, microkernel.columns())];
+    let mut sums = Sums::<A, V>::new(blueprint.held, microkernel);
+    let mut indirection = Indirection::new(blueprint.capacity);
+    let mut target_offsets = Array::<usize>::new(blueprint.capacity);
     let mut filters = Places::new(blueprint.capacity);
     let mut windows = Windows::new(positions);
     let mut places = Places::new(positions);
     let mut patches = Array::<usize>::new(positions);
+    let mut listed = Array::<usize>::new(positions);
     let mut panel = Array::<Vector<A, V>>::new(comptime![positions * runs]);
-    let mut terms = Terms { shifts: Array::new(positions), panel_rows: Array::new(positions) };
-    let single = Channels { stride: 0, panel_stride: 0, blocks: 1, turns: 1, unrolled: 1usize };
+    let mut terms = Terms::new(positions);
+    let mut prefetcher = Prefetcher::new();
+    let one_step = KLoop { iterations: 1, unroll: 1usize, left_stride: 0, panel_stride: 0 };
+    let k = KBlocks { count: 1, each: one_step };
     let phase = gather.only_phase();
-    let last_tap = last_tap(gather, &source.offsets, &phase);
 
     let mut cursor = stretch.first();
     while stretch.has(&cursor) {
@@ -217,108 +197,93 @@ fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
         let (tap_pitch, channel_pitch) =
             (select(taps_fastest, 1, channels), select(taps_fastest, taps, 1));
 
-        // Each slot's offset in the source, and for now its offset in the target in the list's place.
         let filter = (split * items.groups + group) * images.outputs;
         for index in 0..taps {
             let tap = gather.tap(&source.offsets, &phase, &phase.counts(first_tap + index));
             let (offset, _) = target.offsets(filter, first_channel, &tap.position);
             for channel in 0..channels {
-                let slot = index * tap_pitch + channel * channel_pitch;
+                let row = index * tap_pitch + channel * channel_pitch;
                 let among_all = group * gather.channels + first_channel + channel;
-                sums.sources[slot] = tap.source_offset
+                indirection.offsets[row] = tap.source_offset
                     + among_all / BLOCK * images.block_step
                     + among_all % BLOCK * source.stride(CHANNEL);
-                sums.listed[slot] = offset + channel * target.tensor.stride(CHANNEL);
+                target_offsets[row] = offset + channel * target.tensor.stride(CHANNEL);
             }
         }
         filters.clear();
-        for slot in 0..taps * channels {
-            filters.push(target_lines, sums.listed[slot], sums.listed[slot], 1);
+        for row in 0..taps * channels {
+            filters.push(target_lines, target_offsets[row], target_offsets[row], 1);
         }
-        sums.clear(panels * filters.slots);
+        sums.clear(panels * filters.rows);
 
         let start = min(split * images.split_rows, images.rows.count);
         let end = min(start + images.split_rows, images.rows.count);
         for first in range_stepped(start, end, items.block_rows) {
-            windows.clear();
-            places.clear();
             let last = min(first + items.block_rows, end);
-            let mut index = first;
-            while index < last {
-                let row = images.rows.row(index);
-                let count = min(images.width - row.position[2], last - index);
-                let patch = gather.patch(&source.offsets, 0, &phase, &row);
-                let offset = images.output.channel_offset(row.batch, group * images.outputs)
-                    + images.output.spatial_offset(&row.position);
-                windows.push_line(
-                    gather,
-                    &source.offsets,
-                    &patch,
-                    count,
-                    &last_tap,
-                    items.finds_interior != 0,
-                    &mut patches,
-                );
-                places.push(output_lines, offset, offset, count);
-                index += count;
-            }
-            sums.prefetcher.seek(streams, last, 0);
+            images.fill((first, last), group, &phase, &mut windows, &mut places, &mut patches);
+            prefetcher.seek(prefetched, last, 0);
             for own in 0..panels {
-                sums.shift = own * filters.slots;
+                let (columns, values) =
+                    ((first_column + own * width, images.outputs), panel.as_mut_slice());
                 places.load::<O, Const<1>, A, V>(
-                    output_lines,
+                    &images.lines,
                     &images.output,
-                    first_column + own * width,
-                    images.outputs,
-                    panel.as_mut_slice(),
+                    columns,
+                    values,
                     runs,
                 );
 
-                for sweep in 0..taps + 1 {
-                    let mut count = 0usize;
-                    if sweep < taps {
+                // The interior comes after the last tap, and shares the loop so that the GEMM is compiled once.
+                for step in 0..taps + 1 {
+                    let mut end_term = 0usize;
+                    if step < taps {
                         let tap =
-                            gather.tap(&source.offsets, &phase, &phase.counts(first_tap + sweep));
-                        count += windows.list_border(gather, &tap, &mut terms.panel_rows);
+                            gather.tap(&source.offsets, &phase, &phase.counts(first_tap + step));
+                        end_term += windows.list_border(gather, &tap, &mut listed);
                     } else {
-                        count += windows.list_interior(&mut terms.panel_rows);
+                        end_term += windows.list_interior(&mut listed);
                     }
-                    for term in 0..count {
-                        terms.shifts[term] = patches[terms.panel_rows[term]];
-                        terms.panel_rows[term] *= runs;
+                    for term in 0..end_term {
+                        terms.shifts[term] = patches[listed[term]];
+                        terms.panel_rows[term] = listed[term] * runs;
                     }
-                    let slots =
-                        select(count == 0, 0, select(sweep < taps, channels, filters.slots));
-                    for index in 0..slots {
-                        sums.listed[index] =
-                            select(sweep < taps, sweep * tap_pitch + index * channel_pitch, index);
+                    let rows =
+                        select(end_term == 0, 0, select(step < taps, channels, filters.rows));
+                    for index in 0..rows {
+                        indirection.selected[index] =
+                            select(step < taps, step * tap_pitch + index * channel_pitch, index);
                     }
-                    sums.sweep::<E>(
-                        slots,
+                    let first_sum = own * filters.rows;
+                    let product = Product {
+                        rows,
+                        first_term: 0,
+                        end_term,
+                        first_sum,
+                        spacing: 1,
+                        overwrites: false,
+                    };
+                    sums.add::<E>(
+                        &product,
                         source,
+                        &indirection,
                         panel.as_slice(),
                         &terms,
-                        (0, count),
-                        &single,
-                        streams,
+                        &k,
+                        &mut prefetcher,
+                        prefetched,
                     );
                 }
             }
         }
         for own in 0..panels {
-            let first = own * filters.slots * runs;
-            filters.store::<T, Const<1>, A, V>(
-                target_lines,
-                target,
-                (first_column + own * width, images.outputs),
-                0,
-                &sums.values[first..first + filters.slots * runs],
-                runs,
-            );
+            let (columns, first) =
+                ((first_column + own * width, images.outputs), own * filters.rows * runs);
+            let values = &sums.values[first..first + filters.rows * runs];
+            filters.store::<T, Const<1>, A, V>(target_lines, target, columns, 0, values, runs);
         }
         stretch.advance(&mut cursor);
     }
-    sums.prefetcher.finish(streams, stretch);
+    prefetcher.finish(prefetched, stretch);
 }
 
 /// A convolution's source, which may have been staged in another type, and its output.
@@ -334,5 +299,46 @@ struct Images<E: Numeric, O: Numeric> {
     output: Strided<O, Const<1>>,
     /// The output channels of one group.
     outputs: usize,
+    lines: Lines,
     split_rows: usize,
+    finds_interior: u32,
+}
+
+#[cube]
+impl<E: Numeric, O: Numeric> Images<E, O> {
+    /// Finds where a range of positions lies in the output, and where their patches start in the source.
+    fn fill(
+        &self,
+        range: (usize, usize),
+        group: usize,
+        phase: &Phase,
+        windows: &mut Windows,
+        places: &mut Places,
+        patches: &mut Array<usize>,
+    ) {
+        let (gather, source) = (&self.gather, &self.source.offsets);
+        let (first, end) = range;
+        let last_tap = last_tap(gather, source, phase);
+        windows.clear();
+        places.clear();
+        let mut index = first;
+        while index < end {
+            let row = self.rows.row(index);
+            let count = min(self.width - row.position[2], end - index);
+            let patch = gather.patch(source, 0, phase, &row);
+            let offset = self.output.channel_offset(row.batch, group * self.outputs)
+                + self.output.spatial_offset(&row.position);
+            windows.push_line(
+                gather,
+                source,
+                &patch,
+                count,
+                &last_tap,
+                self.finds_interior != 0,
+                patches,
+            );
+            places.push(&self.lines, offset, offset, count);
+            index += count;
+        }
+    }
 }
