@@ -32,6 +32,8 @@ enum Command {
     Run(run::Args),
     /// Times the layers of a list
     Bench(bench::Args),
+    /// Times a chain of small calls, the first result of a network, and transfers
+    BenchNetworks(DeviceArgs),
     /// Builds a folder that tests and benchmarks on a GPU machine without Rust or a network
     Bundle(bundle::Args),
     /// Takes each op crate into a new project, from git and as a package, and runs its example
@@ -67,6 +69,7 @@ fn main() -> ExitCode {
         Command::TestGpu(args) => test::suites(&args),
         Command::Run(args) => run::run(&args),
         Command::Bench(args) => bench::run(&args),
+        Command::BenchNetworks(args) => bench::networks::run(&args),
         Command::Bundle(args) => bundle::build(&args),
         Command::CheckInstall(args) => install::check(&args),
         Command::Web(args) => web::serve(&args),

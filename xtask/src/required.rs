@@ -34,10 +34,14 @@ const WITH_COOPERATIVE_MATRICES: &[Requirement] =
 const FROM_AMPERE_ON: &[Requirement] =
     &[(GEMMS, &["mma-small", "mma-narrow", "mma-large"]), (GATHERS, &["mma-halo"])];
 const ON_HOPPER: &[Requirement] = &[(GEMMS, &["wgmma"])];
-const ON_THE_PROCESSOR: &[Requirement] = &[(
-    &["conv processor"],
-    &["16 registers of 128 bits", "32 registers of 128 bits", "tap by tap", "289 taps"],
-)];
+const ON_THE_PROCESSOR: &[Requirement] = &[
+    (GEMMS, &["winograd"]),
+    (&["conv winograd", "packed reuse"], &["winograd"]),
+    (
+        &["conv processor"],
+        &["16 registers of 128 bits", "32 registers of 128 bits", "tap by tap", "289 taps"],
+    ),
+];
 
 fn requirements(runtime: Runtime, client: &Client) -> Vec<(&'static [Requirement], Dtype)> {
     let properties = client.properties();

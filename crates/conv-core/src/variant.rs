@@ -76,6 +76,8 @@ variants! {
     Sum = "sum",
     /// A GEMM for the processor, whose threads keep their tiles in vector registers.
     Processor = "processor",
+    /// Winograd's algorithm on the processor, which takes fewer products for kernels of stride 1.
+    Winograd = "winograd",
 }
 
 impl Variant {

@@ -6,6 +6,7 @@ mod devices;
 mod floor;
 mod layer;
 mod matrix_rate;
+pub mod networks;
 mod operands;
 mod pass;
 mod peer;

@@ -9,7 +9,7 @@ use testkit::{
     cases::{
         ConvCase, ConvCheck,
         ConvKind::{self, Plain, Transposed},
-        ConvTensors, Direction,
+        ConvTensors, Direction, fewest_taps,
     },
     check_all, check_random, client, coverage, per_axis, with_rank, with_windows,
 };
@@ -23,13 +23,15 @@ type Reuse = (Vec<usize>, Placement, ConvCase);
 fn check((size, placement, case): &Reuse, dtype: Dtype, policy: Policy) -> Result<(), Failure> {
     let shape = ConvCase { size: size.clone(), ..case.clone() }.input_shape();
     let typical = Poisoned::output(client(), &shape, dtype, *placement).tensor;
-    ConvCheck::new(Direction::Forward, dtype).run(case, |tensors| {
+    let run = |tensors: ConvTensors| {
         let ConvTensors { input, weight, bias, output, .. } = tensors;
         macro_rules! reuse {
             ($operation:expr) => {{
                 let operation = with_windows!($operation, D, case).policy(policy);
                 let packed = operation.pack_weight(client(), &typical, weight)?;
-                operation.forward_into(client(), input, &packed, bias, output)
+                operation
+                    .forward_into(client(), input, &packed, bias, output)
+                    .map(|()| packed.variant())
             }};
         }
         with_rank!(size.len(), D in [1, 2, 3] => {
@@ -39,7 +41,10 @@ fn check((size, placement, case): &Reuse, dtype: Dtype, policy: Policy) -> Resul
                 Transposed => reuse!(ConvTranspose::<D>::new().output_padding(extra)),
             }
         })
-    })
+    };
+    ConvCheck::new(Direction::Forward, dtype)
+        .run_variant(case, run, |variant| variant.name())
+        .map(drop)
 }
 
 fn forcing(variant: Variant) -> Policy {
@@ -86,7 +91,8 @@ fn serves_drawn_inputs(kind: ConvKind) {
 }
 
 fn obstacle(variant: Variant, dtype: Dtype) -> Option<String> {
-    let image = dtype.is_on(client()).then(|| blank(&[128, 128, 1], dtype))?;
+    let image =
+        dtype.is_on(client()).then(|| blank(&[128, 128, fewest_taps(variant.name())], dtype))?;
     let refusal = Conv1d::new().policy(forcing(variant)).plan(client(), &image, &image, None).err();
     refusal.map(|error| error.to_string().replace(variant.name(), "forced"))
 }

@@ -55,6 +55,24 @@ fn what_a_dry_run_packs_streams_or_tunes_serves_real_calls() {
 }
 
 #[test]
+fn a_large_transfer_is_reordered_even_in_a_dry_run() {
+    let test = || -> Result<()> {
+        let (shape, _dry) = ([3, 67, 1001], DryRun::new());
+        let values = Vec::from_iter((0..3 * 67 * 1001).map(|index| index as f32));
+        let tensor =
+            tensor::upload_as(client(), shape, &values, tensor::MemoryOrder::ChannelsLast)?;
+        assert_eq!(tensor::download::<f32>(client(), &tensor)?, values);
+        // In memory's order, from the second entry of the batch on.
+        let stored = tensor::narrow(&tensor::permute(&tensor, [0, 2, 1])?, 0, 1..)?;
+        let expected = (67 * 1001..3 * 67 * 1001)
+            .map(|at| values[at / (67 * 1001) * 67 * 1001 + at % 67 * 1001 + at / 67 % 1001]);
+        assert_eq!(tensor::download::<f32>(client(), &stored)?, Vec::from_iter(expected));
+        Ok(())
+    };
+    in_own_process(|_| (), || test().unwrap());
+}
+
+#[test]
 fn a_weight_that_was_never_written_is_neither_packed_nor_streamed() {
     let (signal, weight) =
         (filled([1, CHANNELS, 9], 1.0), never_allocated([CHANNELS, CHANNELS, 3]));

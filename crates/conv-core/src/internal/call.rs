@@ -12,8 +12,8 @@ use cubecl::{
 };
 
 use super::{
-    Buffer, Device, Layout, Packed, Schedule, Stored, expect_allocated, expect_image, expect_shape,
-    expect_type, expect_written,
+    Buffer, Device, Layout, Packed, Schedule, Stored, can_launch, expect_allocated, expect_image,
+    expect_shape, expect_type, expect_written, reserve_queue,
 };
 use crate::{
     Direction, Error, Operand, Plan, Policy, Result,
@@ -229,11 +229,18 @@ impl<'a> Call<'a> {
     }
 
     fn run(self) -> Result<Vec<TensorHandle>> {
+        reserve_queue(self.operands.client, self.schedule.tasks() + 1);
         let (client, (operands, new)) = (self.operands.client, self.operands.bind()?);
         // Every trial would fail on an operand that the device had no room for.
         match self.tuner.filter(|_| expect_written(client, &operands).is_ok()) {
             Some(tuner) => tuner(&|schedule| schedule.run(client, &operands)),
-            None => self.schedule.run(client, &operands),
+            None => {
+                let workspace = self.schedule.allocate(client);
+                let fresh = Vec::from_iter(new.iter().map(|tensor| &tensor.handle));
+                if can_launch(client, &fresh, &workspace)? {
+                    self.schedule.run_in(client, &operands, &workspace);
+                }
+            }
         }
         Ok(new)
     }

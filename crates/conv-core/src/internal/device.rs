@@ -130,6 +130,12 @@ impl Device {
         self.parallelism * 1024
     }
 
+    /// The units that a processor launches for so many threads of work. Each count compiles a
+    /// kernel afresh, so there are few of them: 4, 16, 64 and so on, or all cores.
+    pub fn units_for(&self, threads: usize) -> usize {
+        4usize.pow(threads.max(2).next_power_of_two().ilog2().div_ceil(2)).min(self.parallelism)
+    }
+
     /// The most elements that one access should move: 16 bytes, where the device has such vectors.
     pub fn widest_vector(&self, dtype: ElemType) -> usize {
         let widest = self.io_optimized_vector_sizes(dtype.size()).next().unwrap_or(1);

@@ -5,8 +5,8 @@ use cubecl::prelude::*;
 use super::{Device, DeviceKind, Layout, expect_within};
 use crate::Result;
 
-/// On a processor, a launch over fewer elements than this is done before other cores would wake.
-const LEAST_SHARED_ELEMENTS: usize = 1 << 14;
+/// On a processor, the elements that repay handing work to one more thread.
+const THREAD_ELEMENTS: usize = 1 << 13;
 
 /// The shape of one launch, known to fit its device.
 #[derive(Clone, Debug)]
@@ -73,12 +73,10 @@ impl Dispatch {
 
     /// The units in each cube of a launch whose largest tensor has this many elements.
     pub fn units(device: &Device, elements: usize) -> usize {
-        let alone = device.kind == DeviceKind::Processor && elements < LEAST_SHARED_ELEMENTS;
         let hardware = &device.hardware;
-        if alone {
-            1
-        } else {
-            hardware.max_units_per_cube.min(hardware.max_cube_dim.0).min(256) as usize
+        match device.kind {
+            DeviceKind::Processor => device.units_for(elements / THREAD_ELEMENTS),
+            _ => hardware.max_units_per_cube.min(hardware.max_cube_dim.0).min(256) as usize,
         }
     }
 

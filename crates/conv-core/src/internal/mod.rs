@@ -9,6 +9,7 @@ mod dispatch;
 mod fill;
 mod layout;
 mod linear_map;
+mod queue;
 mod ratio;
 mod runs;
 mod schedule;
@@ -22,8 +23,8 @@ mod written;
 
 pub use self::{
     call::*, cells::*, checks::*, copy::*, device::*, dispatch::*, fill::*, layout::*,
-    linear_map::*, ratio::adaptive_index_bound, runs::*, schedule::*, stencil::*, storage::*,
-    strided::*, transfer::*, window::*, written::*,
+    linear_map::*, queue::*, ratio::adaptive_index_bound, runs::*, schedule::*, stencil::*,
+    storage::*, strided::*, transfer::*, window::*, written::*,
 };
 pub use crate::{
     args::{Axis, Border, ConvGeometry, EitherArgs, Framing, WindowGeometry},

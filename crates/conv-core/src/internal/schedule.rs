@@ -119,6 +119,11 @@ impl Schedule {
         self.launches.iter().map(launch).collect()
     }
 
+    /// What it puts in CubeCL's queue: its allocations and its launches.
+    pub(crate) fn tasks(&self) -> usize {
+        self.workspace.len() + self.launches.len()
+    }
+
     /// The buffers of the workspace.
     pub(crate) fn allocate(&self, client: &Client) -> Vec<Handle> {
         // Not every runtime can allocate nothing.

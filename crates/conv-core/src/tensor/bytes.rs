@@ -10,36 +10,56 @@ use std::{
 
 use cubecl::{bytes::Bytes, future::block_on, prelude::Client, server::Handle};
 
-use crate::{Error, Result, internal::expect_allocated};
+use super::lent;
+use crate::{
+    Error, Result,
+    internal::{Device, DeviceKind, expect_allocated},
+};
 
 const STAGED_BYTES: usize = 4 << 20;
 
 pub fn write(client: &Client, bytes: &[u8]) -> Result<Handle> {
     let handle = client.empty(bytes.len());
     expect_allocated(client, &handle)?;
+    if Device::of(client).kind == DeviceKind::Processor {
+        return lent::write(client, &handle, bytes).map(|()| handle);
+    }
     for range in pieces(client, bytes.len()) {
         // A staging buffer is free again once its copy has run.
         if range.start > 0 {
             block_on(client.sync()).map_err(Error::device)?;
         }
-        client.write(&piece(&handle, &range), Bytes::from_bytes_vec(bytes[range].to_vec()));
+        let mut copy = room_for(range.len())?;
+        copy.extend_from_slice(&bytes[range.clone()]);
+        client.write(&piece(&handle, &range), Bytes::from_bytes_vec(copy));
     }
     Ok(handle)
 }
 
-/// The first `length` bytes behind a handle.
-pub async fn read(client: &Client, handle: &Handle, length: usize) -> Result<Bytes> {
-    let mut whole = Vec::new();
+/// Reads a buffer's first `length` bytes piece after piece, and passes those that are `wanted` to `take`.
+pub async fn read(
+    client: &Client,
+    handle: &Handle,
+    wanted: Range<usize>,
+    length: usize,
+    mut take: impl FnMut(&[u8]),
+) -> Result<()> {
     for range in pieces(client, length) {
         let start = AssertUnwindSafe(|| client.read_async(vec![piece(handle, &range)]));
         let reading = catch_unwind(start).map_err(|_| Error::OutOfMemory { bytes: range.len() })?;
         let bytes = reading.await.map_err(Error::device)?.remove(0);
-        if range.len() == length {
-            return Ok(bytes);
-        }
-        whole.extend_from_slice(&bytes[..range.len()]);
+        let [first, end] =
+            [wanted.start, wanted.end].map(|at| at.clamp(range.start, range.end) - range.start);
+        take(&bytes[first..end]);
     }
-    Ok(Bytes::from_bytes_vec(whole))
+    Ok(())
+}
+
+/// An empty vector that holds so many values without growing.
+pub fn room_for<T>(count: usize) -> Result<Vec<T>> {
+    let (mut values, bytes) = (Vec::new(), count.saturating_mul(size_of::<T>()));
+    values.try_reserve_exact(count).map_err(|_| Error::OutOfMemory { bytes })?;
+    Ok(values)
 }
 
 /// A browser stages transfers in the host's memory, and could not wait between pieces.

@@ -6,8 +6,8 @@ use super::{MemoryOrder, TensorHandle, empty, narrow, reshape, views::extent};
 use crate::{
     Error, Operand, Policy, Result,
     internal::{
-        Copying, Operands, Stored, Target, clear, copy_call, element_count, expect_shape,
-        expect_type,
+        Copying, Operands, Stored, Target, can_launch, clear, copy_call, element_count,
+        expect_shape, expect_type,
     },
 };
 
@@ -31,7 +31,10 @@ pub fn zeros(
     let mut operands = Operands::new(client);
     let layout =
         operands.output(Operand::Tensor, Target::<()>::Given(&row), &shape, dtype, order)?;
-    operands.schedule(Policy::new(), |schedule| clear(schedule, "clear", &layout))?.launch()?;
+    let call = operands.schedule(Policy::new(), |schedule| clear(schedule, "clear", &layout))?;
+    if can_launch(client, &[&tensor.handle], &[])? {
+        call.launch()?;
+    }
     Ok(tensor)
 }
 

@@ -4,10 +4,11 @@
 
 mod bytes;
 mod copies;
+mod lent;
+mod transfers;
 mod views;
 
 use cubecl::{
-    future::block_on,
     ir::{FloatKind, IntKind, UIntKind},
     prelude::{Client, ElemType},
     server::Handle,
@@ -18,11 +19,12 @@ use half::{bf16, f16};
 
 pub use self::{
     copies::{concat, copy_into, zeros},
+    transfers::{download, download_async, upload, upload_as},
     views::{expand, narrow, permute, reshape},
 };
 use crate::{
-    Error, Operand, Result,
-    internal::{Device, PLACEHOLDER_BYTES, Packed, Stored, element_count, expect_type},
+    Operand, Result,
+    internal::{Device, PLACEHOLDER_BYTES, Packed},
 };
 
 /// The order of a tensor's axes in memory. Its logical order is always N, C, spatial.
@@ -101,7 +103,7 @@ pub fn empty(
 /// A tensor as [`empty`] would lay it out, with no memory behind it.
 ///
 /// It stands for an input wherever only a shape is needed: in `plan`, `pack_weight` and `stream`.
-/// A call that would read or write it gets [`Error::Placeholder`].
+/// A call that would read or write it gets [`Error::Placeholder`](crate::Error::Placeholder).
 ///
 /// # Errors
 ///
@@ -114,107 +116,4 @@ pub fn placeholder(
 ) -> Result<TensorHandle> {
     let packed = Packed::new(Device::of(client), Operand::Tensor, shape.as_ref(), dtype, order)?;
     Ok(packed.over(Handle::new(client.service_id(), StreamId::current(), PLACEHOLDER_BYTES)))
-}
-
-/// Copies values to a new channels-first tensor.
-///
-/// # Errors
-///
-/// If the values do not fill the shape, if the device has no room for them, or as [`empty`].
-pub fn upload<T: Element>(
-    client: &Client,
-    shape: impl AsRef<[usize]>,
-    values: &[T],
-) -> Result<TensorHandle> {
-    upload_as(client, shape, values, MemoryOrder::ChannelsFirst)
-}
-
-/// Copies values, given in logical order, to a new tensor stored in `order`.
-///
-/// # Errors
-///
-/// As [`upload`].
-pub fn upload_as<T: Element>(
-    client: &Client,
-    shape: impl AsRef<[usize]>,
-    values: &[T],
-    order: MemoryOrder,
-) -> Result<TensorHandle> {
-    let shape = shape.as_ref();
-    let packed = Packed::new(client.properties(), Operand::Tensor, shape, T::TYPE, order)?;
-    let expected = element_count(Operand::Tensor, shape)?;
-    if values.len() != expected {
-        return Err(Error::ValueCount { expected, found: values.len() });
-    }
-    if values.is_empty() {
-        return Ok(packed.allocate(client));
-    }
-    let handle = match order {
-        MemoryOrder::ChannelsFirst => bytes::write(client, bytemuck::cast_slice(values))?,
-        MemoryOrder::ChannelsLast => {
-            let mut stored = vec![T::zeroed(); expected];
-            for (offset, &value) in offsets(shape, packed.strides()).zip(values) {
-                stored[offset] = value;
-            }
-            bytes::write(client, bytemuck::cast_slice(&stored))?
-        }
-    };
-    Ok(packed.over(handle))
-}
-
-/// Waits for a tensor with any strides, and returns its values in logical order.
-///
-/// # Errors
-///
-/// If it does not hold `T`, if its handle is malformed, or if a launch that wrote it failed.
-/// A browser cannot wait, so there it is always an error: use [`download_async`].
-pub fn download<T: Element>(client: &Client, tensor: &TensorHandle) -> Result<Vec<T>> {
-    if cfg!(target_family = "wasm") {
-        return Err(Error::DeviceLacks { feature: "blocking reads; await `download_async`" });
-    }
-    block_on(download_async(client, tensor))
-}
-
-/// The same as a future, which also works in a browser.
-///
-/// # Errors
-///
-/// If it does not hold `T`, if its handle is malformed, or if a launch that wrote it failed.
-pub async fn download_async<T: Element>(client: &Client, tensor: &TensorHandle) -> Result<Vec<T>> {
-    expect_type(Operand::Tensor, T::TYPE, tensor.dtype)?;
-    let stored = Stored::check(client, Operand::Tensor, tensor)?;
-    stored.expect_memory()?;
-    let count = element_count(Operand::Tensor, tensor.shape())?;
-    if count == 0 {
-        return Ok(Vec::new());
-    }
-    // Broadcast strides can describe more values than the host has room for.
-    let mut values = Vec::new();
-    values
-        .try_reserve_exact(count)
-        .map_err(|_| Error::Overflow { operand: Operand::Tensor, axis: 0 })?;
-    let bytes = bytes::read(client, &stored.aligned_handle(), stored.bound_bytes()).await?;
-    values.extend(offsets(tensor.shape(), tensor.strides()).map(|offset| {
-        let element = &bytes[(stored.start() + offset) * size_of::<T>()..][..size_of::<T>()];
-        bytemuck::pod_read_unaligned::<T>(element)
-    }));
-    Ok(values)
-}
-
-/// The offset of each element, in logical order.
-fn offsets<'a>(shape: &'a [usize], strides: &'a [usize]) -> impl Iterator<Item = usize> + 'a {
-    let mut index = vec![0; shape.len()];
-    let mut next = 0;
-    (0..shape.iter().product()).map(move |_: usize| {
-        let offset = next;
-        for axis in (0..shape.len()).rev() {
-            if index[axis] + 1 < shape[axis] {
-                index[axis] += 1;
-                next += strides[axis];
-                break;
-            }
-            next -= strides[axis] * std::mem::take(&mut index[axis]);
-        }
-        offset
-    })
 }

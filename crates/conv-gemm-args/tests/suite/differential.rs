@@ -51,6 +51,7 @@ fn around_tiles(direction: Direction) {
             continue;
         };
         let cases = match plan.tile() {
+            Some(tile) if variant == Variant::Winograd => ConvCase::unstrided_edges(Plain, tile),
             Some(tile) => ConvCase::tile_edges(Plain, direction, tile),
             None => ConvCase::strip_edges(Plain),
         };

@@ -12,11 +12,12 @@ mod refusals;
 mod routes;
 mod sharing;
 mod tensor_maps;
+mod winograd;
 
 use conv_gemm_args::{Activation, Conv, Plan, Policy, Precision, Strategy, Variant};
 use testkit::{
     Dtype, Failure, blank,
-    cases::{ConvCase, ConvCheck, Direction},
+    cases::{ConvCase, ConvCheck, ConvTensors, Direction, fewest_taps},
     client, run_convolution, with_rank,
 };
 
@@ -26,11 +27,12 @@ fn check_fused(
     policy: Policy,
     activation: Activation,
 ) -> Result<Plan, Failure> {
-    check.run(case, |tensors| {
+    let run = |tensors: ConvTensors| {
         with_rank!(case.size.len(), D in [1, 2, 3] => {
             run_convolution!(Conv::<D>::new().activation(activation).policy(policy), D, case, tensors)
         })
-    })
+    };
+    check.run_variant(case, run, |plan| plan.variant().name())
 }
 
 fn check(case: &ConvCase, check: ConvCheck, policy: Policy) -> Result<Plan, Failure> {
@@ -42,11 +44,13 @@ fn forcing(variant: Variant) -> Policy {
     Policy::new().precision(Precision::Tf32).strategy(Strategy::Force(variant))
 }
 
-/// The plan for a wide 1×1 layer, or why the device cannot run the variant at all.
+/// The plan for a wide layer with the fewest taps that the variant takes, or why the device cannot run the variant at all.
 fn probe(direction: Direction, variant: Variant, dtype: Dtype) -> Result<Plan, String> {
-    let (image, conv) = (blank(&[128, 128, 1], dtype), Conv::<1>::new().policy(forcing(variant)));
+    let taps = fewest_taps(variant.name());
+    let image = blank(&[128, 128, taps], dtype);
+    let conv = Conv::<1>::new().padding(taps / 2).policy(forcing(variant));
     let plan = match direction {
-        Direction::Weight => conv.plan_backward_weight(client(), &image, &image, [1]),
+        Direction::Weight => conv.plan_backward_weight(client(), &image, &image, [taps]),
         _ => conv.plan(client(), &image, &image, None),
     };
     plan.map_err(|error| error.to_string().replace(variant.name(), "forced"))

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use conv_core::internal::{Device, DeviceKind};
-use conv_gemm_args::Variant;
+use conv_gemm_args::{Conv1d, Variant, tensor};
 use testkit::{
     Dtype, Placement, Window,
     cases::{ConvCase, ConvCheck, ConvKind::Plain, Direction},
-    check_all, check_random, client, coverage,
+    check_all, check_random, client, coverage, is_processor,
 };
 
 use super::{check, forcing, probe};
@@ -15,7 +15,7 @@ use super::{check, forcing, probe};
 const ORDERS: [Placement; 2] = [Placement::CHANNELS_FIRST, Placement::CHANNELS_LAST];
 
 /// Runs `test` with the plans of a processor that has `count` vector registers of this many bits.
-fn with_registers(count: u32, bits: u32, test: impl FnOnce()) {
+pub fn with_registers(count: u32, bits: u32, test: impl FnOnce()) {
     let mut properties = client().properties().clone();
     let too_wide = properties.hardware.max_vector_size < bits as usize / 32;
     let obstacle = too_wide.then(|| "the device has no vectors that wide".into());
@@ -100,7 +100,7 @@ fn blocks_of_positions_join_up() {
     let layer = |(channels, size): ((usize, usize), &[usize])| {
         ConvCase::layer(Plain, channels, size, Window::new(3, 1, 1), Placement::CHANNELS_LAST)
     };
-    // With this many channels, a padded gather sweeps tap by tap.
+    // With this many channels, a padded gather goes tap by tap.
     let layers: [(_, &[usize]); 2] = [((3, 5), &[19, 33]), ((257, 5), &[4, 7])];
     for direction in Direction::GEMMS {
         take("tiles", direction, layers.map(layer));
@@ -114,7 +114,7 @@ fn a_thread_packs_its_own_weights_where_one_block_has_all_rows() {
         batch: 1,
         ..ConvCase::layer(Plain, channels, &[3, 4], window, Placement::CHANNELS_LAST)
     };
-    // All taps in one sweep, and then phases.
+    // All taps in one product, and then phases.
     let layers = [layer((19, 35), Window::new(3, 1, 1)), layer((17, 16), Window::new(3, 2, 1))];
     for direction in [Direction::Forward, Direction::Input] {
         take("packing each tap", direction, layers.clone());
@@ -125,7 +125,7 @@ fn a_thread_packs_its_own_weights_where_one_block_has_all_rows() {
 }
 
 #[test]
-fn a_kernel_with_more_taps_than_one_sweep_holds_matches() {
+fn a_kernel_with_more_taps_than_one_product_holds_matches() {
     coverage::unless(lacks_long_loops(), "conv processor", "289 taps", Dtype::F32, || {
         let window = Window::new(17, 3, 8);
         let layer = ConvCase::layer(Plain, (3, 5), &[19, 33], window, Placement::CHANNELS_LAST);
@@ -150,7 +150,7 @@ fn channels_last_depthwise_layers_are_read_where_they_lie() {
         groups,
         ..ConvCase::layer(Plain, (1, 1), size, window, Placement::CHANNELS_LAST)
     };
-    // A last vector that overlaps, lines of several pieces, phases, and several chunks of groups.
+    // A last vector that overlaps, lines of several segments, phases, and several chunks of groups.
     let layers: [(usize, &[usize], Window); 5] = [
         (19, &[9, 13], Window::new(3, 1, 1)),
         (16, &[301], Window::new(5, 1, 4)),
@@ -196,8 +196,8 @@ fn a_short_wgrad_takes_several_panels_at_once() {
 #[test]
 fn prefetching_stays_inside_its_operands() {
     let device = Device::of(client());
-    let is_shared = device.kind == DeviceKind::Processor && device.parallelism > 1;
-    let obstacle = (!is_shared).then(|| "only a processor's threads prefetch".into());
+    let obstacle = (device.kind != DeviceKind::Processor)
+        .then(|| "only a processor's threads prefetch".into());
     coverage::unless(obstacle, "conv processor", "prefetching", Dtype::F32, || {
         let layer = ConvCase::layer(
             Plain,
@@ -208,6 +208,30 @@ fn prefetching_stays_inside_its_operands() {
         );
         for direction in Direction::GEMMS {
             take("prefetching", direction, [layer.clone()]);
+        }
+    });
+}
+
+#[test]
+fn a_thread_flushes_subnormal_values_in_a_convolution_and_nowhere_else() {
+    let flushes = is_processor(client()) && cfg!(all(feature = "cpu", target_arch = "x86_64"));
+    let obstacle = (!flushes).then(|| "only an x86 processor's threads flush them".into());
+    coverage::unless(obstacle, "conv processor", "subnormal values", Dtype::F32, || {
+        let filled = |shape: [usize; 3], value| {
+            tensor::upload(client(), shape, &vec![value; shape.iter().product()]).unwrap()
+        };
+        let (tiny, weight) =
+            (filled([1, 8, 4096], f32::MIN_POSITIVE / 4.0), filled([8, 8, 1], 1.0));
+        // The scalar kernel runs on the same threads, and leaves their mode as it finds it.
+        for (variant, sum) in
+            [(Variant::Processor, 0.0), (Variant::Scalar, 2.0 * f32::MIN_POSITIVE)]
+        {
+            let output =
+                Conv1d::new().policy(forcing(variant)).forward(client(), &tiny, &weight, None);
+            assert_eq!(
+                tensor::download::<f32>(client(), &output.unwrap()).unwrap(),
+                [sum; 8 * 4096]
+            );
         }
     });
 }

@@ -9,7 +9,7 @@ use conv_transpose::{
 };
 use testkit::{
     Dtype, Failure, Placement, Window, blank,
-    cases::{ConvCase, ConvCheck, ConvKind::Transposed, ConvTensors, Direction},
+    cases::{ConvCase, ConvCheck, ConvKind::Transposed, ConvTensors, Direction, fewest_taps},
     check_all, check_random, client, coverage, per_axis, run_convolution, with_rank, with_windows,
 };
 
@@ -19,12 +19,12 @@ fn check(
     dtype: Dtype,
     policy: Policy,
 ) -> Result<(), Failure> {
-    let outcome = ConvCheck::new(direction, dtype).run(case, |tensors| {
+    let run = |tensors: ConvTensors| {
         with_rank!(case.size.len(), D in [1, 2, 3] => {
             run_convolution!(with_output_padding::<D>(case).policy(policy), D, case, tensors)
         })
-    });
-    outcome.map(drop)
+    };
+    ConvCheck::new(direction, dtype).run_variant(case, run, |plan| plan.variant().name()).map(drop)
 }
 
 fn with_output_padding<const D: usize>(case: &ConvCase) -> ConvTranspose<D> {
@@ -36,9 +36,9 @@ fn forcing(variant: Variant) -> Policy {
     Policy::new().precision(Precision::Tf32).strategy(Strategy::Force(variant))
 }
 
-/// The plan for a wide 1×1 layer, or why the device cannot run the variant at all.
+/// The plan for a wide layer with the fewest taps that the variant takes, or why the device cannot run the variant at all.
 fn probe(variant: Variant, dtype: Dtype) -> Result<Plan, String> {
-    let image = blank(&[128, 128, 1], dtype);
+    let image = blank(&[128, 128, fewest_taps(variant.name())], dtype);
     let plan = ConvTranspose1d::new().policy(forcing(variant)).plan(client(), &image, &image, None);
     plan.map_err(|error| error.to_string().replace(variant.name(), "forced"))
 }
@@ -62,8 +62,10 @@ fn every_variant_matches_around_its_tile() {
         };
         // The drawn cases list a variant that runs in no type as not exercised.
         let Some((dtype, plan)) = Dtype::FLOATS.into_iter().find_map(runs) else { continue };
-        let edges =
-            plan.tile().map(|tile| ConvCase::tile_edges(Transposed, Direction::Forward, tile));
+        let edges = plan.tile().map(|tile| match variant {
+            Variant::Winograd => ConvCase::unstrided_edges(Transposed, tile),
+            _ => ConvCase::tile_edges(Transposed, Direction::Forward, tile),
+        });
         check_all(variant.name(), edges.unwrap_or(ConvCase::strip_edges(Transposed)), |case| {
             check(case, Direction::Forward, dtype, forcing(variant))
         });

@@ -27,6 +27,11 @@ impl Direction {
     pub const GEMMS: [Self; 3] = [Self::Forward, Self::Input, Self::Weight];
 }
 
+/// The shortest kernel that the variant of this name can run.
+pub fn fewest_taps(variant: &str) -> usize {
+    if variant == "winograd" { 3 } else { 1 }
+}
+
 /// A problem and where its tensors lie.
 #[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "named after what they hold")]
@@ -150,7 +155,22 @@ impl ConvCase {
                 ((channels(case.channels.0), channels(case.channels.1)), Placement::CHANNELS_LAST);
             Self { groups: 1, channels, input: packed, output: packed, ..case }
         };
+        let transformable = |mut case: Self| {
+            let axes = case.windows.iter_mut().zip(&mut case.size).zip(&mut case.output_padding);
+            for (axis, ((window, size), extra)) in axes.rev().enumerate() {
+                window.kernel = window.kernel.max(if axis == 0 { 3 } else { 1 });
+                (window.stride, *extra) = (1, *extra % window.dilation);
+                *size += (window.kernel - 1) * window.dilation;
+            }
+            case
+        };
         match variant {
+            "winograd" => Self::strategy(kind)
+                .prop_map(transformable)
+                .prop_filter("it is not slow to check", |case| {
+                    (1..=600).contains(&case.positions())
+                })
+                .boxed(),
             "wgmma" => Self::strategy(kind).prop_map(mappable).boxed(),
             _ if variant.ends_with("halo") => {
                 Self::strategy(kind).prop_filter("the halo is small", small_halo).boxed()
@@ -199,6 +219,14 @@ impl ConvCase {
                 ..Placement::CHANNELS_LAST
             };
             Self { input: aligned(case.channels.0), output: aligned(case.channels.1), ..case }
+        })
+    }
+
+    /// Layers of stride 1 whose outputs, columns and channels are just under, at and over `tile`'s.
+    pub fn unstrided_edges(kind: ConvKind, tile: [usize; 3]) -> [Self; 3] {
+        [0, 1, 2].map(|over| {
+            let [rows, columns, channels] = tile.map(|side| side + over - 1);
+            Self::line(kind, (channels, columns), rows, Window::new(3, 1, 1))
         })
     }
 

@@ -20,6 +20,9 @@ pub struct ConvTensors<'a> {
     pub output: &'a TensorHandle,
 }
 
+/// What Winograd's algorithm may be off by, as a share of the largest sum. `docs/operators.md` derives it.
+pub const WINOGRAD_ERROR: f64 = 1e-5;
+
 /// How a case is checked.
 #[derive(Clone, Copy)]
 #[allow(missing_docs, reason = "named after what they hold")]
@@ -55,6 +58,16 @@ impl ConvCheck {
         &self,
         case: &ConvCase,
         run: impl FnOnce(ConvTensors) -> Result<T, E>,
+    ) -> Result<T, Failure> {
+        self.run_variant(case, run, |_| "")
+    }
+
+    /// The same, where `variant` names the kernel that ran. Only Winograd's rounds exact values.
+    pub fn run_variant<T, E: Into<Failure>>(
+        &self,
+        case: &ConvCase,
+        run: impl FnOnce(ConvTensors) -> Result<T, E>,
+        variant: impl FnOnce(&T) -> &'static str,
     ) -> Result<T, Failure> {
         let (direction, dtype, shape) = (self.direction, self.dtype, case.output_shape());
         let place = |written, shape: &[usize], salt: u64, placement| {
@@ -119,10 +132,18 @@ impl ConvCheck {
                     }
                 };
                 residual.iter().for_each(|residual| sums += &residual.values());
-                (&output, sums.mapv(self.activation))
+                (&output, sums)
             }
         };
-        written.expect(&expected, self.absolute).map(|()| outcome)
+        let largest = expected
+            .iter()
+            .filter(|sum| sum.is_finite())
+            .fold(1.0, |most, sum| sum.abs().max(most));
+        let transformed =
+            if variant(&outcome) == "winograd" { WINOGRAD_ERROR * largest } else { 0.0 };
+        let expected =
+            if direction == Direction::Forward { expected.mapv(self.activation) } else { expected };
+        written.expect(&expected, self.absolute + transformed).map(|()| outcome)
     }
 }
 

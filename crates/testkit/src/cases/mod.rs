@@ -4,6 +4,6 @@ mod conv;
 mod conv_check;
 mod image;
 
-pub use conv::{ConvCase, ConvKind, Direction};
-pub use conv_check::{ConvCheck, ConvTensors};
+pub use conv::{ConvCase, ConvKind, Direction, fewest_taps};
+pub use conv_check::{ConvCheck, ConvTensors, WINOGRAD_ERROR};
 pub use image::{ImageCase, Layouts};

@@ -108,7 +108,7 @@ impl<const D: usize> Convolution<D> {
         // What the caller keeps is not workspace.
         let (device, mut policy) = (operands.device, operands.directed(self.policy));
         policy.workspace_limit = None;
-        let mut preferred = heuristic::gather(device, &policy, &problem);
+        let mut preferred = heuristic::gather(device, &policy, &problem, true);
         preferred.retain(|&variant| variant != Variant::Scalar);
         if policy.strategy == Strategy::Autotune {
             preferred.insert(0, Job::Gather(problem).call(operands, policy)?.plan().variant());

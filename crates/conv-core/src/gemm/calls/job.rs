@@ -23,7 +23,7 @@ impl Job {
     pub fn schedule(&self, device: &'static Device, policy: Policy) -> Result<Schedule> {
         let (Self::Gather(problem) | Self::Packed(problem, ..) | Self::Reduction(problem)) = self;
         let preferred = match self {
-            Self::Gather(_) => heuristic::gather(device, &policy, problem),
+            Self::Gather(_) => heuristic::gather(device, &policy, problem, false),
             Self::Packed(_, packing, _) => vec![packing.variant],
             Self::Reduction(_) => heuristic::reduction(device, problem),
         };

@@ -212,12 +212,21 @@ pub struct Gather {
 
 impl GatherLaunch {
     pub fn of(problem: &Problem) -> Self {
+        Self::with_bounds(problem, Bounds::of(problem))
+    }
+
+    /// For a kernel that finds its own borders, and so is compiled once whatever the padding.
+    pub fn comparing(problem: &Problem) -> Self {
+        Self::with_bounds(problem, Bounds::Compared)
+    }
+
+    fn with_bounds(problem: &Problem, bounds: Bounds) -> Self {
         let taps = problem.axes.map(|axis| axis.taps());
         Self::new(
             problem.axes.map(AxisMapLaunch::of).into(),
             problem.channels(),
             InterleavedLaunch::always(taps, problem.channels()),
-            Bounds::of(problem),
+            bounds,
         )
     }
 }

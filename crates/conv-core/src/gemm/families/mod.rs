@@ -34,6 +34,7 @@ pub const VARIANTS: &[Variant] = &[
     Variant::MmaHalo,
     Variant::Wgmma,
     Variant::Processor,
+    Variant::Winograd,
 ];
 
 /// The tiled family has many variants, and refuses those that are not its own.
@@ -44,6 +45,7 @@ pub fn family_of(variant: Variant) -> &'static dyn Family {
         Variant::Depthwise => &depthwise::Depthwise,
         Variant::Wgmma => &hopper::Hopper,
         Variant::Processor => &processor::Processor,
+        Variant::Winograd => &processor::winograd::Winograd,
         _ => &tiled::TiledGemm,
     }
 }

@@ -10,13 +10,19 @@ use crate::{
     internal::{Device, DeviceKind},
 };
 
-pub fn gather(device: &Device, policy: &Policy, problem: &Problem) -> Vec<Variant> {
+/// `is_packed` says that the weight is to be packed once for many calls.
+pub fn gather(
+    device: &Device,
+    policy: &Policy,
+    problem: &Problem,
+    is_packed: bool,
+) -> Vec<Variant> {
     let depthwise = problem.channels() * problem.outputs() <= 4;
     let merged = &Routes::ALL.without_blocks().restate(device, problem);
     match device.kind {
         DeviceKind::Gpu => after_depthwise(depthwise, gpu::gather(device, policy, merged)),
         DeviceKind::SoftwareDriver => after_depthwise(depthwise, software::gather(merged)),
-        DeviceKind::Processor => processor::GENERAL.into(),
+        DeviceKind::Processor => processor::gather(device, problem, is_packed),
     }
 }
 
@@ -25,7 +31,7 @@ pub fn reduction(device: &Device, problem: &Problem) -> Vec<Variant> {
     match device.kind {
         DeviceKind::Gpu => after_depthwise(depthwise, gpu::reduction(problem)),
         DeviceKind::SoftwareDriver => after_depthwise(depthwise, software::GENERAL.into()),
-        DeviceKind::Processor => processor::GENERAL.into(),
+        DeviceKind::Processor => processor::reduction(device, problem),
     }
 }
 

@@ -1,6 +1,22 @@
-//! The heuristic for the processor.
+//! The heuristic for the processor, which takes Winograd's algorithm where its estimate is lower.
 
-use crate::Variant;
+use crate::{
+    Variant,
+    gemm::{families::processor::winograd, problem::Problem},
+    internal::Device,
+};
 
 /// The others pad their weights less, for a call with little workspace.
-pub const GENERAL: [Variant; 3] = [Variant::Processor, Variant::Registers, Variant::Scalar];
+const GENERAL: [Variant; 3] = [Variant::Processor, Variant::Registers, Variant::Scalar];
+
+pub fn gather(device: &Device, problem: &Problem, is_packed: bool) -> Vec<Variant> {
+    after_winograd(winograd::gather_wins(device, problem, is_packed))
+}
+
+pub fn reduction(device: &Device, problem: &Problem) -> Vec<Variant> {
+    after_winograd(winograd::reduction_wins(device, problem))
+}
+
+fn after_winograd(wins: bool) -> Vec<Variant> {
+    wins.then_some(Variant::Winograd).into_iter().chain(GENERAL).collect()
+}

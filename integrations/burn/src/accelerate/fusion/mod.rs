@@ -9,6 +9,7 @@ mod epilogue;
 mod graphs;
 mod ledger;
 mod names;
+mod pacing;
 #[cfg(feature = "pool")]
 mod pool;
 #[cfg(feature = "grid-sample")]
@@ -46,6 +47,7 @@ pub fn register(policy: Option<Policy>) -> Result<(), AccelerateError> {
         fusion::remove("NHWCRelayout").map_err(|_| AccelerateError::TooLate)?;
     }
     observe_for_ever(ledger::Ledger);
+    observe_for_ever(pacing::Pacing);
     #[cfg(any(feature = "conv", feature = "conv-transpose"))]
     observe_for_ever(weights::Lifetimes);
     Ok(())
@@ -104,6 +106,7 @@ impl OptimizationProvider for Provider {
 
     fn fuser(&self, device: &CubeDevice) -> CubeFuser {
         search::use_one_block();
+        pacing::watch(device.client());
         #[cfg(any(feature = "conv", feature = "conv-transpose"))]
         weights::watch(device);
         CubeFuser::new(Fuser::new(device))

@@ -1,10 +1,11 @@
 //! The kernels for the processor, where a unit is a thread and a tile fills its vector registers.
 //!
-//! They use no shared memory, so any device can run them when it is forced to.
+//! They use no shared memory, so any device can be forced to run the direct and the depthwise ones.
 
 mod depthwise;
 mod direct;
 mod shared;
+pub mod winograd;
 
 use std::sync::Arc;
 

@@ -8,6 +8,7 @@ use crate::{
     gemm::{
         coordinates::{RowGrid, Rows},
         families::processor::shared::{
+            arrays::uninitialised,
             lines::{Line, Lines, Steps},
             stretch::{STRETCHES_A_THREAD, Stretch, Stretches},
         },
@@ -77,7 +78,7 @@ fn processor_bias<E: Numeric, A: Numeric, T: Numeric, V: Size>(
     target: &mut Strided<T, Const<1>>,
     #[define(E, A, T)] _types: [ElemType; 3],
 ) {
-    let mut values = Array::<Vector<A, V>>::new(comptime![SEGMENT + CHAINS]);
+    let mut values = uninitialised::<Vector<A, V>>(comptime![SEGMENT + CHAINS]);
     let mut cursor = stretch.first();
     while stretch.has(&cursor) {
         let (split, channel) =

@@ -99,7 +99,7 @@ pub fn schedule_gather(
     let for_an_image = for_a_row * block_items as f32;
     let weights = packed.filter(|_| problem.phases() == 1);
     let prefetches = Prefetches::new(
-        &stretches,
+        device,
         [
             Prefetch::source(&problem, for_an_image),
             Prefetch::output(&problem, for_an_image),
@@ -129,7 +129,7 @@ pub fn schedule_gather(
             stretches.arg(on),
             BlocksLaunch::new(
                 tiles.arg(),
-                GatherLaunch::of(&problem),
+                GatherLaunch::comparing(&problem),
                 ScatterLaunch::output(&problem, RowGrid::of(&problem, [1; 3])),
                 Steps::of_output(&problem, 1),
                 WidthLaunch::new(width.rows(), width.phases, width.merged),
@@ -305,7 +305,6 @@ fn processor_gather<E: Numeric, W: Numeric, A: Numeric, T: Numeric, V: Size, N: 
         places.store::<T, N, A, V>(&blocks.lines, output, columns, channel, values, runs);
         stretch.advance(&mut cursor);
     }
-    prefetcher.finish(prefetched, stretch);
 }
 
 #[cube]

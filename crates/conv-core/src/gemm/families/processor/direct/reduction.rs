@@ -14,6 +14,7 @@ use crate::{
     gemm::{
         coordinates::{Gather, GatherLaunch, Phase, RowGrid, Rows},
         families::processor::shared::{
+            arrays::uninitialised,
             block::{Places, Windows, last_tap},
             destination::{Destination, DestinationLaunch},
             igemm::{Indirection, KBlocks, Product, Sums, Terms},
@@ -96,7 +97,7 @@ pub fn schedule_reduction(
     let source = Prefetch::source(&problem, iterations).filter(|_| is_alone && staged.is_none());
     let output =
         Prefetch::output(&problem, iterations).filter(|_| is_alone && item_panels == panels);
-    let prefetches = Prefetches::new(&stretches, [source, output]);
+    let prefetches = Prefetches::new(device, [source, output]);
     schedule.tile = Some([microkernel.columns(), microkernel.rows, 1]);
     let job = format!(
         "sum over positions in tiles of {}x{}x1{}",
@@ -121,7 +122,7 @@ pub fn schedule_reduction(
             ),
             prefetches.arg(on),
             ImagesLaunch::new(
-                GatherLaunch::of(&problem),
+                GatherLaunch::comparing(&problem),
                 rows.arg(),
                 problem.row_extents()[2],
                 StridedLaunch::new(
@@ -172,13 +173,13 @@ fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
     let (runs, width) = comptime![(microkernel.runs, microkernel.columns())];
     let mut sums = Sums::<A, V>::new(blueprint.held, microkernel);
     let mut indirection = Indirection::new(blueprint.capacity);
-    let mut target_offsets = Array::<usize>::new(blueprint.capacity);
+    let mut target_offsets = uninitialised::<usize>(blueprint.capacity);
     let mut filters = Places::new(blueprint.capacity);
     let mut windows = Windows::new(positions);
     let mut places = Places::new(positions);
-    let mut patches = Array::<usize>::new(positions);
-    let mut listed = Array::<usize>::new(positions);
-    let mut panel = Array::<Vector<A, V>>::new(comptime![positions * runs]);
+    let mut patches = uninitialised::<usize>(positions);
+    let mut listed = uninitialised::<usize>(positions);
+    let mut panel = uninitialised::<Vector<A, V>>(comptime![positions * runs]);
     let mut terms = Terms::new(positions);
     let mut prefetcher = Prefetcher::new();
     let one_step = KLoop { iterations: 1, unroll: 1usize, left_stride: 0, panel_stride: 0 };
@@ -247,12 +248,16 @@ fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
                         terms.shifts[term] = patches[listed[term]];
                         terms.panel_rows[term] = listed[term] * runs;
                     }
-                    let rows =
-                        select(end_term == 0, 0, select(step < taps, channels, filters.rows));
-                    for index in 0..rows {
-                        indirection.selected[index] =
-                            select(step < taps, step * tap_pitch + index * channel_pitch, index);
+                    // A tile takes neighbouring channels, which share their cache lines in the source.
+                    let first_chosen = select(step < taps, step, 0);
+                    let chosen = select(end_term == 0, 0, select(step < taps, 1, taps));
+                    for tap in 0..chosen {
+                        for channel in 0..channels {
+                            indirection.selected[tap * channels + channel] =
+                                (first_chosen + tap) * tap_pitch + channel * channel_pitch;
+                        }
                     }
+                    let rows = chosen * channels;
                     let first_sum = own * filters.rows;
                     let product = Product {
                         rows,
@@ -283,7 +288,6 @@ fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
         }
         stretch.advance(&mut cursor);
     }
-    prefetcher.finish(prefetched, stretch);
 }
 
 /// A convolution's source, which may have been staged in another type, and its output.

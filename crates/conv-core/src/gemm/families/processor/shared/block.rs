@@ -3,8 +3,11 @@
 use cubecl::prelude::*;
 
 use super::{
+    arrays::uninitialised,
     destination::Destination,
-    lines::{Line, Lines},
+    gemm::LINE_ELEMENTS,
+    instructions::prefetch,
+    lines::{Contiguous, Line, Lines},
 };
 use crate::{
     gemm::coordinates::{Gather, Patch, Phase, Tap},
@@ -38,10 +41,10 @@ impl Places {
         Places {
             rows: 0,
             lines: 0,
-            firsts: Array::new(capacity),
-            ends: Array::new(capacity),
-            offsets: Array::new(capacity),
-            residuals: Array::new(capacity),
+            firsts: uninitialised::<usize>(capacity),
+            ends: uninitialised::<usize>(capacity),
+            offsets: uninitialised::<usize>(capacity),
+            residuals: uninitialised::<usize>(capacity),
             next_offset: 0,
             next_residual: 0,
         }
@@ -101,6 +104,28 @@ impl Places {
         }
     }
 
+    /// Prefetches a range of columns, if they are neighbours, in part `n` of so many `parts` of each line.
+    pub fn prefetch<E: Numeric, N: Size>(
+        &self,
+        lines: &Lines,
+        tensor: &Strided<E, N>,
+        columns: (usize, usize),
+        n: usize,
+        #[comptime] parts: usize,
+    ) {
+        let (first, end) = columns;
+        if comptime![lines.contiguous == Contiguous::Columns] {
+            for index in 0..self.lines {
+                for row in range_stepped(n, self.ends[index] - self.firsts[index], parts) {
+                    for column in range_stepped(first, end, LINE_ELEMENTS) {
+                        let offset = self.offsets[index] + row * lines.row + column;
+                        prefetch::<Vector<E, N>>(tensor.vectors(), offset / N::value());
+                    }
+                }
+            }
+        }
+    }
+
     fn line(&self, lines: &Lines, index: usize, range: (usize, usize), runs: usize) -> Line {
         let (first, columns) = range;
         Line {
@@ -130,7 +155,8 @@ pub struct Windows {
 #[cube]
 impl Windows {
     pub fn new(#[comptime] capacity: usize) -> Windows {
-        let (rows, origins) = (Array::new(capacity), Array::new(comptime![3 * capacity]));
+        let (rows, origins) =
+            (uninitialised::<usize>(capacity), uninitialised::<usize>(comptime![3 * capacity]));
         Windows { interior: 0, border: 0, rows, origins, capacity }
     }
 

@@ -3,6 +3,7 @@
 use cubecl::prelude::*;
 
 use super::{
+    arrays::uninitialised,
     microkernel::{KLoop, Microkernel, multiply, multiply_dots},
     prefetch::{Bytes, Prefetcher},
     shuffles::sums_of_lanes,
@@ -22,7 +23,10 @@ pub struct Indirection {
 #[cube]
 impl Indirection {
     pub fn new(#[comptime] capacity: usize) -> Indirection {
-        Indirection { offsets: Array::new(capacity), selected: Array::new(capacity) }
+        Indirection {
+            offsets: uninitialised::<usize>(capacity),
+            selected: uninitialised::<usize>(capacity),
+        }
     }
 }
 
@@ -36,7 +40,10 @@ pub struct Terms {
 #[cube]
 impl Terms {
     pub fn new(#[comptime] capacity: usize) -> Terms {
-        Terms { shifts: Array::new(capacity), panel_rows: Array::new(capacity) }
+        Terms {
+            shifts: uninitialised::<usize>(capacity),
+            panel_rows: uninitialised::<usize>(capacity),
+        }
     }
 }
 
@@ -76,7 +83,7 @@ pub struct Sums<A: Numeric, V: Size> {
 #[cube]
 impl<A: Numeric, V: Size> Sums<A, V> {
     pub fn new(#[comptime] capacity: usize, #[comptime] microkernel: Microkernel) -> Self {
-        let values = Array::new(comptime![(capacity + 1) * microkernel.runs]);
+        let values = uninitialised::<Vector<A, V>>(comptime![(capacity + 1) * microkernel.runs]);
         Sums::<A, V> { values, capacity, microkernel }
     }
 
@@ -101,6 +108,12 @@ impl<A: Numeric, V: Size> Sums<A, V> {
         let (microkernel, k) = (comptime![self.microkernel], &blocks.each);
         let (vectors, step_channels) = comptime![microkernel.step()];
         let extent = comptime![Extent::new(microkernel.rows, vectors * microkernel.lanes)];
+        let once = KLoop {
+            iterations: 1,
+            unroll: k.unroll,
+            left_stride: k.left_stride,
+            panel_stride: k.panel_stride,
+        };
         let rows = select(product.first_term < product.end_term, product.rows, 0);
         for block in 0..blocks.count {
             let steps = block * k.iterations * k.unroll;
@@ -112,17 +125,33 @@ impl<A: Numeric, V: Size> Sums<A, V> {
                     offsets.push(indirection.offsets[number]);
                 }
                 let mut tile = Accumulators::<A, V>::zeros(extent);
-                prefetcher.prepare((product.end_term - product.first_term) * k.iterations);
                 for term in product.first_term..product.end_term {
-                    prefetcher.read(prefetched, k.iterations);
-                    let start = (
-                        terms.shifts[term] + steps * step_channels * k.left_stride,
-                        terms.panel_rows[term] + steps * k.panel_stride,
-                    );
-                    if comptime![microkernel.dots.is_some()] {
-                        multiply_dots::<E, A, V>(&mut tile, source, &offsets, panel, start, k);
-                    } else {
-                        multiply::<E, A, V>(&mut tile, source.vectors(), &offsets, panel, start, k);
+                    let mut shift = terms.shifts[term] + steps * step_channels * k.left_stride;
+                    let mut vector = terms.panel_rows[term] + steps * k.panel_stride;
+                    // Many prefetches in a row would fill the queue of misses, and stall the multiplier.
+                    for _ in 0..k.iterations {
+                        prefetcher.advance(prefetched);
+                        if comptime![microkernel.dots.is_some()] {
+                            multiply_dots::<E, A, V>(
+                                &mut tile,
+                                source,
+                                &offsets,
+                                panel,
+                                (shift, vector),
+                                &once,
+                            );
+                        } else {
+                            multiply::<E, A, V>(
+                                &mut tile,
+                                source.vectors(),
+                                &offsets,
+                                panel,
+                                (shift, vector),
+                                &once,
+                            );
+                        }
+                        shift += k.unroll * step_channels * k.left_stride;
+                        vector += k.unroll * k.panel_stride;
                     }
                 }
                 let overwrites = product.overwrites & (block == 0);

@@ -53,7 +53,9 @@ impl Microkernel {
         let cost = |tile: &Self| {
             let (products, loads) = (tile.rows * tile.runs, tile.rows + tile.runs);
             let for_a_row = |count: usize| (tile.panels(columns) * count) as f64 / tile.rows as f64;
-            for_a_row(products.max(loads).max(IN_FLIGHT)) + for_a_row(loads) / 8.0
+            // Rows' addresses spill from the general registers, as on efficientnet-b3-stem.
+            let spills = tile.rows.saturating_sub(6);
+            for_a_row(products.max(loads + spills).max(IN_FLIGHT)) + for_a_row(loads) / 8.0
         };
         let wider = (2..=4).map(tile).filter(|tile| tile.rows >= 4);
         wider.fold(narrowest, |best, tile| if cost(&tile) < cost(&best) { tile } else { best })

@@ -1,8 +1,11 @@
 //! What the processor's families are built from.
 
+pub mod arrays;
 pub mod block;
 pub mod destination;
+pub mod gemm;
 pub mod igemm;
+pub mod instructions;
 pub mod lines;
 pub mod microkernel;
 pub mod packing;

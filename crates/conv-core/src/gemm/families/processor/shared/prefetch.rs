@@ -1,16 +1,15 @@
 //! Software prefetch, so that memory works while a thread multiplies.
 //!
-//! CubeCL has no prefetch instruction. So for each iteration of the microkernel a thread reads one byte of
-//! what the next block will need. These loads go in memory's order, which lets the cache run ahead of them.
+//! With each iteration of the microkernel, a thread asks for a little more of what its next block will need.
 
 use std::cmp::Reverse;
 
 use cubecl::prelude::*;
 
-use super::stretch::{Stretch, Stretches};
+use super::instructions::prefetch;
 use crate::{
     gemm::problem::Problem,
-    internal::{Bindings, CHANNEL, Layout},
+    internal::{Bindings, CHANNEL, Device, DeviceKind, Layout},
 };
 
 const CACHE_LINE: usize = 64;
@@ -76,14 +75,11 @@ impl Prefetch {
 pub struct Prefetches(Vec<Prefetch>);
 
 impl Prefetches {
-    /// The fastest of `operands`. A launch that is too small to share among threads needs none.
-    pub fn new(
-        stretches: &Stretches,
-        operands: impl IntoIterator<Item = Option<Prefetch>>,
-    ) -> Self {
+    /// The fastest of `operands`. Their count does not depend on an image's size, so a new size compiles nothing.
+    pub fn new(device: &Device, operands: impl IntoIterator<Item = Option<Prefetch>>) -> Self {
         let mut operands = Vec::from_iter(operands.into_iter().flatten());
         operands.sort_by_key(|operand| Reverse(operand.for_an_iteration));
-        operands.truncate(if stretches.is_shared() { MOST_OPERANDS } else { 0 });
+        operands.truncate(if device.kind == DeviceKind::Processor { MOST_OPERANDS } else { 0 });
         Self(operands)
     }
 
@@ -97,7 +93,6 @@ impl Prefetches {
             let length = operand.tensor.index_bound() * operand.tensor.dtype.size();
             BytesLaunch::new(
                 on.buffer(&operand.tensor, length),
-                length - 1,
                 operand.first,
                 operand.for_a_row,
                 operand.for_a_panel,
@@ -112,7 +107,6 @@ impl Prefetches {
 #[derive(CubeType, CubeLaunch)]
 pub struct Bytes {
     values: Box<[u8]>,
-    last: usize,
     first: usize,
     for_a_row: f32,
     for_a_panel: usize,
@@ -126,24 +120,12 @@ pub struct Bytes {
 pub struct Prefetcher {
     starts: Array<usize>,
     iteration: usize,
-    /// The last iteration that leaves no buffer.
-    last_iteration: usize,
-    /// 1, or 0 once the operands have stopped.
-    step: usize,
-    /// Of what was read, which would otherwise be optimised away.
-    sum: u32,
 }
 
 #[cube]
 impl Prefetcher {
     pub fn new() -> Prefetcher {
-        Prefetcher {
-            starts: Array::new(MOST_OPERANDS),
-            iteration: 0,
-            last_iteration: 0,
-            step: 0,
-            sum: 0,
-        }
+        Prefetcher { starts: Array::new(MOST_OPERANDS), iteration: 0 }
     }
 
     pub fn seek(&mut self, operands: &Sequence<Bytes>, row: usize, panel: usize) {
@@ -152,39 +134,19 @@ impl Prefetcher {
         for index in 0..operands.len() {
             let operand = operands.index(index);
             let rows = usize::cast_from(f32::cast_from(row) * operand.for_a_row);
-            let start = min(operand.first + rows + panel * operand.for_a_panel, operand.last);
-            let iterations = (operand.last - start) / operand.for_an_iteration;
-            self.starts[index] = start;
-            self.last_iteration = if comptime![index == 0] {
-                iterations
-            } else {
-                min(self.last_iteration, iterations)
-            };
+            self.starts[index] = operand.first + rows + panel * operand.for_a_panel;
         }
     }
 
-    /// Stops the operands if one would leave its buffer in the next `iterations`.
-    pub fn prepare(&mut self, iterations: usize) {
-        self.step = usize::cast_from(self.iteration + iterations <= self.last_iteration);
-    }
-
-    /// Reads what goes with so many iterations.
-    pub fn read(&mut self, operands: &Sequence<Bytes>, iterations: usize) {
-        for _ in 0..iterations {
-            #[unroll]
-            for index in 0..operands.len() {
-                let operand = operands.index(index);
-                let place = self.starts[index] + self.iteration * operand.for_an_iteration;
-                self.sum += u32::cast_from(operand.values[place]);
-            }
-            self.iteration += self.step;
+    pub fn advance(&mut self, operands: &Sequence<Bytes>) {
+        #[unroll]
+        for index in 0..operands.len() {
+            let operand = operands.index(index);
+            prefetch::<u8>(
+                &operand.values,
+                self.starts[index] + self.iteration * operand.for_an_iteration,
+            );
         }
-    }
-
-    pub fn finish(&self, operands: &Sequence<Bytes>, stretch: &Stretch) {
-        let count = operands.len();
-        if comptime![count > 0] {
-            stretch.discard(self.sum);
-        }
+        self.iteration += 1;
     }
 }

@@ -1,28 +1,33 @@
 //! Sharing a launch's items among threads, in stretches of neighbours that share a cache.
 //!
-//! A thread takes the next stretch when it has finished one. Equal shares would leave the others
-//! waiting for whichever thread shares its core with the host. No result depends on who takes what.
+//! Each thread starts on an even share of the stretches, so it meets the same rows in layer after
+//! layer, and then steals what the others have left. No result depends on who takes what.
+
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use cubecl::prelude::*;
 
+use super::instructions::flush_subnormals;
 use crate::{
     Result,
     internal::{Bindings, DeviceKind, Dispatch, Layout, Schedule},
-    tensor::Element,
 };
 
-/// Below this many multiply-adds or moves of a vector, waking the other cores costs more than it saves.
-const LEAST_SHARED_WORK: usize = 1 << 16;
-/// The stretches that there are for each thread, where there are enough items.
+/// The multiply-adds or moves of a vector that repay handing work to one more thread.
+const THREAD_WORK: usize = 1 << 13;
+/// The stretches in each thread's share, where there are enough items.
 pub const STRETCHES_A_THREAD: usize = 16;
+/// From one thread's counter to the next, which is a cache line.
+const COUNTER_PITCH: usize = 8;
+/// The low bits of a counter. The others hold its launch's tag.
+const COUNT: u64 = 0xff;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Stretches {
     items: usize,
-    length: usize,
-    /// Counts the stretches that have been taken, where a thread may take more than one. Its second
-    /// word takes what is discarded.
-    counter: Option<Layout>,
+    threads: usize,
+    /// For each thread, the stretches of its share that have been taken. Only a processor has them.
+    counters: Option<Layout>,
 }
 
 impl Stretches {
@@ -37,36 +42,51 @@ impl Stretches {
         let device = schedule.device;
         if device.kind != DeviceKind::Processor {
             let dispatch = Dispatch::flat(device, items, tensors, index_bound)?;
-            return Ok((Self { items, length: 1, counter: None }, dispatch));
+            return Ok((Self { items, threads: items, counters: None }, dispatch));
         }
-        let threads = if work < LEAST_SHARED_WORK { 1 } else { device.parallelism };
-        let dispatch =
-            Dispatch::new(device, items.min(1), threads, tensors, index_bound.max(items))?;
-        let counter =
-            (threads > 1).then(|| schedule.workspace(Layout::row(2, u32::TYPE)).ok()).flatten();
-        let length =
-            items.div_ceil(threads * if counter.is_some() { STRETCHES_A_THREAD } else { 1 });
-        Ok((Self { items, length, counter }, dispatch))
-    }
-
-    pub fn is_shared(&self) -> bool {
-        self.counter.is_some()
+        let threads = (work / THREAD_WORK).min(items).clamp(1, device.parallelism);
+        let units = device.units_for(threads);
+        let dispatch = Dispatch::new(device, items.min(1), units, tensors, index_bound.max(items))?;
+        let counters = Layout::row(units * COUNTER_PITCH, u64::elem_type_native());
+        Ok((Self { items, threads, counters: schedule.workspace(counters).ok() }, dispatch))
     }
 
     pub fn arg(&self, on: &Bindings) -> StretchLaunch {
-        let counter = self.counter.map(|counter| on.buffer(&counter, 2));
-        StretchLaunch::new(self.items, self.length, counter.into())
+        let counters = self.counters.map(|counters| {
+            CountersLaunch::new(on.buffer(&counters, counters.index_bound()), new_tag())
+        });
+        let share = self.items.div_ceil(self.threads.max(1));
+        let is_shared = self.counters.is_some() && self.threads > 1;
+        let length = if is_shared { share.div_ceil(STRETCHES_A_THREAD) } else { share };
+        StretchLaunch::new(self.items, self.threads, share, length, counters.into())
     }
+}
+
+/// A counter without its launch's tag stands for 0, so nothing has to clear it and no thread waits
+/// for that. Multiplying spreads tags over 56 bits, where no earlier data will match one.
+fn new_tag() -> u64 {
+    static LAUNCHES: AtomicU64 = AtomicU64::new(1);
+    LAUNCHES.fetch_add(1, Ordering::Relaxed).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        << COUNT.count_ones()
 }
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Stretch {
     items: usize,
+    /// The threads that work, and the items in each one's share and in each stretch.
+    threads: usize,
+    share: usize,
     length: usize,
-    counter: ComptimeOption<Box<[Atomic<u32>]>>,
+    counters: ComptimeOption<Counters>,
 }
 
-/// This thread's number, which is also its first stretch's.
+#[derive(CubeType, CubeLaunch)]
+struct Counters {
+    words: Box<[Atomic<u64>]>,
+    tag: u64,
+}
+
+/// This thread's number, which is less than the launch's items if it gets any.
 #[cube]
 pub fn thread() -> usize {
     CUBE_POS * CUBE_DIM as usize + UNIT_POS as usize
@@ -79,11 +99,13 @@ pub struct Cursor {
     /// Of the stretch. A flag in place of `first` would make CubeCL 0.11 write invalid SPIR-V.
     first: usize,
     end: usize,
+    /// The shares that it has found empty, from its own on.
+    finished: usize,
 }
 
 #[cube]
 impl Cursor {
-    /// Whether the item is the first of a stretch, so that the thread did not just do the one before.
+    /// Whether the thread did not just do the item before this one.
     pub fn starts(&self) -> bool {
         self.item == self.first
     }
@@ -91,46 +113,56 @@ impl Cursor {
 
 #[cube]
 impl Stretch {
-    /// This unit's first item. Every unit must call it.
+    /// This unit's first item. It flushes subnormal values until [`Self::has`] finds no more items.
     pub fn first(&self) -> Cursor {
+        flush_subnormals(true);
+        let first = min(thread(), self.threads) * self.share;
+        let mut cursor =
+            Cursor { item: first, first, end: min(first + self.share, self.items), finished: 0 };
         #[comptime]
-        if let ComptimeOption::Some(counter) = &self.counter {
-            if UNIT_POS == 0 {
-                counter[0].store(CUBE_DIM);
+        if let ComptimeOption::Some(counters) = &self.counters {
+            // A kernel with a barrier has each unit on its own pinned thread, even if none ever waits.
+            if self.threads == 0 {
+                sync_cube();
             }
-            sync_cube();
+            cursor.end = first;
+            cursor.finished = select(thread() < self.threads, 0, self.threads);
+            self.take(&mut cursor, counters);
         }
-        let mut cursor = Cursor { item: 0, first: 0, end: 0 };
-        self.enter(&mut cursor, thread());
         cursor
     }
 
     pub fn has(&self, cursor: &Cursor) -> bool {
+        if cursor.item >= cursor.end {
+            flush_subnormals(false);
+        }
         cursor.item < cursor.end
     }
 
-    #[allow(clippy::collapsible_if, reason = "the outer test is made at compile time")]
     pub fn advance(&self, cursor: &mut Cursor) {
         cursor.item += 1;
         #[comptime]
-        if let ComptimeOption::Some(counter) = &self.counter {
-            if cursor.item == cursor.end {
-                self.enter(cursor, counter[0].fetch_add(1) as usize);
+        if let ComptimeOption::Some(counters) = &self.counters {
+            self.take(cursor, counters);
+        }
+    }
+
+    /// Moves a cursor that is at its stretch's end to a stretch that nobody has taken, if there is one.
+    fn take(&self, cursor: &mut Cursor, counters: &Counters) {
+        while (cursor.item >= cursor.end) & (cursor.finished < self.threads) {
+            let owner = (thread() + cursor.finished) % self.threads;
+            let counter = &counters.words[owner * COUNTER_PITCH];
+            let word = counter.load();
+            let taken = select(word & !COUNT == counters.tag, word & COUNT, 0);
+            let first = owner * self.share + taken as usize * self.length;
+            let end = min(min(first + self.length, (owner + 1) * self.share), self.items);
+            if first >= end {
+                cursor.finished += 1;
+            } else if counter.compare_exchange_weak(word, counters.tag + taken + 1) == word {
+                cursor.first = select(first == cursor.item, cursor.first, first);
+                cursor.item = first;
+                cursor.end = end;
             }
         }
-    }
-
-    /// Stores a value that nothing reads, so that the compiler must still compute it.
-    pub fn discard(&self, value: u32) {
-        #[comptime]
-        if let ComptimeOption::Some(counter) = &self.counter {
-            counter[1].store(value);
-        }
-    }
-
-    fn enter(&self, cursor: &mut Cursor, stretch: usize) {
-        cursor.item = stretch * self.length;
-        cursor.end = min(cursor.item + self.length, self.items);
-        cursor.first = cursor.item;
     }
 }

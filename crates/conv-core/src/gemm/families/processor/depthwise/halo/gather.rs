@@ -16,6 +16,7 @@ use crate::{
                 strip::{STRIP, StripLoads, add_products},
             },
             shared::{
+                arrays::uninitialised,
                 destination::{Destination, DestinationLaunch},
                 igemm::Terms,
                 lines::{Line, Lines, Steps},
@@ -113,8 +114,8 @@ fn processor_halo<E: Numeric, A: Numeric, T: Numeric, V: Size>(
     let (gather, scatter) = (&halos.gather, &items.scatter);
     let (capacity, one_channel, together) =
         comptime![(blueprint.capacity, blueprint.one_channel, blueprint.strip.together)];
-    let mut halo = Array::<Vector<A, V>>::new(capacity);
-    let mut sums = Array::<Vector<A, V>>::new(capacity);
+    let mut halo = uninitialised::<Vector<A, V>>(capacity);
+    let mut sums = uninitialised::<Vector<A, V>>(capacity);
     let mut taps = Terms::new(capacity);
 
     let mut cursor = stretch.first();

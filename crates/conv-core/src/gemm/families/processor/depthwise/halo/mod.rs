@@ -82,7 +82,7 @@ impl HaloTiling {
         // Phases step backwards from their first tap.
         let lead = problem.axes.map(|axis| if axis.tap_step < 0 { span(&axis) } else { 0 });
         HalosLaunch::new(
-            GatherLaunch::of(problem),
+            GatherLaunch::comparing(problem),
             Steps::of(&problem.source, 1, problem.channels()).arg(),
             self.counts(problem).into(),
             problem.row_extents().into(),

@@ -12,6 +12,7 @@ use crate::{
         families::processor::{
             depthwise::{first_group, strip::STRIP},
             shared::{
+                arrays::uninitialised,
                 lines::{Line, Lines, Steps},
                 microkernel::Microkernel,
                 stretch::{STRETCHES_A_THREAD, Stretch, Stretches},
@@ -111,10 +112,10 @@ fn processor_halo_reduction<E: Numeric, A: Numeric, T: Numeric, V: Size>(
     let (capacity, at_once) = comptime![shape];
     let (gather, phase) = (&halos.gather, halos.gather.only_phase());
     let (taps, most_taps) = (phase.tap_count(), comptime![capacity + at_once]);
-    let mut halo = Array::<Vector<A, V>>::new(capacity);
-    let mut gradients = Array::<Vector<A, V>>::new(capacity);
-    let mut sums = Array::<Vector<A, V>>::new(most_taps);
-    let mut shifts = Array::<usize>::new(most_taps);
+    let mut halo = uninitialised::<Vector<A, V>>(capacity);
+    let mut gradients = uninitialised::<Vector<A, V>>(capacity);
+    let mut sums = uninitialised::<Vector<A, V>>(most_taps);
+    let mut shifts = uninitialised::<usize>(most_taps);
 
     let mut cursor = stretch.first();
     while stretch.has(&cursor) {

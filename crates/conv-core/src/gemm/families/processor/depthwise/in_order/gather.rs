@@ -12,6 +12,7 @@ use crate::{
         families::processor::{
             depthwise::{first_group, strip::add_products},
             shared::{
+                arrays::uninitialised,
                 destination::{Destination, DestinationLaunch, store_width},
                 lines::{Lines, Steps},
                 stretch::{Stretch, Stretches},
@@ -90,7 +91,7 @@ fn processor_in_order<E: Numeric, A: Numeric, T: Numeric, V: Size, N: Size>(
     #[define(E, A, T)] _types: [ElemType; 3],
 ) {
     let (scatter, lines) = (&items.scatter, &items.lines);
-    let mut biases = Array::<Vector<A, V>>::new(comptime![items.capacity]);
+    let mut biases = uninitialised::<Vector<A, V>>(comptime![items.capacity]);
     let strip_rows = comptime![segments.strip.rows];
     let mut runs = Runs::new(comptime![items.capacity]);
 
@@ -163,12 +164,23 @@ fn sum_strip<E: Numeric, A: Numeric, V: Size>(
         for tap in 0..strip.together {
             taps.push(weights[panel + runs.taps[run] + tap]);
         }
-        #[unroll]
-        for index in 0..comptime![places.len()] {
-            let (place, products) = comptime![places[index].clone()];
-            if across + place < width {
+        let last = comptime![places.iter().map(|(place, _)| *place).max().unwrap_or(0)];
+        // Away from a line's ends, no place needs a test.
+        if (across < width) & (across + last < width) {
+            #[unroll]
+            for index in 0..comptime![places.len()] {
+                let (place, products) = comptime![places[index].clone()];
                 let value = source.read::<A, V>(offset + place * pitch, 1);
                 add_products::<A, V>(&mut sums, value, &taps, products);
+            }
+        } else {
+            #[unroll]
+            for index in 0..comptime![places.len()] {
+                let (place, products) = comptime![places[index].clone()];
+                if across + place < width {
+                    let value = source.read::<A, V>(offset + place * pitch, 1);
+                    add_products::<A, V>(&mut sums, value, &taps, products);
+                }
             }
         }
     }

@@ -12,7 +12,7 @@ use super::strip::StripLoads;
 use crate::{
     gemm::{
         coordinates::{Gather, GatherLaunch, Phase, Row, RowGrid, Rows},
-        families::processor::shared::microkernel::Microkernel,
+        families::processor::shared::{arrays::uninitialised, microkernel::Microkernel},
         problem::Problem,
     },
     internal::{CHANNEL, Device, Offsets, WIDTH},
@@ -20,10 +20,8 @@ use crate::{
 
 /// The most rows in an item, so that one long line can be shared among threads.
 const SEGMENT: usize = 128;
-/// A window of up to this many taps is bound by memory. Its strips are short, since the cache
-/// fetches ahead better the nearer a thread keeps to memory's order, as on mobilenet-depthwise.
+/// A window of up to this many taps is bound by memory.
 const FEW_TAPS: usize = 9;
-const SHORT_STRIP: usize = 2;
 
 pub fn is_bound_by_memory(problem: &Problem) -> bool {
     problem.phase_taps() <= FEW_TAPS
@@ -53,13 +51,9 @@ impl InOrder {
             && problem.groups >= vector.lanes
             && images.all(|image| image.strides[CHANNEL] == 1);
         let panels = vector.panels(problem.groups);
-        let mut strip = StripLoads::new(device, problem);
-        if is_bound_by_memory(problem) {
-            strip.rows = SHORT_STRIP;
-        }
         fits.then(|| Self {
             vector,
-            strip,
+            strip: StripLoads::new(device, problem),
             segments: RowGrid::of(problem, [1, 1, SEGMENT]),
             panels: panels.div_ceil(panels.div_ceil(capacity / problem.phase_taps())),
             capacity,
@@ -79,7 +73,7 @@ impl InOrder {
 
     fn arg(&self, problem: &Problem) -> SegmentsLaunch {
         SegmentsLaunch::new(
-            GatherLaunch::of(problem),
+            GatherLaunch::comparing(problem),
             self.segments.arg(),
             problem.row_extents()[2],
             problem.groups,
@@ -116,9 +110,9 @@ impl Runs {
     fn new(#[comptime] capacity: usize) -> Runs {
         Runs {
             count: 0,
-            taps: Array::new(capacity),
-            across: Array::new(capacity),
-            offsets: Array::new(capacity),
+            taps: uninitialised::<usize>(capacity),
+            across: uninitialised::<usize>(capacity),
+            offsets: uninitialised::<usize>(capacity),
         }
     }
 }

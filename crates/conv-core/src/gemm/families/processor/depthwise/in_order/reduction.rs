@@ -11,7 +11,10 @@ use crate::{
         coordinates::TapCounter,
         families::processor::{
             depthwise::first_group,
-            shared::stretch::{STRETCHES_A_THREAD, Stretch, Stretches},
+            shared::{
+                arrays::uninitialised,
+                stretch::{STRETCHES_A_THREAD, Stretch, Stretches},
+            },
         },
         parts::{
             accumulators::multiply_add,
@@ -79,7 +82,7 @@ fn processor_in_order_reduction<E: Numeric, A: Numeric, T: Numeric, V: Size>(
 ) {
     let (strip, phase) = (comptime![segments.strip], segments.gather.only_phase());
     let (taps, width) = (phase.tap_count(), segments.gather.axes.index(2usize).source);
-    let mut sums = Array::<Vector<A, V>>::new(comptime![items.capacity]);
+    let mut sums = uninitialised::<Vector<A, V>>(comptime![items.capacity]);
     let mut runs = Runs::new(comptime![items.capacity]);
 
     let mut cursor = stretch.first();
