@@ -39,7 +39,15 @@ const ON_THE_PROCESSOR: &[Requirement] = &[
     (&["conv winograd", "packed reuse"], &["winograd"]),
     (
         &["conv processor"],
-        &["16 registers of 128 bits", "32 registers of 128 bits", "tap by tap", "289 taps"],
+        &[
+            "16 registers of 128 bits",
+            "32 registers of 128 bits",
+            "16 registers of 256 bits",
+            "32 registers of 512 bits",
+            "prefetching",
+            "tap by tap",
+            "289 taps",
+        ],
     ),
 ];
 

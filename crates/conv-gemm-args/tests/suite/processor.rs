@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use conv_core::internal::{Device, DeviceKind};
+use conv_core::internal::Device;
 use conv_gemm_args::{Conv1d, Variant, tensor};
 use testkit::{
     Dtype, Placement, Window,
@@ -14,15 +14,19 @@ use super::{check, forcing, probe};
 
 const ORDERS: [Placement; 2] = [Placement::CHANNELS_FIRST, Placement::CHANNELS_LAST];
 
+/// The differential suites force the variant on every device. Its many paths would take a driver long to compile.
+fn on_the_processor(feature: &str, test: impl FnOnce()) {
+    let obstacle = (!is_processor(client())).then(|| "the `cpu` runtime tests it".into());
+    coverage::unless(obstacle, "conv processor", feature, Dtype::F32, test);
+}
+
 /// Runs `test` with the plans of a processor that has `count` vector registers of this many bits.
 pub fn with_registers(count: u32, bits: u32, test: impl FnOnce()) {
     let mut properties = client().properties().clone();
-    let too_wide = properties.hardware.max_vector_size < bits as usize / 32;
-    let obstacle = too_wide.then(|| "the device has no vectors that wide".into());
     (properties.hardware.vector_register_count, properties.hardware.load_width) =
         (Some(count), bits);
     let name = format!("{count} registers of {bits} bits");
-    coverage::unless(obstacle, "conv processor", &name, Dtype::F32, || {
+    on_the_processor(&name, || {
         Device::new(Arc::new(properties)).stand_in(test);
     });
 }
@@ -36,10 +40,13 @@ pub fn lacks_long_loops() -> Option<String> {
 /// Checks each case, and requires its plan to name `path`.
 #[track_caller]
 fn take(path: &str, direction: Direction, cases: impl IntoIterator<Item = ConvCase>) {
-    check_all(path, cases, |case| {
-        let plan = check(case, ConvCheck::new(direction, Dtype::F32), forcing(Variant::Processor))?;
-        assert!(plan.to_string().contains(path), "{plan}");
-        Ok(())
+    on_the_processor(path, || {
+        check_all(path, cases, |case| {
+            let plan =
+                check(case, ConvCheck::new(direction, Dtype::F32), forcing(Variant::Processor))?;
+            assert!(plan.to_string().contains(path), "{plan}");
+            Ok(())
+        });
     });
 }
 
@@ -119,14 +126,14 @@ fn a_thread_packs_its_own_weights_where_one_block_has_all_rows() {
     for direction in [Direction::Forward, Direction::Input] {
         take("packing each tap", direction, layers.clone());
     }
-    coverage::unless(lacks_long_loops(), "conv processor", "tap by tap", Dtype::F32, || {
+    on_the_processor("tap by tap", || {
         take("packing each tap", Direction::Forward, [layer((257, 16), Window::new(2, 2, 1))]);
     });
 }
 
 #[test]
 fn a_kernel_with_more_taps_than_one_product_holds_matches() {
-    coverage::unless(lacks_long_loops(), "conv processor", "289 taps", Dtype::F32, || {
+    on_the_processor("289 taps", || {
         let window = Window::new(17, 3, 8);
         let layer = ConvCase::layer(Plain, (3, 5), &[19, 33], window, Placement::CHANNELS_LAST);
         for direction in Direction::GEMMS {
@@ -195,10 +202,7 @@ fn a_short_wgrad_takes_several_panels_at_once() {
 
 #[test]
 fn prefetching_stays_inside_its_operands() {
-    let device = Device::of(client());
-    let obstacle = (device.kind != DeviceKind::Processor)
-        .then(|| "only a processor's threads prefetch".into());
-    coverage::unless(obstacle, "conv processor", "prefetching", Dtype::F32, || {
+    on_the_processor("prefetching", || {
         let layer = ConvCase::layer(
             Plain,
             (12, 40),
