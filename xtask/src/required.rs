@@ -23,12 +23,15 @@ const EVERYWHERE: &[Requirement] = &[
         &["max_unpool + bwd", "resize", "unfold + fold"],
         &["scalar", "vector-channels", "vector-width"],
     ),
-    (&["grid_sample", "im2col + col2im"], &["scalar", "vector-channels"]),
+    (&["im2col + col2im"], &["scalar", "vector-channels"]),
     (&["unfold + fold"], &["vector-taps"]),
-    (&["affine_grid"], &["scalar"]),
+    (&["affine_grid", "grid_sample"], &["scalar"]),
 ];
-const WITH_SHARED_MEMORY: &[Requirement] =
-    &[(GEMMS, &["fma-small", "fma-narrow", "fma-large"]), (GATHERS, &["fma-halo"])];
+const WITH_SHARED_MEMORY: &[Requirement] = &[
+    (GEMMS, &["fma-small", "fma-narrow", "fma-large"]),
+    (GATHERS, &["fma-halo"]),
+    (&["grid_sample"], &["vector-channels"]),
+];
 const WITH_COOPERATIVE_MATRICES: &[Requirement] =
     &[(GEMMS, &["cmma-small", "cmma-narrow", "cmma-large"]), (GATHERS, &["cmma-halo"])];
 const FROM_AMPERE_ON: &[Requirement] =
@@ -36,6 +39,7 @@ const FROM_AMPERE_ON: &[Requirement] =
 const ON_HOPPER: &[Requirement] = &[(GEMMS, &["wgmma"])];
 const ON_THE_PROCESSOR: &[Requirement] = &[
     (GEMMS, &["winograd"]),
+    (&["grid_sample"], &["vector-channels"]),
     (&["conv winograd", "packed reuse"], &["winograd"]),
     (
         &["conv processor"],
