@@ -28,10 +28,12 @@ const EVERYWHERE: &[Requirement] = &[
     (&["affine_grid", "grid_sample"], &["scalar"]),
 ];
 const WITH_SHARED_MEMORY: &[Requirement] = &[
-    (GEMMS, &["fma-small", "fma-narrow", "fma-large"]),
+    (GEMMS, &["fma-small", "fma-narrow"]),
     (GATHERS, &["fma-halo"]),
     (&["grid_sample"], &["vector-channels"]),
 ];
+/// WebGPU's default limits give only half of that.
+const WITH_32_KIB_SHARED: &[Requirement] = &[(GEMMS, &["fma-large"])];
 const WITH_COOPERATIVE_MATRICES: &[Requirement] =
     &[(GEMMS, &["cmma-small", "cmma-narrow", "cmma-large"]), (GATHERS, &["cmma-halo"])];
 const FROM_AMPERE_ON: &[Requirement] =
@@ -58,12 +60,18 @@ const ON_THE_PROCESSOR: &[Requirement] = &[
 fn requirements(runtime: Runtime, client: &Client) -> Vec<(&'static [Requirement], Dtype)> {
     let properties = client.properties();
     let has_matrices = !properties.features.matmul.cmma.is_empty();
+    let has_shared = runtime != Runtime::Cpu && !is_old_mesa(client);
     let architecture = properties.identity.fingerprint.strip_prefix("ptx_sm");
     let architecture: u32 = architecture.and_then(|number| number.parse().ok()).unwrap_or(0);
     let kinds = [
         (true, EVERYWHERE, Dtype::F32),
         (true, EVERYWHERE, Dtype::F16),
-        (runtime != Runtime::Cpu && !is_old_mesa(client), WITH_SHARED_MEMORY, Dtype::F32),
+        (has_shared, WITH_SHARED_MEMORY, Dtype::F32),
+        (
+            has_shared && properties.hardware.max_shared_memory_size >= 32 << 10,
+            WITH_32_KIB_SHARED,
+            Dtype::F32,
+        ),
         (runtime == Runtime::Vulkan && has_matrices, WITH_COOPERATIVE_MATRICES, Dtype::F16),
         (architecture >= 80, FROM_AMPERE_ON, Dtype::F16),
         (runtime == Runtime::CudaCpp && architecture == 90, ON_HOPPER, Dtype::F16),
