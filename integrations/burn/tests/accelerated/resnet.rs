@@ -105,7 +105,9 @@ fn trains(has_norms: bool) {
     let counted = Counted::compared_to_flex(1e-4, |device| {
         let device = device.clone().autodiff();
         let model = ResNet::new(has_norms, &device);
-        let loss = model.forward(&device).square();
+        let squares = model.forward(&device).square().flatten::<1>(0, 3);
+        // Burn's sum crashes Mesa 22, where only the model without norms runs.
+        let loss = if has_norms { squares.sum() } else { squares };
         let gradient = model.head.conv.weight.grad(&loss.backward()).unwrap();
         vec![values(&loss), values(&gradient)]
     });
