@@ -1,143 +1,163 @@
-"""The example's three models in eager PyTorch, for `--torch`.
+"""The example's models in eager PyTorch and in ONNX Runtime.
 
-usage: models.py MODEL NUMBERS
+usage: models.py MODEL torch|onnxruntime NUMBERS
 
-NUMBERS holds the f32 values from which the Rust side draws its parameters and inputs. Drawing them
-in the same order gives the same model. It prints a `Measurement` of measure.rs.
+NUMBERS holds the Rust side's parameters in the order of a state dict, and then its inputs.
+This prints a `Measurement` of measure.rs.
 """
 
+import io
 import json
-import math
 import statistics
 import sys
 import time
 from collections.abc import Callable
 from itertools import pairwise
-from pathlib import Path
 
 import torch
-from torch import Tensor
+from safetensors.torch import load_file
+from torch import Tensor, nn
 from torch.nn import functional
+from torchvision import models
+from torchvision.models.convnext import CNBlockConfig
 
-Layer = Callable[[Tensor], Tensor]
-Step = Callable[[], list[Tensor]]
+Step = Callable[[], Tensor]
+# The first step's nanoseconds, the median step's, and every result.
+Measurement = tuple[int, int, list[float]]
 
-WARM_UPS, TIMED, SLOPE = 2, 5, 0.1
-
-
-class Numbers:
-    def __init__(self, path: Path) -> None:
-        self.left = torch.from_file(str(path), size=path.stat().st_size // 4, dtype=torch.float32)
-        self.parameters: list[Tensor] = []
-
-    def uniform(self, shape: list[int], bound: float = 1.0) -> Tensor:
-        drawn, self.left = self.left[: math.prod(shape)], self.left[math.prod(shape) :]
-        values = ((drawn * 2 - 1) * bound).view(shape)
-        # The faster layout for PyTorch too.
-        return values.contiguous(memory_format=torch.channels_last) if len(shape) == 4 else values
-
-    def parameter(self, *shape: int) -> Tensor:
-        if len(shape) == 1:
-            self.parameters.append(self.uniform([*shape], 0.1) + 0.2)
-        else:
-            self.parameters.append(self.uniform([*shape], math.prod(shape[1:]) ** -0.5))
-        return self.parameters[-1]
-
-    def conv(self, inputs: int, outputs: int, *kernel: int, dilation: int = 1) -> Layer:
-        weight, bias = self.parameter(outputs, inputs, *kernel), self.parameter(outputs)
-        conv = functional.conv1d if len(kernel) == 1 else functional.conv2d
-        return lambda x: conv(x, weight, bias, 1, kernel[0] // 2 * dilation, dilation)
-
-    def upsampling(self, inputs: int, stride: int, *kernel: int) -> Layer:
-        weight, bias = self.parameter(inputs, inputs // 2, *kernel), self.parameter(inputs // 2)
-        conv = functional.conv_transpose1d if len(kernel) == 1 else functional.conv_transpose2d
-        return lambda x: conv(x, weight, bias, stride, (kernel[0] - stride) // 2)
+STEPS, WARM_UPS, SLOPE = 40, 3, 0.1
 
 
-def resnet18(numbers: Numbers) -> Step:
-    def normalised(inputs: int, outputs: int, kernel: int, stride: int) -> Layer:
-        weight = numbers.parameter(outputs, inputs, kernel, kernel)
-        gamma, beta, mean, variance = (numbers.parameter(outputs) for _ in range(4))
-        return lambda x: functional.batch_norm(
-            functional.conv2d(x, weight, None, stride, kernel // 2), mean, variance, gamma, beta
+class Vocoder(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList([nn.Conv1d(80, 256, 7, padding=3)])
+        for width, stride in [(128, 8), (64, 8), (32, 4)]:
+            self.layers.append(nn.ConvTranspose1d(2 * width, width, 2 * stride, stride, stride // 2))
+            self.layers.append(nn.Conv1d(width, width, 3, padding=1))
+            self.layers.append(nn.Conv1d(width, width, 7, padding=9, dilation=3))
+        self.layers.append(nn.Conv1d(32, 1, 7, padding=3))
+
+    def forward(self, frames: Tensor) -> Tensor:
+        x = self.layers[0](frames)
+        for layer in self.layers[1:]:
+            y = layer(functional.leaky_relu(x, SLOPE))
+            x = y + x if layer.in_channels == layer.out_channels else y
+        return x.tanh()
+
+
+def pair(inputs: int, width: int, stride: int) -> nn.Module:
+    def layer(inputs: int, stride: int) -> list[nn.Module]:
+        conv = nn.Conv3d(inputs, width, 3, stride, 1, bias=False)
+        return [conv, nn.BatchNorm3d(width), nn.ReLU(inplace=True)]
+
+    return nn.Sequential(*layer(inputs, stride), *layer(width, 1))
+
+
+class UNet(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoders = nn.ModuleList([pair(1, 16, 1), pair(16, 32, 2), pair(32, 64, 2)])
+        self.decoders = nn.ModuleList(
+            nn.ModuleList([nn.ConvTranspose3d(2 * width, width, 2, 2), pair(2 * width, width, 1)])
+            for width in (32, 16)
         )
+        self.head = nn.Conv3d(16, 2, 1)
 
-    def block(inputs: int, outputs: int) -> Layer:
+    def forward(self, x: Tensor) -> Tensor:
+        skips = []
+        for encoder in self.encoders:
+            x = encoder(x)
+            skips.append(x)
+        for (upsample, decoder), skip in zip(self.decoders, skips[-2::-1], strict=True):
+            x = decoder(torch.cat([skip, upsample(x)], 1))
+        return self.head(x)
+
+
+def normalised(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+
+
+def resnet20() -> nn.Module:
+    def block(inputs: int, outputs: int) -> nn.Module:
         stride = outputs // inputs
-        first, second = normalised(inputs, outputs, 3, stride), normalised(outputs, outputs, 3, 1)
         shortcut = normalised(inputs, outputs, 1, stride) if stride > 1 else None
-        return lambda x: (second(first(x).relu_()) + (shortcut(x) if shortcut else x)).relu_()
+        return models.resnet.BasicBlock(inputs, outputs, stride, shortcut)
 
-    stem = normalised(3, 64, 7, 2)
-    blocks = [block(*pair) for pair in pairwise([64, 64, 64, 128, 128, 256, 256, 512, 512])]
-    weight, bias = numbers.parameter(512, 1000), numbers.parameter(1000)
-    picture = numbers.uniform([1, 3, 224, 224])
-
-    def step() -> list[Tensor]:
-        x = functional.max_pool2d(stem(picture).relu_(), 3, 2, 1)
-        for layer in blocks:
-            x = layer(x)
-        return [x.mean((2, 3)) @ weight + bias]
-
-    return step
+    blocks = [block(*widths) for widths in pairwise([16] * 4 + [32] * 3 + [64] * 3)]
+    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)]
+    return nn.Sequential(normalised(3, 16, 3, 1), nn.ReLU(inplace=True), *blocks, *head)
 
 
-def unet(numbers: Numbers) -> Step:
-    def pair(inputs: int, width: int) -> Layer:
-        first, second = numbers.conv(inputs, width, 3, 3), numbers.conv(width, width, 3, 3)
-        return lambda x: second(first(x).relu_()).relu_()
-
-    levels = [
-        (pair(inputs, width), numbers.upsampling(2 * width, 2, 2, 2), pair(2 * width, width))
-        for inputs, width in [(3, 16), (16, 32)]
-    ]
-    bottom, head = pair(32, 64), numbers.conv(16, 2, 1, 1)
-    pictures, wanted = (numbers.uniform([2, channels, 64, 64]) for channels in (3, 2))
-    parameters = [parameter.requires_grad_() for parameter in numbers.parameters]
-
-    def step() -> list[Tensor]:
-        x, skips = pictures, []
-        for encode, _, _ in levels:
-            skips.append(encode(x))
-            x = functional.max_pool2d(skips[-1], 2)
-        x = bottom(x)
-        for _, upsample, decode in reversed(levels):
-            x = decode(torch.cat([skips.pop(), upsample(x)], 1))
-        output = head(x)
-        loss = functional.mse_loss(output, wanted)
-        gradients = torch.autograd.grad(loss, parameters)
-        with torch.no_grad():
-            for parameter, gradient in zip(parameters, gradients, strict=True):
-                parameter.sub_(gradient, alpha=1e-3)
-        return [loss, output, *gradients]
-
-    return step
+def convnext_atto() -> nn.Module:
+    stages = [(40, 80, 2), (80, 160, 2), (160, 320, 6), (320, None, 2)]
+    return models.ConvNeXt([CNBlockConfig(*stage) for stage in stages])
 
 
-def vocoder(numbers: Numbers) -> Step:
-    def stage(inputs: int, stride: int) -> tuple[Layer, list[Layer]]:
-        upsample, width = numbers.upsampling(inputs, stride, 2 * stride), inputs // 2
-        return upsample, [numbers.conv(width, width, 3), numbers.conv(width, width, 7, dilation=3)]
+MODELS: dict[str, Callable[[], nn.Module]] = {
+    "resnet50": models.resnet50,
+    "mobilenet": models.mobilenet_v3_small,
+    "convnext": convnext_atto,
+    "vocoder": Vocoder,
+    "unet": UNet,
+    "cifar": resnet20,
+}
+LOSSES: dict[str, Callable[..., Tensor]] = {
+    "unet": functional.mse_loss,
+    "cifar": lambda scores: functional.cross_entropy(scores, torch.arange(16) % 10),
+}
 
-    first = numbers.conv(80, 256, 7)
-    stages = [stage(256, 8), stage(128, 8), stage(64, 4)]
-    last, frames = numbers.conv(32, 1, 7), numbers.uniform([1, 80, 32])
 
-    def step() -> list[Tensor]:
-        x = first(frames)
-        for upsample, residuals in stages:
-            x = upsample(functional.leaky_relu(x, SLOPE))
-            for layer in residuals:
-                x = layer(functional.leaky_relu(x, SLOPE)) + x
-        return [last(functional.leaky_relu(x, SLOPE)).tanh()]
+def load(name: str, path: str) -> tuple[nn.Module, list[Tensor]]:
+    saved, model = load_file(path), MODELS[name]()
+    numbers = (saved[str(number)] for number in range(len(saved)))
+    for tensor in model.state_dict().values():
+        if tensor.is_floating_point():
+            tensor.copy_(next(numbers).view(tensor.shape))
+    return model.train(name in LOSSES), list(numbers)
+
+
+def in_torch(name: str, path: str, is_channels_last: bool) -> Step:
+    model, inputs = load(name, path)
+    order = {4: torch.channels_last, 5: torch.channels_last_3d}.get(inputs[0].dim())
+    if is_channels_last and order:
+        model = model.to(memory_format=order)
+        inputs = [tensor.contiguous(memory_format=order) for tensor in inputs]
+    if name not in LOSSES:
+        return torch.inference_mode()(lambda: model(*inputs))
+    # Burn's default epsilon.
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-3, eps=1e-5)
+
+    def step() -> Tensor:
+        optimizer.zero_grad()
+        loss = LOSSES[name](model(inputs[0]), *inputs[1:])
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
 
     return step
 
 
-def timed(step: Step) -> tuple[int, list[Tensor]]:
-    start = time.perf_counter_ns()
-    results = step()
-    return time.perf_counter_ns() - start, results
+def in_onnxruntime(name: str, path: str) -> Step:
+    import onnxruntime
+
+    (model, inputs), graph = load(name, path), io.BytesIO()
+    torch.onnx.export(model, tuple(inputs), graph, input_names=["x"], dynamo=False)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(graph.getvalue(), options)
+    return lambda: torch.from_numpy(session.run(None, {"x": inputs[0].numpy()})[0])
+
+
+def measure(step: Step) -> Measurement:
+    times, results = [], []
+    for _ in range(STEPS):
+        start = time.perf_counter_ns()
+        results.append(step())
+        times.append(time.perf_counter_ns() - start)
+    values = [value for result in results for value in result.flatten().tolist()]
+    return times[0], statistics.median_high(times[WARM_UPS:]), values
 
 
 def duration(nanoseconds: int) -> dict[str, int]:
@@ -145,12 +165,13 @@ def duration(nanoseconds: int) -> dict[str, int]:
 
 
 def main() -> None:
-    model = {"resnet18": resnet18, "unet": unet, "vocoder": vocoder}[sys.argv[1]]
-    step = model(Numbers(Path(sys.argv[2])))
-    first, results = timed(step)
-    steady = statistics.median_low([timed(step)[0] for _ in range(WARM_UPS + TIMED)][WARM_UPS:])
-    values = [result.detach().flatten().tolist() for result in results]
-    print(json.dumps({"first": duration(first), "steady": duration(steady), "results": values}))
+    name, side, path = sys.argv[1:]
+    if side == "torch":
+        both = [measure(in_torch(name, path, is_last)) for is_last in (True, False)]
+        first, steady, results = min(both, key=lambda measurement: measurement[1])
+    else:
+        first, steady, results = measure(in_onnxruntime(name, path))
+    print(json.dumps({"first": duration(first), "steady": duration(steady), "results": results}))
 
 
 if __name__ == "__main__":

@@ -1,110 +1,80 @@
-//! A training step of a 2D U-Net with two poolings.
+//! A 3D U-Net with batch norm and three levels, trained with Adam.
 
 use anyhow::Result;
 use burn::{
-    module::{Module, ModuleVisitor, Param},
+    module::Module,
     nn::{
-        PaddingConfig2d,
-        conv::{Conv2d, Conv2dConfig, ConvTranspose2d, ConvTranspose2dConfig},
-        pool::{MaxPool2d, MaxPool2dConfig},
+        BatchNorm, BatchNormConfig, PaddingConfig3d,
+        conv::{Conv3d, Conv3dConfig, ConvTranspose3d, ConvTranspose3dConfig},
+        loss::{MseLoss, Reduction},
     },
-    optim::{GradientsParams, SgdConfig},
     tensor::{Device, Tensor, activation::relu},
 };
 
-use crate::measure::{Measurement, Numbers};
+use crate::{measure::Measurement, numbers::Numbers};
 
 #[derive(Module, Debug)]
 struct Pair {
-    layers: Vec<Conv2d>,
+    layers: Vec<(Conv3d, BatchNorm)>,
 }
 
 impl Pair {
-    fn new(inputs: usize, width: usize, device: &Device) -> Self {
-        let layer = |inputs| {
-            Conv2dConfig::new([inputs, width], [3; 2])
-                .with_padding(PaddingConfig2d::Same)
-                .init(device)
+    fn new(inputs: usize, width: usize, stride: usize, device: &Device) -> Self {
+        let layer = |inputs, stride| {
+            let conv = Conv3dConfig::new([inputs, width], [3; 3])
+                .with_stride([stride; 3])
+                .with_padding(PaddingConfig3d::Explicit(1, 1, 1))
+                .with_bias(false);
+            (conv.init(device), BatchNormConfig::new(width).init(device))
         };
-        Self { layers: vec![layer(inputs), layer(width)] }
+        Self { layers: vec![layer(inputs, stride), layer(width, 1)] }
     }
 
-    fn forward(&self, input: Tensor<4>) -> Tensor<4> {
-        self.layers.iter().fold(input, |input, layer| relu(layer.forward(input)))
+    fn forward(&self, input: Tensor<5>) -> Tensor<5> {
+        self.layers.iter().fold(input, |x, (conv, norm)| relu(norm.forward(conv.forward(x))))
     }
 }
 
 #[derive(Module, Debug)]
 struct UNet {
-    levels: Vec<(Pair, ConvTranspose2d, Pair)>,
-    pool: MaxPool2d,
-    bottom: Pair,
-    head: Conv2d,
+    encoders: Vec<Pair>,
+    decoders: Vec<(ConvTranspose3d, Pair)>,
+    head: Conv3d,
 }
 
 impl UNet {
     fn new(device: &Device) -> Self {
-        let level = |(inputs, width)| {
+        let encoder = |(inputs, width, stride)| Pair::new(inputs, width, stride, device);
+        let decoder = |width| {
             let upsample =
-                ConvTranspose2dConfig::new([2 * width, width], [2; 2]).with_stride([2; 2]);
-            (
-                Pair::new(inputs, width, device),
-                upsample.init(device),
-                Pair::new(2 * width, width, device),
-            )
+                ConvTranspose3dConfig::new([2 * width, width], [2; 3]).with_stride([2; 3]);
+            (upsample.init(device), Pair::new(2 * width, width, 1, device))
         };
         Self {
-            levels: [(3, 16), (16, 32)].map(level).into(),
-            pool: MaxPool2dConfig::new([2; 2]).init(),
-            bottom: Pair::new(32, 64, device),
-            head: Conv2dConfig::new([16, 2], [1; 2]).init(device),
+            encoders: [(1, 16, 1), (16, 32, 2), (32, 64, 2)].map(encoder).into(),
+            decoders: [32, 16].map(decoder).into(),
+            head: Conv3dConfig::new([16, 2], [1; 3]).init(device),
         }
     }
 
-    fn forward(&self, mut features: Tensor<4>) -> Tensor<4> {
+    fn forward(&self, mut x: Tensor<5>) -> Tensor<5> {
         let mut skips = Vec::new();
-        for (encode, ..) in &self.levels {
-            let fine = encode.forward(features);
-            features = self.pool.forward(fine.clone());
-            skips.push(fine);
+        for encoder in &self.encoders {
+            x = encoder.forward(x);
+            skips.push(x.clone());
         }
-        features = self.bottom.forward(features);
-        for ((_, upsample, decode), skip) in self.levels.iter().zip(skips).rev() {
-            features = decode.forward(Tensor::cat(vec![skip, upsample.forward(features)], 1));
+        for ((upsample, decoder), skip) in self.decoders.iter().zip(skips.into_iter().rev().skip(1))
+        {
+            x = decoder.forward(Tensor::cat(vec![skip, upsample.forward(x)], 1));
         }
-        self.head.forward(features)
+        self.head.forward(x)
     }
 }
 
-/// Lists the gradients in the order of the model's fields.
-struct Listing<'a>(&'a GradientsParams, Vec<Tensor<1>>);
-
-impl ModuleVisitor for Listing<'_> {
-    fn visit_float<const R: usize>(&mut self, parameter: &Param<Tensor<R>>) {
-        let gradient = self.0.get::<R>(parameter.id).expect("every layer reaches the loss");
-        self.1.push(gradient.flatten(0, R - 1));
-    }
-}
-
-pub fn measure(device: &Device) -> Result<Measurement> {
-    let (device, mut numbers) = (device.clone().autodiff(), Numbers::seeded());
-    let mut model = numbers.initialise(UNet::new(&device));
-    let [pictures, wanted] =
-        [3, 2].map(|channels| numbers.uniform([2, channels, 64, 64], 1.0, &device));
-    let (mut optimizer, mut is_first) = (SgdConfig::new().init(), true);
-    device.sync()?;
-    Measurement::of(|| {
-        let output = model.forward(pictures.clone());
-        let loss = (output.clone() - wanted.clone()).square().mean();
-        let gradients = GradientsParams::from_grads(loss.backward(), &model);
-        let mut listing = Listing(&gradients, vec![loss]);
-        if std::mem::take(&mut is_first) {
-            listing.1.push(output.flatten(0, 3));
-            model.visit(&mut listing);
-        }
-        let results = listing.1;
-        model = optimizer.step(1e-3, model.clone(), gradients);
-        device.sync()?;
-        results.iter().map(|tensor| Ok(tensor.try_to_vec_as()?)).collect()
+pub fn measure(numbers: &mut Numbers, device: &Device) -> Result<Measurement> {
+    let model = numbers.initialise(UNet::new(device))?;
+    let [volumes, wanted] = [1, 2].map(|channels| numbers.input([2, channels, 32, 32, 32], device));
+    Measurement::of_training(device, model, |model| {
+        MseLoss::new().forward(model.forward(volumes.clone()), wanted.clone(), Reduction::Mean)
     })
 }

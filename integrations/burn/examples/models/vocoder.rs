@@ -10,7 +10,7 @@ use burn::{
     tensor::{Device, Tensor, activation::leaky_relu},
 };
 
-use crate::measure::{Measurement, Numbers};
+use crate::{measure::Measurement, numbers::Numbers};
 
 const SLOPE: f64 = 0.1;
 
@@ -70,10 +70,8 @@ impl Vocoder {
     }
 }
 
-pub fn measure(device: &Device) -> Result<Measurement> {
-    let mut numbers = Numbers::seeded();
-    let model = numbers.initialise(Vocoder::new(device));
-    let frames = numbers.uniform([1, 80, 32], 1.0, device);
-    device.sync()?;
-    Measurement::of(|| Ok(vec![model.forward(frames.clone()).try_to_vec_as()?]))
+pub fn measure(numbers: &mut Numbers, device: &Device) -> Result<Measurement> {
+    let model = numbers.initialise(Vocoder::new(device))?;
+    let frames = numbers.input([1, 80, 32], device);
+    Measurement::of(device, || model.forward(frames.clone()))
 }

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "fusion")]
 mod fusion;
+#[cfg(feature = "fusion")]
+mod lazy;
 mod report;
 
 use std::sync::{Mutex, PoisonError};

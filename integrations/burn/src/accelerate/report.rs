@@ -51,7 +51,7 @@ impl Report {
         self.left.iter().map(|((operation, reason), &calls)| (*operation, &reason[..], calls))
     }
 
-    /// How many additions and activations were fused into the convolution before them.
+    /// How many batch norms, additions and activations were fused into the convolution or matmul before them.
     pub fn fused(&self) -> usize {
         self.fused
     }
@@ -75,7 +75,7 @@ impl fmt::Display for Report {
         for (operation, reason, calls) in self.left() {
             writeln!(formatter, "{operation:34}{calls:>8} left to Burn: {reason}")?;
         }
-        writeln!(formatter, "{:34}{:>8} fused", "additions and activations", self.fused)?;
+        writeln!(formatter, "{:34}{:>8} fused", "norms, additions and activations", self.fused)?;
         write!(
             formatter,
             "{:34}{:>8} packed, holding {} bytes",

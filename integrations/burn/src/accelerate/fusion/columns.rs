@@ -4,7 +4,7 @@
 use burn_ir::{BaseOperationIr as Base, OperationIr, TensorStatus};
 use conv_core::tensor::MemoryOrder;
 
-use super::{Claim, names::UNFOLD_AXES};
+use super::{claim::Claim, names::UNFOLD_AXES};
 use crate::ops::Unfold2d;
 
 const STEPS: usize = 4;

@@ -28,6 +28,28 @@ pub fn name(operation: &OperationIr) -> Option<&'static str> {
     }
 }
 
+/// The name for a claim that begins with this operation.
+pub fn of_claim(first: &OperationIr) -> &'static str {
+    match first {
+        OperationIr::Module(module) => module_name(module).unwrap_or_default(),
+        OperationIr::Float(_, Float::GridSample2d(_)) => "grid_sample_2d",
+        OperationIr::Float(_, Float::Matmul(_)) => "matmul",
+        _ => "unfold4d",
+    }
+}
+
+/// Whether this build has a kernel for the operation of this name.
+pub fn has_kernel(name: &str) -> bool {
+    match name {
+        "unfold4d" => cfg!(feature = "im2col"),
+        _ if name.starts_with("deform") => false,
+        _ if name.starts_with("conv_transpose") => cfg!(feature = "conv-transpose"),
+        _ if name.starts_with("conv") => cfg!(feature = "conv"),
+        _ if name.contains("pool") => cfg!(feature = "pool"),
+        _ => cfg!(feature = "grid-sample"),
+    }
+}
+
 fn module_name(module: &Module) -> Option<&'static str> {
     Some(match module {
         Module::Conv1d(_) => "conv1d",

@@ -5,11 +5,11 @@ use burn_ir::{
     FloatOperationIr as Float, InterpolateModeIr as Mode, InterpolateOptionsIr,
     ModuleOperationIr as Module, OperationIr, TensorIr,
 };
-use conv_core::{Result, SampleArgs, tensor::MemoryOrder};
+use conv_core::{Result, SampleArgs};
 
 use super::{
-    Claim,
-    stage::{Stage, lacks},
+    claim::Claim,
+    stage::{Stage, lacks, order_of},
 };
 use crate::ops::{GridSample2d, Resize2d, ResizeMode};
 
@@ -19,7 +19,7 @@ pub fn claim(operations: &[OperationIr]) -> Option<Claim> {
             let call = call.clone();
             Claim::new(move |stage| {
                 let resize = resize(stage, &call.x, call.output_size, &call.options)?;
-                stage.map([&call.x, &call.out], |client, input, output| {
+                stage.map([&call.x, &call.x, &call.out], |client, input, output| {
                     resize.forward_into(client, input, output)
                 })
             })
@@ -28,7 +28,7 @@ pub fn claim(operations: &[OperationIr]) -> Option<Claim> {
             let call = call.clone();
             Claim::new(move |stage| {
                 let resize = resize(stage, &call.x, call.output_size, &call.options)?;
-                stage.map([&call.grad, &call.out], |client, gradient, result| {
+                stage.map([&call.grad, &call.x, &call.out], |client, gradient, result| {
                     resize.backward_input_into(client, gradient, result)
                 })
             })
@@ -39,7 +39,7 @@ pub fn claim(operations: &[OperationIr]) -> Option<Claim> {
                 let args = SampleArgs::try_from(GridSampleOptions::from(call.options.clone()))?;
                 let sample = GridSample2d::from(args).policy(stage.policy());
                 let (input, grid) = (stage.read(&call.tensor)?, stage.read(&call.grid)?);
-                stage.write([&call.out], MemoryOrder::of(&input), |client, results| {
+                stage.write([&call.out], order_of(&input), |client, results| {
                     sample.forward_into(client, &input, &grid, &results[0])
                 })
             })
@@ -62,7 +62,7 @@ fn resize(
             let rounded = |index: usize| ((index as f32 + halves as f32 / 2.0) * step) as usize;
             (0..to).all(|index| rounded(index) == (2 * index + halves) * from / (2 * to))
         };
-        let is_same = stage.actual(input).shape[2..].iter().zip(size).all(agrees);
+        let is_same = stage.shape(input)[2..].iter().zip(size).all(agrees);
         if is_same {
             Ok(resize.mode(mode))
         } else {

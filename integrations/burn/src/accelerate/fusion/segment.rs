@@ -1,4 +1,6 @@
-//! Running the operations that the fuser took, with Burn's kernels for whatever ours refuse.
+//! Running the operations that a fuser took, with Burn's kernels for whatever ours refuse.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use burn_cubecl::{
     CubeDevice,
@@ -6,43 +8,104 @@ use burn_cubecl::{
 };
 use burn_fusion::stream::Context;
 use burn_ir::OperationIr;
+use conv_core::Result;
+use cubecl::prelude::Client;
 
-use super::{Claim, epilogue::Epilogue, ledger, stage::Stage};
+use super::{
+    epilogue::Epilogue,
+    is_processor, ledger, names,
+    stage::Stage,
+    steps::{Action, Step, Steps},
+    weights,
+};
+
+type Fallback<'a> = &'a dyn Fn(usize) -> Box<dyn FallbackOperation>;
 
 /// Burn keeps it, and runs it again for later operations of the same form with other tensors.
 pub struct Segment {
     device: CubeDevice,
+    client: Client,
+    is_processor: bool,
     operations: Vec<OperationIr>,
-    claim: Option<(Claim, Epilogue)>,
+    steps: Steps,
 }
+
+/// Each claim's name, and how many things it fused or why it was refused.
+type Outcomes = Vec<(&'static str, Result<usize>)>;
 
 impl Segment {
     pub fn new(device: &CubeDevice, operations: Vec<OperationIr>) -> Self {
-        let claim = Claim::of(&operations).map(|claim| {
-            let (epilogue, _) = Epilogue::find(&claim, &operations);
-            (claim, epilogue)
-        });
-        Self { device: device.clone(), operations, claim }
+        let is_processor = is_processor(device);
+        let steps = Steps::new(&operations, is_processor);
+        Self { device: device.clone(), client: device.client(), is_processor, operations, steps }
     }
 
-    /// Gives the number of operations, from the first, that need no more running.
-    fn attempt(
+    fn run_steps(
         &self,
         context: &mut Context<CubeFusionHandle>,
-        claim: &Claim,
-        epilogue: &Epilogue,
-    ) -> usize {
-        let mut launch = |epilogue: &Epilogue| {
-            (claim.launch)(&mut Stage::new(context, &self.operations[0])?, epilogue)
-                .map(|()| (claim.length + epilogue.length, epilogue.terms()))
-        };
-        let outcome = launch(epilogue).or_else(|error| {
-            if epilogue.length == 0 { Err(error) } else { launch(&Epilogue::default()) }
-        });
-        let done = outcome.as_ref().map_or(0, |&(done, _)| done);
-        ledger::enter(outcome.map(|(_, terms)| terms));
-        done
+        fallback: Fallback,
+    ) -> Result<Outcomes> {
+        let mut stage = Stage::new(context, &self.device, &self.client, &self.steps.fates);
+        let (mut outcomes, mut fused_steps) = (Vec::new(), 0);
+        for step in &self.steps.list {
+            match &step.action {
+                _ if fused_steps > 0 => fused_steps -= 1,
+                Action::Basic(basic) => match basic.operands(&mut stage) {
+                    Ok(operands) => {
+                        // A kernel writes a value on its way only if something still refers to that.
+                        stage.release(&step.last_reads);
+                        let result = basic.compute(&stage, operands)?;
+                        stage.assign(&basic.result, result)?;
+                    }
+                    Err(_) => self.leave_to_burn(&mut stage, step, fallback)?,
+                },
+                Action::Claim(claim, epilogues) => {
+                    stage.publish_all()?;
+                    let mut attempt = |epilogue: &Epilogue| {
+                        (claim.launch)(&mut stage, epilogue)
+                            .map(|()| (epilogue.steps, epilogue.fused()))
+                    };
+                    let fused = epilogues.iter().rev().find_map(|epilogue| attempt(epilogue).ok());
+                    let outcome = fused.map_or_else(|| attempt(&Epilogue::default()), Ok);
+                    match outcome {
+                        Ok((steps, _)) => fused_steps = steps,
+                        Err(_) => self.leave_to_burn(&mut stage, step, fallback)?,
+                    }
+                    let name = names::of_claim(&self.operations[step.operations.start]);
+                    outcomes.push((name, outcome.map(|(_, fused)| fused)));
+                }
+                Action::Burn => self.leave_to_burn(&mut stage, step, fallback)?,
+            }
+            stage.release(&step.last_reads);
+            stage.release(&step.unread);
+        }
+        stage.publish_all().map(|()| outcomes)
     }
+
+    fn leave_to_burn(&self, stage: &mut Stage, step: &Step, fallback: Fallback) -> Result<()> {
+        for index in step.operations.clone() {
+            for input in self.operations[index].inputs() {
+                stage.lend(input, step.last_reads.contains(&input.id))?;
+            }
+            fallback(index).run(stage.context);
+        }
+        Ok(())
+    }
+}
+
+/// Runs `work` on the thread that feeds the `cpu` runtime's workers. Its launches then pass through no
+/// queue, and a buffer is reused as soon as it is free, while it is still in the cache.
+fn on_runtime_thread<T: Send + 'static>(client: &Client, work: impl FnOnce() -> T) -> T {
+    struct Lent<F>(F);
+    // SAFETY: this thread sleeps until the work is done, and Burn's fallbacks use nothing that is tied to it.
+    unsafe impl<F> Send for Lent<F> {}
+
+    let work = Lent(work);
+    let outcome = client.exclusive(move || {
+        let whole = work;
+        catch_unwind(AssertUnwindSafe(whole.0))
+    });
+    outcome.expect("the runtime's thread lives").unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 impl FusedOperation for Segment {
@@ -53,22 +116,12 @@ impl FusedOperation for Segment {
         self.operations.len()
     }
 
-    fn run(
-        &mut self,
-        context: &mut Context<CubeFusionHandle>,
-        fallback: &dyn Fn(usize) -> Box<dyn FallbackOperation>,
-    ) {
-        let views = self.claim.as_ref().map_or(&[][..], |(_, epilogue)| &epilogue.views);
-        views.iter().for_each(|&index| fallback(index).run(context));
-        let done = self
-            .claim
-            .as_ref()
-            .map_or(0, |(claim, epilogue)| self.attempt(context, claim, epilogue));
-        for index in (done..self.operations.len()).filter(|index| !views.contains(index)) {
-            fallback(index).run(context);
-        }
-        #[cfg(any(feature = "conv", feature = "conv-transpose"))]
-        super::weights::sweep(&self.device, &context.handles);
+    fn run(&mut self, context: &mut Context<CubeFusionHandle>, fallback: Fallback) {
+        let mut run = || self.run_steps(context, fallback);
+        let outcomes = if self.is_processor { on_runtime_thread(&self.client, run) } else { run() };
+        // Burn hands a panic's message to whoever reads one of the segment's results.
+        outcomes.unwrap_or_else(|error| panic!("{error}")).into_iter().for_each(ledger::enter);
+        weights::sweep(&self.device, &context.handles, self.steps.list.len());
     }
 
     fn to_state(&self) -> Self::State {

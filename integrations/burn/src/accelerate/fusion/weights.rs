@@ -1,73 +1,112 @@
-//! Packed copies of the weights that outlive a call.
+//! Packed copies of the weights that outlive a call, and the biases that are folded with them.
 //!
 //! Burn never changes the values of a tensor that is alive: even a write in place ends its id and
-//! makes a new one. So a copy is right for as long as its *owner* lives, which is the oldest tensor
-//! that held the weight when it was packed. Each thread but the model's own sees a weight under a
-//! new id in every call, so a copy is looked up by where the weight lies.
+//! makes a new one. So a copy is right for as long as its *owners* live, which are the oldest tensors
+//! that held its operands when it was made. Each thread but the model's own sees a weight under a
+//! new id in every call, so a copy is looked up by its expression and by where its operands lie.
 
 use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
+    collections::{HashMap, HashSet},
+    rc::Rc,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use burn_cubecl::{CubeDevice, fusion::CubeFusionHandle};
 use burn_fusion::observer::{BlockOperations, FusionObserver};
-use burn_ir::{HandleContainer, OperationIr, TensorId, TensorIr, TensorStatus};
+use burn_ir::{HandleContainer, OperationIr, TensorId, TensorStatus};
 use conv_core::{PackedWeight, Result, tensor::TensorHandle};
-use cubecl_runtime::memory_management::ManagedMemoryId;
+use cubecl::dry_run::RealRun;
 
 use super::{graphs::Graphs, stage::Stage};
-use crate::accelerate::report::record;
+use crate::accelerate::{
+    lazy::{Memory, Token, Value},
+    report::record,
+};
 
 type Handles = HandleContainer<CubeFusionHandle>;
+type Key = Arc<[Token]>;
 
-/// What a segment spends on finding freed weights, so that a pass is linear in a model's layers.
-const OWNERS_CHECKED_PER_SEGMENT: usize = 64;
+/// What a step spends on finding freed weights, so that a pass is linear in a model's layers.
+const OWNERS_CHECKED_PER_STEP: usize = 64;
+/// The copies that may depend on one tensor. A detector's head meets a batch norm for each of its levels.
+const MOST_COPIES: usize = 8;
 
-/// Where a tensor lies: its allocation, its bytes in that, and its strides.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Place((ManagedMemoryId, u64, u64), Vec<usize>);
+#[derive(Clone)]
+pub enum Kept {
+    Weight(PackedWeight),
+    Bias(TensorHandle),
+}
 
-impl Place {
-    fn of(tensor: &CubeFusionHandle) -> Self {
-        Self(tensor.handle.clone().binding().claim_key(), tensor.strides.to_vec())
+impl Kept {
+    fn packed_bytes(&self) -> Option<usize> {
+        if let Self::Weight(packed) = self { Some(packed.bytes()) } else { None }
     }
+}
+
+struct Entry {
+    kept: Kept,
+    /// One for each operand, from the weight on.
+    owners: Vec<TensorId>,
+    was_reused: bool,
 }
 
 /// One device's copies.
 struct Cache {
     device: CubeDevice,
     graphs: Graphs,
-    owners: HashMap<Place, TensorId>,
-    copies: HashMap<TensorId, (Place, PackedWeight)>,
+    entries: HashMap<Key, Entry>,
+    keys: HashMap<TensorId, HashSet<Key>>,
+    /// Weights whose scale has proved to change from call to call, so that folding it would not pay.
+    rescaled: HashSet<TensorId>,
     /// How many owners the segments since the last sweep could have checked.
     credit: usize,
 }
 
 impl Cache {
-    fn find(&self, place: &Place, handles: &Handles) -> Option<(TensorId, &PackedWeight)> {
-        let owner = self.owners.get(place).filter(|owner| handles.has_handle(owner))?;
-        Some((*owner, &self.copies[owner].1))
+    fn is_stable(&self, owners: &[TensorId], memories: &[Rc<Memory>]) -> bool {
+        let may_change =
+            |(&owner, memory): (_, &Rc<Memory>)| self.graphs.may_write(owner, memory.allocation());
+        !self.graphs.is_capturing() && !owners.iter().zip(memories).any(may_change)
     }
 
-    fn keep(&mut self, place: Place, owner: TensorId, packed: PackedWeight) {
-        if let Some(&earlier) = self.owners.get(&place) {
-            self.forget(earlier);
+    fn keep(&mut self, key: Key, owners: Vec<TensorId>, kept: Kept) {
+        self.remove(&key);
+        let first = owners[0];
+        let is_sibling = |key: &&Key| self.entries[*key].owners[0] == first;
+        let siblings =
+            Vec::from_iter(self.keys.get(&first).into_iter().flatten().filter(is_sibling).cloned());
+        if siblings.len() >= MOST_COPIES {
+            siblings.iter().for_each(|sibling| _ = self.remove(sibling));
+            self.rescaled.insert(first);
         }
-        self.forget(owner);
-        record(|report| {
-            report.packings += 1;
-            report.packed_bytes += packed.bytes();
-        });
-        self.owners.insert(place.clone(), owner);
-        self.copies.insert(owner, (place, packed));
+        for &owner in &owners {
+            self.keys.entry(owner).or_default().insert(key.clone());
+        }
+        if let Some(bytes) = kept.packed_bytes() {
+            record(|report| {
+                report.packings += 1;
+                report.packed_bytes += bytes;
+            });
+        }
+        self.entries.insert(key, Entry { kept, owners, was_reused: false });
+    }
+
+    fn remove(&mut self, key: &Key) -> Option<Entry> {
+        let entry = self.entries.remove(key)?;
+        for owner in &entry.owners {
+            self.keys.get_mut(owner).map(|keys| keys.remove(key));
+        }
+        record(|report| report.packed_bytes -= entry.kept.packed_bytes().unwrap_or(0));
+        Some(entry)
     }
 
     fn forget(&mut self, owner: TensorId) {
-        if let Some((place, packed)) = self.copies.remove(&owner) {
-            self.owners.remove(&place);
-            record(|report| report.packed_bytes -= packed.bytes());
+        let Some(keys) = self.keys.remove(&owner) else { return };
+        for key in keys {
+            let wasted = self.remove(&key).filter(|entry| !entry.was_reused);
+            self.rescaled.extend(wasted.map(|entry| entry.owners[0]));
         }
+        self.rescaled.remove(&owner);
     }
 }
 
@@ -80,8 +119,8 @@ fn with_cache<T>(device: &CubeDevice, action: impl FnOnce(&mut Cache) -> T) -> T
     let mut caches = caches();
     let index = caches.iter().position(|cache| cache.device == *device).unwrap_or_else(|| {
         let (device, graphs) = (device.clone(), Graphs::new(device.client()));
-        let (owners, copies, credit) = Default::default();
-        caches.push(Cache { device, graphs, owners, copies, credit });
+        let (entries, keys, rescaled, credit) = Default::default();
+        caches.push(Cache { device, graphs, entries, keys, rescaled, credit });
         caches.len() - 1
     });
     action(&mut caches[index])
@@ -92,47 +131,59 @@ pub fn watch(device: &CubeDevice) {
     with_cache(device, |_| ());
 }
 
-/// The oldest tensor that holds this weight and outlives the call.
-pub fn owner(stage: &Stage, weight: &TensorIr) -> Option<TensorId> {
-    let (handles, id) = (&stage.context.handles, stage.actual(weight).id);
-    let stored = handles.get_handle_ref(&id)?;
-    let outlives = |other: &TensorId| *other != id || weight.status == TensorStatus::ReadOnly;
-    let is_shared = !stored.handle.can_mut();
-    if !is_shared {
-        return Some(id).filter(outlives);
+/// The oldest tensor that holds this memory and outlives the segment.
+fn owner(handles: &Handles, memory: &Memory) -> Option<TensorId> {
+    let holder = memory.holder.get()?;
+    if !holder.is_shared {
+        return holder.lasts.then_some(holder.id);
     }
-    let place = Place::of(stored);
-    let known = with_cache(&stage.device, |cache| Some(cache.find(&place, handles)?.0));
-    known.or_else(|| {
-        let holds = |other: &TensorId| {
-            let other = handles.get_handle_ref(other);
-            other.is_some_and(|other| other.strides == stored.strides && Place::of(other) == place)
-        };
-        handles.handle_ids().copied().filter(outlives).filter(holds).min()
-    })
+    let holds = |id: &TensorId| {
+        let other = handles.get_handle_ref(id);
+        other.is_some_and(|other| other.handle.memory.descriptor().id == memory.allocation())
+    };
+    handles.handle_ids().copied().filter(|&id| holder.lasts || id != holder.id).filter(holds).min()
 }
 
-/// The weight's copy, unless none can be kept. The call then packs the weight for itself.
-pub fn packed(
+pub fn outlives_segment(stage: &Stage, value: &Value) -> bool {
+    let has_owner = |memory: &Rc<Memory>| owner(&stage.context.handles, memory).is_some();
+    value.fingerprint().is_some_and(|(_, memories)| memories.iter().all(has_owner))
+}
+
+/// What `make` makes of a value, from this call or an earlier one, unless that cannot be kept.
+pub fn kept(
     stage: &Stage,
-    weight: &TensorIr,
-    pack: impl FnOnce(&TensorHandle) -> Result<PackedWeight>,
-) -> Option<PackedWeight> {
-    let (handles, actual) = (&stage.context.handles, stage.actual(weight));
-    let (owner, place) = (owner(stage, weight)?, Place::of(handles.get_handle_ref(&actual.id)?));
-    let kept = with_cache(&stage.device, |cache| {
-        let is_stable = !cache.graphs.is_capturing() && !cache.graphs.may_write(owner, place.0.0);
-        is_stable.then(|| cache.find(&place, handles).map(|(_, packed)| packed.clone()))
-    })?;
-    if let Some(packed) = kept {
-        return (packed.shape() == &actual.shape[..]).then_some(packed);
+    value: &Value,
+    make: impl FnOnce(TensorHandle) -> Result<Kept>,
+) -> Option<Kept> {
+    let (handles, (tokens, memories)) = (&stage.context.handles, value.fingerprint()?);
+    let found = with_cache(stage.device, |cache| {
+        let owners = &cache.entries.get(&tokens[..])?.owners;
+        (owners.iter().all(|owner| handles.has_handle(owner))
+            && cache.is_stable(owners, &memories))
+        .then_some(())?;
+        let entry = cache.entries.get_mut(&tokens[..])?;
+        entry.was_reused = true;
+        Some(entry.kept.clone())
+    });
+    if found.is_some() {
+        return found;
     }
-    let packed = pack(&stage.read(weight).ok()?).ok()?;
-    with_cache(&stage.device, |cache| cache.keep(place, owner, packed.clone()));
-    Some(packed)
+    let owners =
+        memories.iter().map(|memory| owner(handles, memory)).collect::<Option<Vec<_>>>()?;
+    let first = *owners.first()?;
+    let pays = |cache: &mut Cache| {
+        cache.is_stable(&owners, &memories)
+            && (value.is_in_memory() || !cache.rescaled.contains(&first))
+    };
+    with_cache(stage.device, pays).then_some(())?;
+    // Later calls rely on the copy, so it is written even in a dry run.
+    let _real = RealRun::new();
+    let kept = value.tensor(&stage.client).and_then(make).ok()?;
+    with_cache(stage.device, |cache| cache.keep(tokens.into(), owners, kept.clone()));
+    Some(kept)
 }
 
-/// Frees a copy at its owner's last use, and tells each device's graphs what runs.
+/// Frees a copy at an owner's last use, and tells each device's graphs what runs.
 pub struct Lifetimes;
 
 impl FusionObserver for Lifetimes {
@@ -153,12 +204,12 @@ impl FusionObserver for Lifetimes {
 }
 
 /// Frees the copies of weights that went without an operation: read out, or dropped by another thread.
-pub fn sweep(device: &CubeDevice, handles: &Handles) {
+pub fn sweep(device: &CubeDevice, handles: &Handles, steps: usize) {
     with_cache(device, |cache| {
-        cache.credit += OWNERS_CHECKED_PER_SEGMENT;
-        if cache.credit >= cache.copies.len() {
+        cache.credit += OWNERS_CHECKED_PER_STEP * steps.max(1);
+        if cache.credit >= cache.keys.len() {
             cache.credit = 0;
-            let freed = cache.copies.keys().copied().filter(|owner| !handles.has_handle(owner));
+            let freed = cache.keys.keys().copied().filter(|owner| !handles.has_handle(owner));
             Vec::from_iter(freed).into_iter().for_each(|owner| cache.forget(owner));
         }
     });

@@ -10,13 +10,15 @@ use crate::{
         families::processor::shared::{
             arrays::uninitialised,
             lines::{Line, Lines, Steps},
-            stretch::{STRETCHES_A_THREAD, Stretch, Stretches},
         },
         parts::split_k::{FILTERS_FASTEST, SplitK, SplitRequest},
         precision::accumulator_type,
         problem::Finish,
     },
-    internal::{BATCH, CHANNEL, Layout, Schedule, Strided, launch, saturating_product},
+    internal::{
+        BATCH, CHANNEL, Layout, Schedule, Strided, launch, saturating_product,
+        stretch::{STRETCHES_A_THREAD, Stretch, Stretches},
+    },
 };
 
 /// The most positions that are loaded at once.

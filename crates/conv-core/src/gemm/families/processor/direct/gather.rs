@@ -23,12 +23,14 @@ use crate::{
             microkernel::{KLoop, Microkernel},
             packing::stage_for_gather,
             prefetch::{Bytes, Prefetch, Prefetcher, Prefetches},
-            stretch::{Stretch, Stretches, thread},
         },
         parts::tile::{Tile, Tiles},
         problem::{Finish, Problem},
     },
-    internal::{CHANNEL, Layout, Offsets, Schedule, Strided, WIDTH, launch, saturating_product},
+    internal::{
+        CHANNEL, Layout, Offsets, Schedule, Strided, WIDTH, launch, saturating_product,
+        stretch::{Stretch, Stretches, thread},
+    },
 };
 
 /// Everything that selects a compiled kernel, apart from types and lines.

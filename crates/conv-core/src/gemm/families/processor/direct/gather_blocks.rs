@@ -2,13 +2,11 @@
 
 use crate::{
     gemm::{
-        families::processor::shared::{
-            block::block_capacity, microkernel::Microkernel, stretch::STRETCHES_A_THREAD,
-        },
+        families::processor::shared::{block::block_capacity, microkernel::Microkernel},
         parts::tile::{Extent, TileGrid},
         problem::Problem,
     },
-    internal::{CHANNEL, Device, dividing_width},
+    internal::{CHANNEL, Device, dividing_width, stretch::STRETCHES_A_THREAD},
 };
 
 /// The most taps in one product. A larger kernel goes tap by tap.

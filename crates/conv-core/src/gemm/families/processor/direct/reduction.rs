@@ -22,14 +22,15 @@ use crate::{
             microkernel::{KLoop, Microkernel},
             packing::{BLOCK, Staging, stage_source},
             prefetch::{Bytes, Prefetch, Prefetcher, Prefetches},
-            stretch::{Stretch, Stretches},
         },
         parts::split_k::{FILTERS_FASTEST, SplitK, SplitRequest},
         problem::{Finish, Problem},
     },
     internal::{
         BATCH, CHANNEL, OffsetsLaunch, Schedule, Strided, StridedLaunch, WIDTH, launch,
-        saturating_product, unravel,
+        saturating_product,
+        stretch::{Stretch, Stretches},
+        unravel,
     },
 };
 

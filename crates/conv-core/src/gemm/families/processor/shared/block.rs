@@ -6,12 +6,11 @@ use super::{
     arrays::uninitialised,
     destination::Destination,
     gemm::LINE_ELEMENTS,
-    instructions::prefetch,
     lines::{Contiguous, Line, Lines},
 };
 use crate::{
     gemm::coordinates::{Gather, Patch, Phase, Tap},
-    internal::{Device, DeviceKind, Offsets, Strided, WIDTH},
+    internal::{Device, DeviceKind, Offsets, Strided, WIDTH, instructions::prefetch},
 };
 
 /// The most positions in a block. Their sums take half of a first-level cache under AVX2.

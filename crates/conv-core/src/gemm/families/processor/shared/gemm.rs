@@ -2,11 +2,9 @@
 
 use cubecl::prelude::*;
 
-use super::{
-    instructions::prefetch,
-    microkernel::{KLoop, Microkernel, multiply},
-};
+use super::microkernel::{KLoop, Microkernel, multiply};
 use crate::gemm::parts::{accumulators::Accumulators, tile::Extent};
+use crate::internal::instructions::prefetch;
 
 /// The f32 values in a cache line.
 pub const LINE_ELEMENTS: usize = 16;

@@ -10,14 +10,15 @@ use cubecl_std::FastDivmod;
 use super::{
     lines::{Line, Lines, Steps},
     microkernel::Microkernel,
-    stretch::{Stretch, Stretches},
 };
 use crate::{
     Result,
     gemm::problem::Problem,
     internal::{
         BATCH, CHANNEL, Layout, OffsetsLaunch, Schedule, Strided, StridedLaunch, WIDTH, launch,
-        saturating_product, unravel,
+        saturating_product,
+        stretch::{Stretch, Stretches},
+        unravel,
     },
 };
 

@@ -6,10 +6,9 @@ use std::cmp::Reverse;
 
 use cubecl::prelude::*;
 
-use super::instructions::prefetch;
 use crate::{
     gemm::problem::Problem,
-    internal::{Bindings, CHANNEL, Device, DeviceKind, Layout},
+    internal::{Bindings, CHANNEL, Device, DeviceKind, Layout, instructions::prefetch},
 };
 
 const CACHE_LINE: usize = 64;

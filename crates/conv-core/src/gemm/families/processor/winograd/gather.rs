@@ -28,11 +28,13 @@ use crate::{
             lines::{Lines, Steps},
             microkernel::{KLoop, Microkernel},
             packing::stage_for_gather,
-            stretch::{Stretch, Stretches, thread},
         },
         problem::{Finish, Problem},
     },
-    internal::{CHANNEL, Layout, Schedule, launch},
+    internal::{
+        CHANNEL, Layout, Schedule, launch,
+        stretch::{Stretch, Stretches, thread},
+    },
 };
 
 /// K is whole vectors, and every vector has a multiple of this many lanes.

@@ -11,12 +11,9 @@ use super::{
 use crate::{
     gemm::{
         coordinates::Row,
-        families::processor::shared::{
-            instructions::prefetch,
-            lines::{lane_offsets, run_column},
-        },
+        families::processor::shared::lines::{lane_offsets, run_column},
     },
-    internal::{Bindings, CHANNEL, Layout, Strided, WIDTH},
+    internal::{Bindings, CHANNEL, Layout, Strided, WIDTH, instructions::prefetch},
 };
 
 #[derive(CubeType, CubeLaunch)]

@@ -28,12 +28,14 @@ use crate::{
             lines::{Line, Lines, Steps, run_column},
             microkernel::{KLoop, Microkernel},
             packing::{Staging, stage_source},
-            stretch::{Stretch, Stretches, thread},
         },
         parts::split_k::{FILTERS_FASTEST, SplitK, SplitRequest},
         problem::{Finish, Problem},
     },
-    internal::{BATCH, CHANNEL, Layout, Schedule, launch},
+    internal::{
+        BATCH, CHANNEL, Layout, Schedule, launch,
+        stretch::{Stretch, Stretches, thread},
+    },
 };
 
 /// The last transform magnifies the rounding of a long sum, so it comes after at most this many blocks.

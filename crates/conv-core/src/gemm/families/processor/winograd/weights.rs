@@ -14,13 +14,13 @@ use crate::{
     Result,
     gemm::{
         coordinates::place_in,
-        families::processor::shared::{
-            packing::{LastPanel, pack_weight, packed_weight, panel_size},
-            stretch::{Stretch, Stretches},
-        },
+        families::processor::shared::packing::{LastPanel, pack_weight, packed_weight, panel_size},
         problem::Problem,
     },
-    internal::{Layout, Schedule, launch, saturating_product},
+    internal::{
+        Layout, Schedule, launch, saturating_product,
+        stretch::{Stretch, Stretches},
+    },
 };
 
 /// Where the panels lie, in vectors. A transformed one is `[point, K, column]`.

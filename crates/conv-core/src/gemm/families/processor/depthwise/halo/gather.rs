@@ -21,12 +21,15 @@ use crate::{
                 igemm::Terms,
                 lines::{Line, Lines, Steps},
                 microkernel::Microkernel,
-                stretch::{Stretch, Stretches},
             },
         },
         problem::Problem,
     },
-    internal::{Layout, Schedule, Strided, counted, launch, saturating_product, unravel},
+    internal::{
+        Layout, Schedule, Strided, counted, launch, saturating_product,
+        stretch::{Stretch, Stretches},
+        unravel,
+    },
 };
 
 pub fn halo_fprop(

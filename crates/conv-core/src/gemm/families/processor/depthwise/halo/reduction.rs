@@ -15,7 +15,6 @@ use crate::{
                 arrays::uninitialised,
                 lines::{Line, Lines, Steps},
                 microkernel::Microkernel,
-                stretch::{STRETCHES_A_THREAD, Stretch, Stretches},
             },
         },
         parts::{
@@ -24,7 +23,11 @@ use crate::{
         },
         problem::{Finish, Problem},
     },
-    internal::{BATCH, CHANNEL, Schedule, Strided, counted, launch, saturating_product, unravel},
+    internal::{
+        BATCH, CHANNEL, Schedule, Strided, counted, launch, saturating_product,
+        stretch::{STRETCHES_A_THREAD, Stretch, Stretches},
+        unravel,
+    },
 };
 
 /// The most taps that are summed at once. Each takes a general register for its address.

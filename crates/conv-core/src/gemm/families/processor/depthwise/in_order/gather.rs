@@ -15,12 +15,15 @@ use crate::{
                 arrays::uninitialised,
                 destination::{Destination, DestinationLaunch, store_width},
                 lines::{Lines, Steps},
-                stretch::{Stretch, Stretches},
             },
         },
         problem::Problem,
     },
-    internal::{Layout, Schedule, Strided, WIDTH, counted, launch, saturating_product, unravel},
+    internal::{
+        Layout, Schedule, Strided, WIDTH, counted, launch, saturating_product,
+        stretch::{Stretch, Stretches},
+        unravel,
+    },
 };
 
 pub fn in_order_fprop(

@@ -9,20 +9,17 @@ use crate::{
     Result,
     gemm::{
         coordinates::TapCounter,
-        families::processor::{
-            depthwise::first_group,
-            shared::{
-                arrays::uninitialised,
-                stretch::{STRETCHES_A_THREAD, Stretch, Stretches},
-            },
-        },
+        families::processor::{depthwise::first_group, shared::arrays::uninitialised},
         parts::{
             accumulators::multiply_add,
             split_k::{FILTERS_FASTEST, SplitK, SplitRequest},
         },
         problem::{Finish, Problem},
     },
-    internal::{BATCH, Schedule, Strided, WIDTH, counted, launch},
+    internal::{
+        BATCH, Schedule, Strided, WIDTH, counted, launch,
+        stretch::{STRETCHES_A_THREAD, Stretch, Stretches},
+    },
 };
 
 pub fn in_order_wgrad(schedule: &mut Schedule, problem: Problem, in_order: InOrder) -> Result<()> {

@@ -7,11 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use cubecl::prelude::*;
 
-use super::instructions::flush_subnormals;
-use crate::{
-    Result,
-    internal::{Bindings, DeviceKind, Dispatch, Layout, Schedule},
-};
+use super::{Bindings, DeviceKind, Dispatch, Layout, Schedule, instructions::flush_subnormals};
+use crate::Result;
 
 /// The multiply-adds or moves of a vector that repay handing work to one more thread.
 const THREAD_WORK: usize = 1 << 13;

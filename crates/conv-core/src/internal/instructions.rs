@@ -4,7 +4,7 @@
 
 use cubecl::prelude::*;
 
-use crate::internal::is_processor;
+use super::is_processor;
 
 /// Starts to move an element's cache line to the core. The element need not exist.
 #[cube]
