@@ -1,7 +1,7 @@
 """Times layers through PyTorch for `cargo xtask bench --peer torch`.
 
 It reads a task's folder from each line of standard input. `xtask/src/bench/peer/task.rs` says
-what the folder holds. It needs nothing but PyTorch.
+what the folder holds. It needs PyTorch, and torchvision for deformable convolution.
 """
 
 import itertools
@@ -91,6 +91,19 @@ def convolve(o: Options, t: Tensors) -> torch.Tensor:
     )
 
 
+def deform(o: Options, t: Tensors) -> torch.Tensor:
+    from torchvision.ops import deform_conv2d
+
+    x, offset = t["input"], t["offset"]
+    if x.dim() != 4:
+        raise Lacks(f"{o['op']} in {x.dim() - 2}D")
+    # As in `sample`, all operands must have one type.
+    cast = {role: t[role].to(offset.dtype) for role in ("input", "weight", "mask", "bias") if role in t}
+    window = {"stride": o["stride"], "padding": only_even(o), "dilation": o["dilation"]}
+    output: torch.Tensor = deform_conv2d(offset=offset, **cast, **window)
+    return output.to(x.dtype)
+
+
 def pool(o: Options, t: Tensors) -> torch.Tensor:
     x, op = t["input"], o["op"]
     function = of_rank(op, x)
@@ -144,6 +157,7 @@ def resize(o: Options, t: Tensors) -> torch.Tensor:
 
 def layer_of(options: Options) -> Layer:
     families = {
+        "deform": deform,
         "conv": convolve,
         "pool": pool,
         "sample": sample,
@@ -210,7 +224,7 @@ def call_of(task: Options, layer: Layer, tensors: Tensors) -> Call:
 
 def without_casts(tensors: Tensors) -> Tensors:
     """A copy whose points have the image's type. That is PyTorch's fastest way, and too coarse to compare."""
-    points = {"grid", "theta"} if "input" in tensors else set()
+    points = {"grid", "theta", "offset"} if "input" in tensors else set()
     return {
         role: tensor.detach().to(tensors["input"].dtype if role in points else tensor.dtype).clone()
         for role, tensor in tensors.items()

@@ -17,6 +17,7 @@ type Requirement = (&'static [&'static str], &'static [&'static str]);
 const EVERYWHERE: &[Requirement] = &[
     (GEMMS, &["scalar", "registers", "depthwise", "processor"]),
     (&["conv d bias"], &["sum"]),
+    (&["deform_conv"], &["heuristic"]),
     (&["conv packed"], &["registers", "depthwise"]),
     (POOLS, &["scalar", "vector-channels", "vector-width", "unrolled", "cooperative"]),
     (

@@ -31,6 +31,16 @@ pub enum Error {
     )]
     Groups { operand: Operand, axis: usize, channels: usize, groups: usize },
 
+    /// A deformable convolution's offset does not have whole groups of coordinates that share out the input's channels.
+    #[error(
+        "offset axis 1 is {found} long; expected the {per_group} coordinates of the weight's taps, times a number of groups that divides the input's {channels} channels"
+    )]
+    OffsetChannels { found: usize, per_group: usize, channels: usize },
+
+    /// The gradient of a mask was asked of a deformable convolution that has none.
+    #[error("grad_mask was given, but there is no mask")]
+    NoMask,
+
     /// An average pool's divisor is 0.
     #[error("the divisor is 0; expected at least 1")]
     ZeroDivisor,
@@ -270,7 +280,15 @@ fn extent_from(operand: Operand, axis: usize, expected: usize) -> String {
         (Operand::Bias, _) => {
             format!("the weight makes output axis 1, the channels, {expected} long")
         }
-        (Operand::Grid | Operand::Flow | Operand::Theta, 0) => {
+        (Operand::Mask, 1) => format!("offset axis 1 has the coordinates of {expected} taps"),
+        (Operand::Mask, _) => format!("that axis of offset is {expected} long"),
+        (Operand::Offset, 1) => {
+            format!("the weight's taps and the offset groups make it {expected}")
+        }
+        (Operand::Offset, 2..) => {
+            format!("input and weight make that axis of the output {expected} long")
+        }
+        (Operand::Grid | Operand::Flow | Operand::Theta | Operand::Offset, 0) => {
             format!("input axis 0, the batch, is {expected} long")
         }
         (Operand::Grid | Operand::Flow | Operand::Theta, _) => {
@@ -295,9 +313,13 @@ fn type_from(operand: Operand) -> &'static str {
         | Operand::GradWeight => "input holds",
         Operand::Weight => "input, or grad_output in a backward call, holds",
         Operand::GradInput | Operand::GradBias => "grad_output holds",
-        Operand::Grid | Operand::Flow | Operand::Theta => "it must have the input's type or be",
+        Operand::Grid | Operand::Flow | Operand::Theta | Operand::Offset | Operand::Mask => {
+            "it must have the input's type or be"
+        }
         Operand::GradGrid => "grid holds",
         Operand::GradFlow => "flow holds",
+        Operand::GradOffset => "offset holds",
+        Operand::GradMask => "mask holds",
         Operand::Tensor => "the download asks for",
         _ => "the other operands hold",
     }
@@ -315,6 +337,10 @@ pub enum Operand {
     Grid,
     Flow,
     Theta,
+    Offset,
+    Mask,
+    GradOffset,
+    GradMask,
     GradGrid,
     GradFlow,
     GradTheta,
@@ -338,6 +364,10 @@ impl fmt::Display for Operand {
             Self::Grid => "grid",
             Self::Flow => "flow",
             Self::Theta => "theta",
+            Self::Offset => "offset",
+            Self::Mask => "mask",
+            Self::GradOffset => "grad_offset",
+            Self::GradMask => "grad_mask",
             Self::GradGrid => "grad_grid",
             Self::GradFlow => "grad_flow",
             Self::GradTheta => "grad_theta",

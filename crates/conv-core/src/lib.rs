@@ -11,6 +11,9 @@ pub mod gemm;
 pub mod internal;
 mod plan;
 mod policy;
+#[cfg(feature = "sampling")]
+#[doc(hidden)]
+pub mod sampling;
 pub mod tensor;
 mod variant;
 

@@ -38,7 +38,7 @@ impl Policy {
 
     /// Rules out kernels whose results can differ between runs on one device.
     ///
-    /// Only a sampler's input gradient can, which then sums in fixed point and needs workspace.
+    /// Only the input gradient of a sampler or a deformable convolution can, which then sums in fixed point and needs workspace.
     pub fn deterministic(mut self, deterministic: bool) -> Self {
         self.deterministic = deterministic;
         self
@@ -135,10 +135,12 @@ pub enum Direction {
 impl Direction {
     /// That of a call whose first result has this role.
     pub(crate) fn of(result: Operand) -> Self {
-        use Operand::{GradBias, GradFlow, GradGrid, GradInput, GradTheta, GradWeight};
+        use Operand::*;
         match result {
             GradInput => Self::BackwardInput,
-            GradWeight | GradBias | GradGrid | GradFlow | GradTheta => Self::BackwardWeight,
+            GradWeight | GradBias | GradGrid | GradFlow | GradTheta | GradOffset | GradMask => {
+                Self::BackwardWeight
+            }
             _ => Self::Forward,
         }
     }

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod conv;
+mod deform;
 mod gemm_args;
 
 pub use conv::{Conv, Conv1d, Conv2d, Conv3d};
@@ -10,6 +11,9 @@ pub use conv_core::{
     Activation, Argument, ConvArgs, Direction, Error, Launch, Operand, PackedWeight, PadMode,
     PadModes, Padding, PerAxis, Plan, Policy, Precision, Result, Strategy, Stream, Variant, Weight,
     cubecl, half, tensor,
+};
+pub use deform::{
+    DeformConv, DeformConv1d, DeformConv2d, DeformConv3d, DeformGradients, DeformOperands,
 };
 pub use gemm_args::{GemmArgs, GemmCoordinates, TensorMapLoad};
 

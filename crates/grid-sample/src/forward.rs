@@ -16,7 +16,7 @@ use cubecl::prelude::*;
 
 use crate::{
     VARIANTS,
-    footprint::{Footprint, Geometry, Locator},
+    footprint::{Geometry, Locator},
     lines,
 };
 
@@ -83,26 +83,8 @@ fn sample<E: Numeric, G: Numeric, R: Size, Load: Size, Store: Size>(
     let step = output.stride(CHANNEL);
     for channel in range_stepped(cell.channel, min(cell.channel + block, channels), R::value()) {
         let volume = input.channel_offset(cell.batch, channel);
-        let values = interpolate::<E, Load, R>(input, volume, &footprint);
+        let values = footprint.interpolate::<E, Load, R>(input, volume);
         let offset = output.channel_offset(cell.batch, channel) + position;
         output.write::<f32, R>(offset, step, values);
     }
-}
-
-/// A run of channels at one point.
-#[cube]
-fn interpolate<E: Numeric, N: Size, R: Size>(
-    input: &Strided<E, N>,
-    volume: usize,
-    footprint: &Footprint,
-) -> Vector<f32, R> {
-    let zero = Vector::<f32, R>::zero();
-    let mut sum = zero;
-    #[unroll(footprint.unrolled)]
-    for layer in 0..footprint.layers {
-        for corner in footprint.corners(layer) {
-            sum = fma(Vector::new(corner.weight), corner.read::<E, N, R>(input, volume), sum);
-        }
-    }
-    select(footprint.samples, sum, zero)
 }

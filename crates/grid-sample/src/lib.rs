@@ -1,7 +1,6 @@
 #![doc = include_str!("../README.md")]
 
 mod affine_grid;
-mod axis;
 mod backward;
 mod footprint;
 mod forward;

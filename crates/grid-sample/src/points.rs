@@ -5,6 +5,7 @@
 use conv_core::{
     Operand,
     internal::{Layout, Strided, WIDTH},
+    sampling::pixel_span,
 };
 use cubecl::prelude::*;
 
@@ -42,11 +43,6 @@ pub fn coordinates_as_channels(field: Layout, rank: usize) -> Layout {
 pub fn spatial_rank<const D: usize>() -> usize {
     const { assert!(D == 2 || D == 3, "sampling has two or three spatial axes") };
     D
-}
-
-/// The distance in pixels between -1 and 1, on an axis of this size.
-pub fn pixel_span(size: usize, align_corners: bool) -> f64 {
-    (size - usize::from(align_corners)) as f64
 }
 
 /// The normalised coordinates of the output's own positions, which a matrix transforms.

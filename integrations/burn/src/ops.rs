@@ -4,7 +4,10 @@
 pub use conv_core::Activation;
 pub use conv_core::{Padding, PerAxis};
 #[cfg(feature = "conv")]
-pub use conv_gemm_args::{Conv, Conv1d, Conv2d, Conv3d, ConvArgs, PadMode, PadModes};
+pub use conv_gemm_args::{
+    Conv, Conv1d, Conv2d, Conv3d, ConvArgs, DeformConv, DeformConv1d, DeformConv2d, DeformConv3d,
+    PadMode, PadModes,
+};
 #[cfg(feature = "conv-transpose")]
 pub use conv_transpose::{
     ConvTranspose, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, ConvTransposeArgs,

@@ -71,7 +71,7 @@ impl Rates {
         };
         let forward = f64::max(reading + writing, layer.work()?.flops / rate);
         let backward = match layer.options["op"].as_str() {
-            Some("conv" | "conv_transpose") => 2.0 * forward + writing,
+            Some("conv" | "conv_transpose" | "deform_conv") => 2.0 * forward + writing,
             // A byte for each index would do.
             Some("max_pool") => forward + elements(&output) / self.bytes_per_second,
             Some("grid_sample" | "affine_sample" | "flow_sample" | "lp_pool") => forward + reading,

@@ -163,7 +163,7 @@ impl Layer {
     pub fn work(&self) -> Result<Work> {
         let (shapes, outputs) = (self.shapes(), elements(&self.output_shape()?));
         let products = match self.options["op"].as_str() {
-            Some("conv") => outputs * elements(&shapes.get("weight")?[1..]),
+            Some("conv" | "deform_conv") => outputs * elements(&shapes.get("weight")?[1..]),
             Some("conv_transpose") => {
                 elements(shapes.get("input")?) * elements(&shapes.get("weight")?[1..])
             }
@@ -201,10 +201,11 @@ mod tests {
             include_str!("../../layers-odd.json"),
             include_str!("../../layers-growth.json"),
             include_str!("../../layers-as-called.json"),
+            include_str!("../../layers-deformable.json"),
         ];
         assert_eq!(
             lists.map(|list| parse(list.as_bytes()).unwrap().len()),
-            [20, 22, 6, 19, 14, 10]
+            [20, 22, 6, 19, 14, 10, 5]
         );
     }
 

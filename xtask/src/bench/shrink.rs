@@ -35,7 +35,7 @@ impl Layer {
             |option: &str| self.options[option][axis - 2].as_u64().map(|extent| extent as usize);
         let least = match self.options["op"].as_str().unwrap_or_default() {
             _ if axis < 2 => None,
-            "conv" => self.shapes.get("weight").map(|weight| weight[axis]),
+            "conv" | "deform_conv" => self.shapes.get("weight").map(|weight| weight[axis]),
             "adaptive_max_pool" | "adaptive_avg_pool" => of("output_size"),
             _ => of("kernel"),
         };
@@ -78,8 +78,8 @@ impl Layer {
         }
         // A grid has no channel axis before its points.
         let points = axis.saturating_sub(1);
-        for (role, axis) in [("input", axis), ("indices", axis), ("grid", points), ("flow", points)]
-        {
+        let images = ["input", "indices", "offset", "mask"].map(|role| (role, axis));
+        for (role, axis) in images.into_iter().chain([("grid", points), ("flow", points)]) {
             if let Some(extent) = layer.shapes.get_mut(role).and_then(|shape| shape.get_mut(axis)) {
                 *extent = extent.div_ceil(2);
             }

@@ -7,11 +7,17 @@ use anyhow::{Context, Result};
 use super::row::{Row, Summary};
 use crate::files;
 
-/// Each class with its rows, and then all the rows.
+const CONVOLUTIONS: [&str; 4] = ["wide", "narrow", "transposed", "depthwise"];
+
+/// Each class with its rows, then the convolutions if there are other rows too, and then all.
 fn classes(rows: &[Row]) -> impl Iterator<Item = (&str, Vec<&Row>)> {
     let names = BTreeSet::from_iter(rows.iter().map(|row| &row.class[..]));
     let members = |name| (name, rows.iter().filter(|row| row.class == name).collect());
-    names.into_iter().map(members).chain([("all", rows.iter().collect())])
+    let convolutions =
+        Vec::from_iter(rows.iter().filter(|row| CONVOLUTIONS.contains(&&row.class[..])));
+    let are_some = (1..rows.len()).contains(&convolutions.len());
+    let totals = are_some.then_some(("convolutions", convolutions)).into_iter();
+    names.into_iter().map(members).chain(totals).chain([("all", rows.iter().collect())])
 }
 
 fn summary(rows: &[&Row], ratio: fn(&Row) -> Option<f64>) -> Option<Summary> {

@@ -30,13 +30,16 @@ mod tensor_maps;
 mod views;
 
 pub use activation::{Activation, Nonlinearity};
+pub use bias::bias_gradient;
 pub use calls::{
     convolution::Convolution,
     job::Job,
     packed::{PackedWeight, Weight},
+    repeated::RepeatedGather,
 };
 pub use coordinates::Coordinates;
 pub use families::{VARIANTS, hopper::wgmma_probe};
+pub use parts::staging;
 pub use problem::Problem;
 pub use stream::Stream;
 pub use views::Matrices;

@@ -51,7 +51,7 @@ impl Matrices {
     ) -> Result<Self> {
         convolution.nonlinearity.expect_identity()?;
         let (_, problem) = convolution.check_forward(
-            client,
+            crate::internal::Operands::new(client),
             input,
             weight.into(),
             [bias, None],

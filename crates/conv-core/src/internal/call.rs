@@ -228,7 +228,8 @@ impl<'a> Call<'a> {
         expect_written(client, &workspace).map(|()| workspace.swap_remove(0))
     }
 
-    fn run(self) -> Result<Vec<TensorHandle>> {
+    /// Launches a call, and returns all its new tensors.
+    pub fn run(self) -> Result<Vec<TensorHandle>> {
         reserve_queue(self.operands.client, self.schedule.tasks() + 1);
         let (client, (operands, new)) = (self.operands.client, self.operands.bind()?);
         // Every trial would fail on an operand that the device had no room for.

@@ -68,7 +68,7 @@ impl Layout {
     pub fn narrow(mut self, axis: usize, range: &Range<usize>) -> Self {
         self.start += range.start * self.strides[axis];
         self.shape[axis] = range.len();
-        self
+        self.with_axes(&self.shape, &self.strides)
     }
 
     /// The same image with its volume as one row, if there are no gaps between its rows.
@@ -127,4 +127,14 @@ impl Layout {
 /// The largest power of two that divides `count`, up to `widest`, itself a power of two.
 pub fn dividing_width(count: usize, widest: usize) -> usize {
     1 << (count | widest).trailing_zeros()
+}
+
+/// The length that cuts `total` into the fewest even parts of at most `most`, or of 1.
+pub fn even_length(total: usize, most: usize) -> usize {
+    total.div_ceil(total.div_ceil(most.max(1)))
+}
+
+/// `0..total` in parts of this length. The last may be shorter.
+pub fn ranges(total: usize, length: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..total).step_by(length).map(move |start| start..total.min(start + length))
 }

@@ -12,6 +12,7 @@ mod layout;
 mod linear_map;
 mod queue;
 mod ratio;
+mod recycling;
 mod runs;
 mod schedule;
 mod stencil;
@@ -25,8 +26,8 @@ mod written;
 
 pub use self::{
     call::*, cells::*, checks::*, copy::*, device::*, dispatch::*, fill::*, layout::*,
-    linear_map::*, queue::*, ratio::adaptive_index_bound, runs::*, schedule::*, stencil::*,
-    storage::*, strided::*, transfer::*, window::*, written::*,
+    linear_map::*, queue::*, ratio::adaptive_index_bound, recycling::*, runs::*, schedule::*,
+    stencil::*, storage::*, strided::*, transfer::*, window::*, written::*,
 };
 pub use crate::{
     args::{Axis, Border, ConvGeometry, EitherArgs, Framing, WindowGeometry},

@@ -4,8 +4,10 @@
 
 use cubecl::{prelude::*, server::Handle};
 
-use super::{Buffer, Device, Dispatch, Layout, OffsetsLaunch, StridedLaunch, expect_within};
-use crate::{Error, Launch, Policy, Result, Strategy, Variant};
+use super::{
+    Buffer, Device, Dispatch, Layout, OffsetsLaunch, StridedLaunch, allocate, expect_within,
+};
+use crate::{Direction, Error, Launch, Operand, Policy, Result, Strategy, Variant};
 
 type Launcher = Box<dyn Fn(&Bindings) + Send + Sync>;
 
@@ -19,8 +21,15 @@ pub struct Schedule {
     /// A GEMM's rows, columns and part of K in each step, if its kernel has tiles.
     pub tile: Option<[usize; 3]>,
     launches: Vec<(String, Dispatch, Launcher)>,
-    workspace: Vec<Layout>,
+    workspace: Vec<Slot>,
     allowance: usize,
+}
+
+/// A buffer of the workspace, which later launches may have once it is no longer taken.
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    bytes: usize,
+    is_taken: bool,
 }
 
 impl Schedule {
@@ -59,15 +68,30 @@ impl Schedule {
         variants: &[Variant],
         plan: impl Fn(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let (launches, buffers) = (self.launches.len(), self.workspace.len());
+        let (launches, workspace) = (self.launches.len(), self.workspace.clone());
         let mut attempt = |variant| {
-            self.launches.truncate(launches);
-            self.workspace.truncate(buffers);
             (self.variant, self.tile) = (variant, None);
-            plan(self)
+            plan(self).inspect_err(|_| {
+                self.launches.truncate(launches);
+                self.workspace.clone_from(&workspace);
+            })
         };
         let (&last, others) = variants.split_last().unwrap_or((&Variant::Scalar, &[]));
         others.iter().find_map(|&variant| attempt(variant).ok()).map_or_else(|| attempt(last), Ok)
+    }
+
+    /// Plans launches whose workspace nothing reads after them, so that later ones can have it.
+    pub fn briefly<T>(&mut self, plan: impl FnOnce(&mut Self) -> T) -> T {
+        let (before, outcome) = (self.workspace.clone(), plan(self));
+        for (index, slot) in self.workspace.iter_mut().enumerate() {
+            slot.is_taken = before.get(index).is_some_and(|slot| slot.is_taken);
+        }
+        outcome
+    }
+
+    /// Plans what follows under the policy's strategy for this gradient.
+    pub fn turn_to(&mut self, policy: Policy, gradient: Operand) {
+        self.policy = policy.towards(Direction::of(gradient));
     }
 
     pub fn is_deterministic(&self) -> bool {
@@ -89,11 +113,11 @@ impl Schedule {
     /// The bytes of workspace that can still be had, in one buffer.
     pub fn room(&self) -> usize {
         let buffer = usize::try_from(self.device.memory.max_page_size).unwrap_or(usize::MAX);
-        buffer.min(self.allowance - self.workspace_bytes())
+        buffer.min(self.allowance - self.taken_bytes())
     }
 
     pub fn expect_room(&self, bytes: usize) -> Result<()> {
-        let (needed, allowed) = (self.workspace_bytes().saturating_add(bytes), self.allowance);
+        let (needed, allowed) = (self.taken_bytes().saturating_add(bytes), self.allowance);
         let variant = self.variant;
         if needed <= allowed {
             Ok(())
@@ -106,8 +130,15 @@ impl Schedule {
     pub fn workspace(&mut self, layout: Layout) -> Result<Layout> {
         expect_within("bytes in one buffer", layout.bytes(), self.device.memory.max_page_size)?;
         self.expect_room(layout.bytes())?;
-        self.workspace.push(layout);
-        Ok(Layout { buffer: Buffer::Workspace(self.workspace.len() - 1), ..layout })
+        let (bytes, slots) = (layout.bytes(), &mut self.workspace);
+        let free = (0..slots.len()).filter(|&index| !slots[index].is_taken);
+        let nearest = free.min_by_key(|&index| slots[index].bytes.abs_diff(bytes));
+        let index = nearest.unwrap_or(slots.len());
+        slots.resize(slots.len().max(index + 1), Slot::default());
+        slots[index] = Slot { bytes: slots[index].bytes.max(bytes), is_taken: true };
+        // Slots that are free count too.
+        self.expect_room(self.workspace_bytes() - self.taken_bytes())?;
+        Ok(Layout { buffer: Buffer::Workspace(index), ..layout })
     }
 
     pub(crate) fn launches(&self) -> Vec<Launch> {
@@ -127,8 +158,10 @@ impl Schedule {
     /// The buffers of the workspace.
     pub(crate) fn allocate(&self, client: &Client) -> Vec<Handle> {
         // Not every runtime can allocate nothing.
-        let allocate = |layout: &Layout| client.empty(layout.bytes().max(layout.dtype.size()));
-        self.workspace.iter().map(allocate).collect()
+        self.workspace
+            .iter()
+            .map(|slot| allocate(client, slot.bytes.max(size_of::<u64>())))
+            .collect()
     }
 
     /// Allocates the workspace, and queues every launch.
@@ -143,7 +176,11 @@ impl Schedule {
     }
 
     pub fn workspace_bytes(&self) -> usize {
-        self.workspace.iter().map(Layout::bytes).sum()
+        self.workspace.iter().map(|slot| slot.bytes).sum()
+    }
+
+    fn taken_bytes(&self) -> usize {
+        self.workspace.iter().filter(|slot| slot.is_taken).map(|slot| slot.bytes).sum()
     }
 }
 

@@ -8,7 +8,7 @@ use cubecl::{
     zspace::{Shape, Strides},
 };
 
-use super::{Layout, element_count, expect_within};
+use super::{Layout, allocate, element_count, expect_within};
 use crate::{
     Error, Operand, Result,
     tensor::{MemoryOrder, TensorHandle},
@@ -228,7 +228,7 @@ impl Packed {
 
     pub fn allocate(&self, client: &Client) -> TensorHandle {
         // Not every runtime can allocate nothing.
-        let handle = client.empty(self.bytes.max(self.dtype.size()));
+        let handle = allocate(client, self.bytes.max(self.dtype.size()));
         self.clone().over(handle)
     }
 

@@ -1,5 +1,6 @@
 //! The tests of `conv-gemm-args`, in one binary because each links all of CubeCL.
 
+mod deform;
 mod differential;
 mod epilogue;
 mod gemm_args;

@@ -8,18 +8,18 @@
 use conv_core::{
     Result, SampleMode,
     internal::{DeviceKind, Schedule, Strided, launch},
+    sampling::{Corner, Footprint, Format, Sums, SumsLayout},
 };
 use cubecl::prelude::*;
 
 use super::{
     Backward,
     owned::scatter_to_slabs,
-    sums::{Format, Sums, SumsLayout},
     theta::{CUBE_UNITS, Moments},
     walk::{Share, Walk, WalkShape},
 };
 use crate::{
-    footprint::{Corner, Footprint, Locator},
+    footprint::Locator,
     lines,
     points::{Source, write_point},
 };
@@ -155,7 +155,7 @@ impl<E: Numeric> Images<E> {
             }
             #[comptime]
             if let ComptimeOption::Some(sums) = &self.sums {
-                scatter(sums, footprint, share.batch, channel, gradient);
+                sums.scatter(footprint, share.batch, channel, gradient);
             }
         }
         let mut by_coordinate = Sequence::new();
@@ -205,20 +205,6 @@ fn gather<E: Numeric>(
     by_pixel[1] += gradient * z.weight * by_y;
     if comptime![rank == 3] {
         by_pixel[2] += gradient * z.slope * sample;
-    }
-}
-
-#[cube]
-fn scatter(sums: &Sums, footprint: &Footprint, batch: usize, channel: usize, gradient: f32) {
-    let scaled = sums.scaled(gradient, batch, channel);
-    let unrolled = comptime![footprint.unrolled || sums.forbids_loops];
-    #[unroll(unrolled)]
-    for layer in 0..footprint.layers {
-        for corner in footprint.corners(layer) {
-            if corner.inside {
-                sums.add(batch, channel, &corner.position, corner.weight * scaled);
-            }
-        }
     }
 }
 

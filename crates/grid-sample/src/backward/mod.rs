@@ -4,33 +4,24 @@
 //! float atomics directly. Any other is summed in workspace and rounded once, a slab of images or
 //! of channels at a time if the workspace cannot hold them all.
 
-mod finish;
-mod fixed_point;
 mod kernel;
 mod owned;
-mod reduction;
-mod sums;
+mod scales;
 mod theta;
+mod touched;
 mod walk;
 
-use std::ops::Range;
-
 use conv_core::{
-    Operand, Result, Variant,
+    Result, Variant,
     internal::{
-        BATCH, CHANNEL, Device, Layout, Packed, Schedule, clear, dividing_width, not_offered,
+        BATCH, CHANNEL, Device, Layout, Schedule, clear, dividing_width, not_offered, ranges,
         saturating_product, unavailable,
     },
-    tensor::{Element, MemoryOrder},
+    sampling::{Format, SumsLayout, SumsWorkspace, round_all},
+    tensor::Element,
 };
 
-use self::{
-    finish::{round_all, visit_touched},
-    fixed_point::Exponents,
-    kernel::scatter_and_gather,
-    sums::{Format, SumsLayout},
-    theta::CUBE_UNITS,
-};
+use self::{kernel::scatter_and_gather, theta::CUBE_UNITS, touched::visit_touched};
 pub use self::{
     theta::{Moments, Partials},
     walk::{Walk, WalkShape},
@@ -41,8 +32,6 @@ use crate::{footprint::Geometry, points::Source};
 const SECTOR: usize = 32;
 /// With this many pixels for each one read, visiting beats sweeping: `raft-lookup0` has 9.
 const SPARSE: usize = 4;
-/// Each slab takes several launches, so a workspace must hold one in this many of all channels.
-const SLAB_SHARE: usize = 4096;
 
 /// The checked tensors of a backward pass, or of a slab of one.
 #[derive(Clone, Copy)]
@@ -105,11 +94,11 @@ impl Backward {
         let format = Format::choose(schedule.device, schedule.is_deterministic());
         if format == Format::Float && grad_input.dtype == f32::TYPE {
             clear(schedule, "clear", grad_input)?;
-            let sums = SumsLayout { format, words: *grad_input, exponents: None };
+            let sums = SumsLayout::of_floats(*grad_input);
             return scatter_and_gather(schedule, self, walk, Some(sums));
         }
 
-        let workspace = Workspace::new(schedule, format, grad_input)?;
+        let workspace = SumsWorkspace::new(schedule, format, grad_input, schedule.room())?;
         let [batch, channels, ..] = grad_input.shape;
         let mut whole = *self;
         if workspace.channels < channels && self.grad_points.is_some() {
@@ -117,8 +106,8 @@ impl Backward {
             scatter_and_gather(schedule, self, walk, None)?;
             whole.grad_points = None;
         }
-        for images in slabs(batch, workspace.images) {
-            for channels in slabs(channels, workspace.channels) {
+        for images in ranges(batch, workspace.images) {
+            for channels in ranges(channels, workspace.channels) {
                 let narrow =
                     |tensor: &Layout| tensor.narrow(BATCH, &images).narrow(CHANNEL, &channels);
                 let points = self.geometry.points.narrow(BATCH, &images);
@@ -138,16 +127,17 @@ impl Backward {
     fn sum_in(
         &self,
         schedule: &mut Schedule,
-        workspace: &Workspace,
+        workspace: &SumsWorkspace,
         walk: WalkShape,
         grad_input: &Layout,
     ) -> Result<()> {
         let (geometry, output) = (&self.geometry, &self.grad_output);
         let (walk, lanes) = (walk.over(output), walk.lanes);
-        let measure = |words| Exponents::measure(schedule, words, self.grad_output, lanes);
-        let exponents = workspace.exponents.map(measure).transpose()?;
-        let words = workspace.words_for(schedule.device, grad_input)?;
-        let sums = SumsLayout { format: workspace.format, words, exponents };
+        let points = saturating_product(output.spatial());
+        let sums = workspace.begin(schedule, grad_input, grad_input.lane_axis(), points)?;
+        sums.exponents
+            .map(|exponents| scales::measure(schedule, exponents, *output, lanes))
+            .transpose()?;
 
         if geometry.reads().saturating_mul(SPARSE) <= saturating_product(geometry.input_size) {
             let each_point = WalkShape::new(output, lanes);
@@ -156,58 +146,9 @@ impl Backward {
             clear(schedule, "clear", grad_input)?;
             visit_touched(schedule, *geometry, each_point, sums, Some(*grad_input))
         } else {
-            clear(schedule, "clear", &workspace.words)?;
+            workspace.clear(schedule, grad_input)?;
             scatter_and_gather(schedule, self, walk, Some(sums))?;
             round_all(schedule, sums, *grad_input)
         }
     }
-}
-
-/// Room for the sums of one slab: several whole images, or some channels of one.
-struct Workspace {
-    format: Format,
-    images: usize,
-    channels: usize,
-    words: Layout,
-    exponents: Option<Layout>,
-}
-
-impl Workspace {
-    fn new(schedule: &mut Schedule, format: Format, grad_input: &Layout) -> Result<Self> {
-        let [batch, channels, ..] = grad_input.shape;
-        let is_fixed = format != Format::Float;
-        let channel_words = saturating_product(grad_input.spatial()).saturating_mul(format.words());
-        let channel_bytes = channel_words.saturating_add(is_fixed.into()).saturating_mul(4);
-        let fitting =
-            (schedule.room() / channel_bytes).max((batch * channels).div_ceil(SLAB_SHARE));
-        let (images, channels) =
-            (even_slab(batch, fitting / channels), even_slab(channels, fitting));
-
-        let count = images * channels;
-        let mut row = |words| schedule.workspace(Layout::row(words, u32::TYPE));
-        let exponents = is_fixed.then(|| row(count)).transpose()?;
-        let words = row(channel_words.saturating_mul(count))?;
-        Ok(Self { format, images, channels, words, exponents })
-    }
-
-    /// The sums of a slab, packed in its memory order.
-    fn words_for(&self, device: &Device, slab: &Layout) -> Result<Layout> {
-        let order = match slab.lane_axis() {
-            CHANNEL => MemoryOrder::ChannelsLast,
-            _ => MemoryOrder::ChannelsFirst,
-        };
-        let packed =
-            Packed::new(device, Operand::GradInput, &slab.shape, u32::TYPE, order)?.layout();
-        let strides = packed.strides.map(|stride| stride * self.format.words());
-        Ok(Layout { strides, buffer: self.words.buffer, ..packed })
-    }
-}
-
-/// The length that cuts `total` into the fewest even slabs of at most `most`, or of 1.
-fn even_slab(total: usize, most: usize) -> usize {
-    total.div_ceil(total.div_ceil(most.max(1)))
-}
-
-fn slabs(total: usize, length: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..total).step_by(length).map(move |start| start..total.min(start + length))
 }

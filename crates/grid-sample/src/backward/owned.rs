@@ -10,6 +10,7 @@ use conv_core::{
         BATCH, CHANNEL, Cell, Dispatch, Layout, Schedule, Strided, flat_index, launch,
         lowest_terms, moved,
     },
+    sampling::add_in_place,
 };
 use cubecl::prelude::*;
 
@@ -124,7 +125,12 @@ fn scatter_lines<E: Numeric, G: Numeric>(
                     for corner in 0..corners {
                         let slot = corner * LINE + point;
                         if pixels.is_inside(slot) {
-                            add(sums, to + pixels.offset(slot), pixels.weights[slot], gradient);
+                            add_in_place(
+                                sums,
+                                to + pixels.offset(slot),
+                                pixels.weights[slot],
+                                gradient,
+                            );
                         }
                     }
                 }
@@ -176,15 +182,9 @@ fn scatter_point<E: Numeric, G: Numeric, R: Size>(
             for corner in footprint.corners(layer) {
                 if footprint.samples & corner.inside & slab.holds(corner.position[axis]) {
                     let offset = image + channel * to + sums.spatial_offset(&corner.position);
-                    add(sums, offset, corner.weight, gradient);
+                    add_in_place(sums, offset, corner.weight, gradient);
                 }
             }
         }
     }
-}
-
-#[cube]
-fn add<R: Size>(sums: &mut Strided<f32, R>, offset: usize, weight: f32, gradient: Vector<f32, R>) {
-    let sum = fma(Vector::new(weight), gradient, sums.load(offset));
-    sums.write::<f32, R>(offset, 0, sum);
 }

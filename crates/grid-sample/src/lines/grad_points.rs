@@ -15,7 +15,7 @@ use cubecl::prelude::*;
 
 use super::{LINE, Line, OutputSize, OutputSizeLaunch, Pixels};
 use crate::{
-    footprint::{Footprint, Geometry, Locator},
+    footprint::{Geometry, Locator},
     points::write_point,
 };
 
@@ -117,7 +117,14 @@ fn gather_line<E: Numeric, G: Numeric, R: Size>(
     let mut gradients = Array::<f32>::new(comptime![rank * LINE]);
     for point in 0..line.length {
         let footprint = line.footprint::<G>(locator, point);
-        let by_pixel = apply_slopes(&footprint, &pixels, &products, point);
+        let mut inside = Sequence::<f32>::new();
+        #[unroll]
+        for corner in 0..corners {
+            let slot = corner * LINE + point;
+            // An infinite gradient makes NaN of the zeros outside.
+            inside.push(select(pixels.is_inside(slot), products[slot], 0.0f32));
+        }
+        let (_value, by_pixel) = footprint.value_and_slopes(&inside);
         #[unroll]
         for axis in 0..rank {
             let rate = footprint.places.index(axis).rate;
@@ -133,45 +140,4 @@ fn gather_line<E: Numeric, G: Numeric, R: Size>(
         }
         write_point::<G>(grad_field, cell.batch, &line.position(point), &gradient);
     }
-}
-
-/// A point's derivative by each pixel coordinate, x first.
-#[cube]
-fn apply_slopes(
-    footprint: &Footprint,
-    pixels: &Pixels,
-    products: &Array<f32>,
-    point: usize,
-) -> Sequence<f32> {
-    let taps = footprint.rows.len();
-    let mut by_x = 0.0f32;
-    let mut by_y = 0.0f32;
-    let mut by_z = 0.0f32;
-    #[unroll]
-    for layer in 0..footprint.layers {
-        let z = footprint.depth(layer);
-        #[unroll]
-        for row in 0..taps {
-            let y = footprint.rows.index(row);
-            let mut value = 0.0f32;
-            let mut slope = 0.0f32;
-            #[unroll]
-            for column in 0..taps {
-                let x = footprint.columns.index(column);
-                let slot = ((layer * taps + row) * taps + column) * LINE + point;
-                // An infinite gradient makes NaN of the zeros outside.
-                let product = select(pixels.is_inside(slot), products[slot], 0.0f32);
-                value = fma(x.weight, product, value);
-                slope = fma(x.slope, product, slope);
-            }
-            by_x = fma(z.weight * y.weight, slope, by_x);
-            by_y = fma(z.weight * y.slope, value, by_y);
-            by_z = fma(z.slope * y.weight, value, by_z);
-        }
-    }
-    let mut by_pixel = Sequence::new();
-    by_pixel.push(by_x);
-    by_pixel.push(by_y);
-    by_pixel.push(by_z);
-    by_pixel
 }

@@ -6,11 +6,14 @@
 mod forward;
 mod grad_points;
 
-use conv_core::internal::{CHANNEL, Cell, Layout, Strided, WIDTH, moved, saturating_product};
+use conv_core::{
+    internal::{CHANNEL, Cell, Layout, Strided, WIDTH, moved, saturating_product},
+    sampling::Footprint,
+};
 use cubecl::prelude::*;
 
 pub use self::{forward::sample, grad_points::gather_for_points};
-use crate::footprint::{Footprint, Locator, Slab};
+use crate::footprint::{Locator, Slab};
 
 /// The points in a line.
 pub const LINE: usize = 64;

@@ -13,7 +13,7 @@ use super::{
     args::{Filter, ResizedAxis},
     bands::{Band, Tables},
 };
-use crate::axis::{A, cubic};
+use conv_core::sampling::{A, cubic};
 
 /// The free parameter of an antialiasing cubic filter, as in Pillow.
 const ANTIALIASING_A: f32 = -0.5;

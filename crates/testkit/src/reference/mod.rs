@@ -5,6 +5,7 @@
 
 mod columns;
 mod conv;
+mod deform;
 mod pad;
 mod pool;
 mod resize;
@@ -12,6 +13,7 @@ mod sample;
 
 pub use columns::*;
 pub use conv::*;
+pub use deform::*;
 pub use pad::*;
 pub use pool::*;
 pub use resize::*;

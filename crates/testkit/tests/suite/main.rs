@@ -2,6 +2,7 @@
 
 mod answers;
 mod conv;
+mod deform;
 mod judging;
 mod resize;
 mod sample;

@@ -82,6 +82,33 @@ enum Side {
     Flex,
 }
 
+#[derive(Clone, Copy)]
+enum Peer {
+    Burn,
+    Flex,
+    Torch,
+    OnnxRuntime,
+}
+
+impl Peer {
+    fn title(self) -> &'static str {
+        match self {
+            Self::Burn => "Burn",
+            Self::Flex => "Flex",
+            Self::Torch => "PyTorch",
+            Self::OnnxRuntime => "ONNX Runtime",
+        }
+    }
+}
+
+impl Args {
+    fn peers(&self) -> impl Iterator<Item = Peer> {
+        let peers = [Peer::Burn, Peer::Flex, Peer::Torch, Peer::OnnxRuntime].into_iter();
+        let wanted = [!self.skip_burn, self.flex, self.torch.is_some(), self.onnxruntime];
+        peers.zip(wanted).filter_map(|(peer, is_wanted)| is_wanted.then_some(peer))
+    }
+}
+
 fn name(value: impl ValueEnum) -> String {
     value.to_possible_value().expect("no value is skipped").get_name().into()
 }
@@ -105,8 +132,8 @@ fn measure_here(
         Model::Unet => unet::measure(&mut numbers, &device.autodiff()),
         Model::Cifar => cifar::measure(&mut numbers, &device.autodiff()),
     }?;
-    if side == Side::Accelerated {
-        eprintln!("{}", cubeconv_burn::report());
+    for (operation, reason, calls) in cubeconv_burn::report().left() {
+        eprintln!("{calls} calls of {operation} were left to Burn: {reason}");
     }
     numbers.save(save).map(|()| measurement)
 }
@@ -127,31 +154,48 @@ fn race(model: Model, args: &Args) -> Result<()> {
         child.args(args.pretrained.iter().flat_map(|file| [Path::new("--pretrained"), file]));
         measurement_from(&mut child, &name(side))
     };
-    let ours = in_burn(Side::Accelerated)?;
-    let row = |side: &str, found: &Measurement| {
-        let difference = found.difference(&ours)?;
-        let (label, first, steady) =
-            (name(model), found.first.as_secs_f64(), found.steady.as_secs_f64() * 1e3);
-        let ratio = found.steady.div_duration_f64(ours.steady);
-        println!("{label:9} {side:11} {first:9.2} {steady:11.1} {ratio:6.2} {difference:11.0e}");
-        ensure!(difference <= model.tolerance(), "{label} gives other results on the {side} side");
-        Ok(())
-    };
-    row(&name(Side::Accelerated), &ours)?;
-    for (side, _) in
-        [(Side::Burn, !args.skip_burn), (Side::Flex, args.flex)].into_iter().filter(|side| side.1)
-    {
-        row(&name(side), &in_burn(side)?)?;
-    }
-    let Some(python) = &args.torch else { return Ok(()) };
-    for side in
-        ["torch"].into_iter().chain((args.onnxruntime && !model.trains()).then_some("onnxruntime"))
-    {
+    let in_python = |python: &Path, side: &str| {
         let mut child = Command::new(python);
         child.args(["-c", include_str!("models.py"), &name(model), side]).arg(numbers.path());
-        row(side, &measurement_from(&mut child, side)?)?;
+        measurement_from(&mut child, side)
+    };
+    let ours = in_burn(Side::Accelerated)?;
+    let mut row =
+        format!("| {} | {:.1} | {:.1} |", name(model), ours.first.as_secs_f64(), millis(&ours));
+    let mut largest = 0.0;
+    for peer in args.peers() {
+        let theirs = match (peer, &args.torch) {
+            (Peer::Burn, _) => in_burn(Side::Burn)?,
+            (Peer::Flex, _) => in_burn(Side::Flex)?,
+            (Peer::Torch, Some(python)) => in_python(python, "torch")?,
+            (Peer::OnnxRuntime, Some(python)) if !model.trains() => {
+                in_python(python, "onnxruntime")?
+            }
+            _ => {
+                row += " | |";
+                continue;
+            }
+        };
+        let difference = theirs.difference(&ours)?;
+        ensure!(
+            difference <= model.tolerance(),
+            "{} differs from {}'s by {difference:.0e}",
+            name(model),
+            peer.title()
+        );
+        largest = difference.max(largest);
+        row += &format!(
+            " {:.1} | {:.2} |",
+            millis(&theirs),
+            theirs.steady.div_duration_f64(ours.steady)
+        );
     }
+    println!("{row} {largest:.0e} |");
     Ok(())
+}
+
+fn millis(measurement: &Measurement) -> f64 {
+    measurement.steady.as_secs_f64() * 1e3
 }
 
 fn main() -> Result<()> {
@@ -161,6 +205,9 @@ fn main() -> Result<()> {
         println!("{}", serde_json::to_string(&measurement)?);
         return Ok(());
     }
-    println!("model     side         first, s  steady, ms  ratio  difference");
+    let peers =
+        String::from_iter(args.peers().map(|peer| format!(" {}, ms | Ratio |", peer.title())));
+    println!("| Network | First result, s | CubeConv, ms |{peers} Difference |");
+    println!("|---|{}", "---:|".repeat(3 + 2 * args.peers().count()));
     args.models.iter().try_for_each(|&model| race(model, &args))
 }

@@ -18,7 +18,9 @@ impl<B: Extension, C: CheckpointStrategy> Extension for Autodiff<B, C> {
             1 => record::<B, C, 1>(operands, call),
             2 => record::<B, C, 2>(operands, call),
             3 => record::<B, C, 3>(operands, call),
-            _ => unreachable!("a `Request` has one to three floats"),
+            4 => record::<B, C, 4>(operands, call),
+            5 => record::<B, C, 5>(operands, call),
+            _ => unreachable!("a `Request` has one to five floats"),
         })
     }
 }

@@ -41,6 +41,8 @@ macro_rules! function {
 mod columns;
 #[cfg(any(feature = "conv", feature = "conv-transpose"))]
 mod conv;
+#[cfg(feature = "conv")]
+mod deform;
 #[cfg(feature = "pool")]
 mod pool;
 mod request;
@@ -51,6 +53,8 @@ mod sample;
 pub use self::columns::*;
 #[cfg(any(feature = "conv", feature = "conv-transpose"))]
 pub use self::conv::*;
+#[cfg(feature = "conv")]
+pub use self::deform::*;
 #[cfg(feature = "pool")]
 pub use self::pool::*;
 #[cfg(feature = "grid-sample")]

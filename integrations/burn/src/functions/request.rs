@@ -15,8 +15,7 @@ use crate::{
 
 /// The operands of a call, with the roles that its errors name.
 ///
-/// `N` counts its floats. Only the third may be absent, so none can take another's place, and there
-/// cannot be more than autodiff records.
+/// `N` counts its floats. Only the last ones may be absent, and there cannot be more than autodiff records.
 pub struct Request<const N: usize> {
     name: &'static str,
     operands: Group<(Operand, DispatchTensor), (Operand, DispatchTensor)>,
@@ -36,6 +35,16 @@ impl Request<1> {
 impl Request<2> {
     pub fn third<const R: usize>(self, role: Operand, tensor: Option<Tensor<R>>) -> Request<3> {
         self.and(role, tensor)
+    }
+}
+
+impl Request<3> {
+    pub fn last_two<const R: usize, const S: usize>(
+        self,
+        fourth: (Operand, Option<Tensor<R>>),
+        fifth: (Operand, Option<Tensor<S>>),
+    ) -> Request<5> {
+        self.and::<R, 4>(fourth.0, fourth.1).and(fifth.0, fifth.1)
     }
 }
 

@@ -8,12 +8,14 @@ use burn::{
     nn::{PaddingConfig1d, PaddingConfig2d, PaddingConfig3d},
     tensor::{Device, Tensor},
 };
-use conv_core::{
-    Error, Operand, PerAxis, Policy, Result,
-    internal::{expect_filled, expect_image},
-};
+use conv_core::{PerAxis, Policy, Result};
 
-use super::padding::ToPadding;
+#[cfg(feature = "conv")]
+pub use super::deform::{
+    DeformConv1d, DeformConv1dConfig, DeformConv2d, DeformConv2dConfig, DeformConv3d,
+    DeformConv3dConfig,
+};
+use super::{padding::ToPadding, weight_shape::WeightShape};
 use crate::{extension::fail, ops};
 
 /// Writes a layer and its config. `$own` are the fields that only one of the two kinds has, and
@@ -78,9 +80,10 @@ macro_rules! layer {
                 let $this = self;
                 let kernel: [usize; $d] = PerAxis::from(self.kernel_size).into();
                 let shape = WeightShape::<$rank>::new($channels, self.groups, &kernel, $transposed)?;
+                let (weight, bias) = shape.parameters(self.bias, &self.initializer, device);
                 Ok($layer {
-                    weight: shape.parameter(shape.extents, &self.initializer, device),
-                    bias: self.bias.then(|| shape.parameter([shape.outputs], &self.initializer, device)),
+                    weight,
+                    bias,
                     stride: self.stride,
                     kernel_size: self.kernel_size,
                     dilation: self.dilation,
@@ -284,48 +287,3 @@ transposed_layer!(ConvTranspose1d, ConvTranspose1dConfig, 3, 1, usize, "1", "0")
 transposed_layer!(ConvTranspose2d, ConvTranspose2dConfig, 4, 2, [usize; 2], "[1; 2]", "[0; 2]");
 #[cfg(feature = "conv-transpose")]
 transposed_layer!(ConvTranspose3d, ConvTranspose3dConfig, 5, 3, [usize; 3], "[1; 3]", "[0; 3]");
-
-/// A weight's checked extents, and the fans that initialisers scale by.
-struct WeightShape<const R: usize> {
-    extents: [usize; R],
-    outputs: usize,
-    fan_in: usize,
-    fan_out: usize,
-}
-
-impl<const R: usize> WeightShape<R> {
-    fn new(
-        channels: [usize; 2],
-        groups: usize,
-        kernel: &[usize],
-        transposed: bool,
-    ) -> Result<Self> {
-        if groups == 0 {
-            return Err(Error::ZeroGroups);
-        }
-        for (operand, channels) in [Operand::Input, Operand::Output].into_iter().zip(channels) {
-            if !channels.is_multiple_of(groups) {
-                return Err(Error::Groups { operand, axis: 1, channels, groups });
-            }
-        }
-        let [inputs, outputs] = channels;
-        let (whole, split) = if transposed { (inputs, outputs) } else { (outputs, inputs) };
-        let mut extents = [whole; R];
-        extents[1] = split / groups;
-        extents[2..].copy_from_slice(kernel);
-        expect_image(Operand::Weight, &extents, kernel.len())?;
-        expect_filled(Operand::Weight, &extents, 0..1)?;
-
-        let taps: usize = kernel.iter().product();
-        Ok(Self { extents, outputs, fan_in: extents[1] * taps, fan_out: whole / groups * taps })
-    }
-
-    fn parameter<const N: usize>(
-        &self,
-        extents: [usize; N],
-        initializer: &Initializer,
-        device: &Device,
-    ) -> Param<Tensor<N>> {
-        initializer.init_with(extents, Some(self.fan_in), Some(self.fan_out), device)
-    }
-}

@@ -6,6 +6,8 @@
 mod columns;
 #[cfg(any(feature = "conv", feature = "conv-transpose"))]
 pub mod conv;
+#[cfg(feature = "conv")]
+mod deform;
 #[cfg(feature = "grid-sample")]
 pub mod interpolate;
 mod padding;
@@ -14,6 +16,7 @@ pub mod pool;
 #[cfg(feature = "grid-sample")]
 pub mod sample;
 mod stateless;
+mod weight_shape;
 
 #[doc(no_inline)]
 pub use burn::nn::*;

@@ -1,6 +1,9 @@
 //! Burn's own functions under `accelerate`, against the same functions on Burn's Flex backend.
 
+mod between;
+mod deform;
 mod epilogues;
+mod folding;
 mod operations;
 mod programs;
 mod resnet;
@@ -15,7 +18,7 @@ use burn::{
     tensor::{Device, Tensor, TensorData},
 };
 use cubeconv_burn::{Report, accelerate, report};
-use testkit::{Dtype, Failure, Values, compare, coverage, eighths, is_old_mesa};
+use testkit::{Dtype, Failure, Values, compare, coverage, eighths, is_old_mesa, is_processor};
 
 /// The report counts for the whole process, so tests take turns.
 fn turn() -> MutexGuard<'static, ()> {
@@ -28,6 +31,11 @@ fn turn() -> MutexGuard<'static, ()> {
 fn burn_s_kernels_crash() -> bool {
     let device = Device::default();
     matches!(device.as_dispatch(), DispatchDevice::Cube(device) if is_old_mesa(&device.client()))
+}
+
+fn is_on_processor() -> bool {
+    let device = Device::default();
+    matches!(device.as_dispatch(), DispatchDevice::Cube(device) if is_processor(&device.client()))
 }
 
 /// Runs a test that needs those kernels, or says that it was left out.

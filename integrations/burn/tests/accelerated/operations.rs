@@ -1,10 +1,10 @@
 //! Each operation that is taken over, with its gradients.
 
 use burn::tensor::{
-    Device, Tensor, module,
+    DType, Device, Tensor, module,
     ops::{
-        AvgPoolOptions, ConvOptions, ConvTransposeOptions, DeformConvOptions, GridSampleOptions,
-        InterpolateMode, InterpolateOptions, MaxPoolOptions, UnfoldOptions,
+        AvgPoolOptions, ConvOptions, ConvTransposeOptions, GridSampleOptions, InterpolateMode,
+        InterpolateOptions, MaxPoolOptions, UnfoldOptions,
     },
 };
 use cubeconv_burn::{AccelerateError, Policy, accelerate_with};
@@ -13,7 +13,7 @@ use testkit::{
     reference::{Interpolation, Resized, Resizer},
 };
 
-use crate::{Counted, drawn, turn, values, with_burn_s_kernels};
+use crate::{Counted, drawn, turn, values};
 
 fn leaf<const R: usize>(shape: [usize; R], device: &Device) -> Tensor<R> {
     drawn(shape, &device.clone().autodiff()).require_grad()
@@ -163,6 +163,11 @@ fn interpolation() {
     both_passes([1, 2, 4, 5], resized(InterpolateMode::Nearest, true, [8, 15])).took(&names);
     both_passes([1, 2, 4, 5], resized(InterpolateMode::Bilinear, true, [7, 12])).took(&names);
     both_passes([1, 2, 4, 5], resized(InterpolateMode::Bilinear, false, [7, 3])).took(&names);
+    for align_corners in [false, true] {
+        let lanczos = resized(InterpolateMode::Lanczos3, align_corners, [9, 4]);
+        Counted::matching_flex(|device| vec![values(&lanczos(drawn([1, 2, 4, 7], device)))])
+            .took(&names[..1]);
+    }
 
     let input = drawn([1, 2, 4, 5], &Device::default());
     let expected: Values =
@@ -191,23 +196,11 @@ fn sampling_and_unfolding() {
 #[test]
 fn what_we_lack_is_left_to_burn_with_the_reason() {
     let _turn = turn();
-    with_burn_s_kernels("what we lack", || {
-        let lanczos = resized(InterpolateMode::Lanczos3, true, [6, 6]);
-        let counted =
-            Counted::matching_flex(|device| vec![values(&lanczos(drawn([1, 1, 4, 4], device)))]);
-        assert_eq!(counted.taken("interpolate"), 0);
-        assert!(
-            counted.after.to_string().contains("1 left to Burn: Burn's resizing mode Lanczos3"),
-            "{}",
-            counted.after
-        );
-        let counted = Counted::matching_flex(|device| {
-            let (input, weight) = (drawn([1, 1, 3, 3], device), drawn([1, 1, 1, 1], device));
-            let options = DeformConvOptions::new([1; 2], [0; 2], [1; 2], 1, 1);
-            let offsets = drawn([1, 2, 3, 3], device);
-            vec![values(&module::deform_conv2d(input, offsets, weight, None, None, options))]
-        });
-        assert!(counted.after.left().any(|(name, _, calls)| (name, calls) == ("deform_conv2d", 1)));
+    let counted = Counted::matching_flex(|device| {
+        let wide = drawn([1, 1, 4, 4], device).cast(DType::F64);
+        vec![values(&module::avg_pool2d(wide, AvgPoolOptions::new([2; 2])))]
     });
+    let report = counted.after.to_string();
+    assert!(report.contains("1 left to Burn: input holds f64"), "{report}");
     assert_eq!(accelerate_with(Policy::new()), Err(AccelerateError::OtherPolicy));
 }

@@ -8,6 +8,7 @@ use std::{
     thread,
 };
 
+use burn::nn::LayerNormConfig;
 use burn::tensor::{
     Device, Tensor, activation, module,
     ops::{
@@ -18,10 +19,12 @@ use burn::tensor::{
 use burn_fusion::observer::{BlockOperations, FusionObservation, FusionObserver};
 use burn_ir::{FloatOperationIr, OperationIr};
 use proptest::{prelude::*, sample::select};
-use testkit::{Failure, Values, check_random, uniform};
+use testkit::{Failure, Values, check_all, check_random, uniform};
 
 use self::Function::*;
-use crate::{Counted, burn_s_kernels_crash, constant, turn, values, with_burn_s_kernels};
+use crate::{
+    Counted, burn_s_kernels_crash, constant, is_on_processor, turn, values, with_burn_s_kernels,
+};
 
 /// Every value has this shape, so that any step can follow any other.
 const IMAGE: [usize; 4] = [1, 4, 6, 6];
@@ -36,12 +39,38 @@ enum Function {
     ResizeAndShrink,
     GridSample,
     Unfold,
-    Relu,
-    Sigmoid,
     Transpose,
     Centre,
     Matmul,
+    Linear,
+    /// With the statistics of its input.
+    LayerNorm,
+    Pattern(usize),
 }
+
+type Chain = fn(Tensor<4>, Tensor<1>) -> Tensor<4>;
+
+/// What an epilogue can hold, of a value and a parameter with an entry for each channel. After
+/// each come its near misses, which have other constants, operands or axes.
+const PATTERNS: &[Chain] = &[
+    |x, _| activation::relu(x),
+    |x, _| x.clone().mask_fill(x.lower_equal_elem(0.25), 0.0),
+    |x, _| activation::sigmoid(x),
+    |x, _| activation::hard_swish(x),
+    |x, _| x.clone() * (x + 3.0).clamp(0.0, 6.0) / 6.0,
+    |x, _| x.clone() * (x + 2.0).clamp(0.0, 6.0) / 6.0,
+    |x, _| x.clone().sin() * activation::hard_sigmoid(x, 1.0 / 6.0, 0.5),
+    |x, _| activation::hard_sigmoid(x, 0.2, 0.5),
+    |x, _| activation::elu(x, 0.7),
+    |x, _| x.clone().mask_where(x.clone().lower_equal_elem(0.0), (x.exp() - 2.0) * 0.7),
+    |x, p| module::batch_norm(x, p.clone(), p.clone(), p.clone(), p.abs(), 0.1),
+    |x, p| module::batch_norm(x, p.clone(), p.clone(), p.clone(), p.abs(), 0.5),
+    |x, p| x * p.reshape([1, 4, 1, 1]) - 0.5,
+    |x, p| p.reshape([1, 4, 1, 1]) - x,
+    |x, p| p.reshape([1, 4, 1, 1]) / (x.abs() + 1.0),
+    |x, p| x * Tensor::cat(vec![p.clone(), p.narrow(0, 0, 2)], 0).reshape([1, 1, 1, 6]),
+    |x, _| x.clone() * x.narrow(2, 1, 1).narrow(3, 2, 1),
+];
 
 /// One of the live values, by any number, and whether it lives on.
 type Operand = (usize, bool);
@@ -76,7 +105,8 @@ fn programs(burn_s_own: &'static [Function]) -> impl Strategy<Value = Program> {
     let step = prop_oneof![
         6 => apply(&[Conv, ConvWithBias, ConvTranspose]),
         4 => apply(&[MaxPool, AvgPool, ResizeAndShrink, GridSample, Unfold]),
-        5 => apply(burn_s_own),
+        3 => apply(burn_s_own),
+        6 => (0..PATTERNS.len(), operand()).prop_map(|(index, x)| Step::Apply(Pattern(index), x)),
         4 => (operand(), operand()).prop_map(|(x, y)| Step::Add(x, y)),
         1 => (operand(), operand()).prop_map(|(x, y)| Step::Multiply(x, y)),
         1 => Just(Step::Input),
@@ -94,6 +124,7 @@ fn programs(burn_s_own: &'static [Function]) -> impl Strategy<Value = Program> {
 struct Run {
     device: Device,
     weight: Tensor<4>,
+    parameter: Tensor<1>,
     live: Vec<Tensor<4>>,
     unread: Vec<Tensor<1>>,
     total: Tensor<1>,
@@ -109,7 +140,8 @@ impl Run {
             (device, weight) = (device.autodiff(), Tensor::from_inner(weight).require_grad());
         }
         let (live, unread, inputs, results) = Default::default();
-        let mut run = Self { device, weight, live, unread, total, inputs, results };
+        let parameter = constant(&uniform(&[4], 1), &device);
+        let mut run = Self { device, weight, parameter, live, unread, total, inputs, results };
         [Step::Input, Step::Input].iter().chain(steps).for_each(|step| run.step(step));
         run.results.extend(run.live.last().map(values));
         run.results.push(values(&run.total));
@@ -183,8 +215,12 @@ impl Run {
             Unfold => {
                 module::unfold4d(x, [2; 2], UnfoldOptions::new([2; 2], [0; 2], one)).reshape(IMAGE)
             }
-            Relu => activation::relu(x),
-            Sigmoid => activation::sigmoid(x),
+            Pattern(index) => PATTERNS[index](x, self.parameter.clone()),
+            Linear => {
+                let bias = constant(&uniform(&[6], 0), &self.device);
+                module::linear(x, weight.reshape([24, 6]).narrow(0, 3, 6), Some(bias))
+            }
+            LayerNorm => LayerNormConfig::new(6).with_epsilon(0.1).init(&self.device).forward(x),
             Transpose => x.swap_dims(2, 3),
             Centre => x.clone() - x.mean_dim(3),
             Matmul => x.clone().matmul(x) / 2.0,
@@ -224,8 +260,10 @@ impl Program {
 }
 
 /// Counts the convolutions, pools and samplers that a program asks for, without the report's help.
-#[derive(Default)]
-struct Asked(AtomicUsize);
+struct Asked {
+    count: AtomicUsize,
+    takes_matmuls: bool,
+}
 
 impl FusionObserver for Asked {
     fn registered(&self, operation: &OperationIr) {
@@ -233,7 +271,9 @@ impl FusionObserver for Asked {
             operation,
             OperationIr::Module(_) | OperationIr::Float(_, FloatOperationIr::GridSample2d(_))
         );
-        self.0.fetch_add(is_ours.into(), Ordering::Relaxed);
+        let is_matmul = matches!(operation, OperationIr::Float(_, FloatOperationIr::Matmul(_)));
+        self.count
+            .fetch_add((is_ours || is_matmul && self.takes_matmuls).into(), Ordering::Relaxed);
     }
 
     fn block_starts(&self, _: BlockOperations<'_>) {}
@@ -242,27 +282,41 @@ impl FusionObserver for Asked {
 }
 
 fn check(program: &Program) -> Result<(), Failure> {
-    let asked = Arc::new(Asked::default());
+    let asked = Arc::new(Asked { count: 0.into(), takes_matmuls: is_on_processor() });
     let _observation = FusionObservation::new(asked.clone());
     // The second run meets the plans that Burn kept from the first.
     let counted = Counted::compared_to_flex(1e-4, |device| {
         [program.run(device), program.run(device)].concat()
     })?;
-    let (taken, asked) =
-        (counted.took(&[]).all_taken(), asked.0.load(Ordering::Relaxed) + 2 * program.unfoldings());
+    let (taken, asked) = (
+        counted.took(&[]).all_taken(),
+        asked.count.load(Ordering::Relaxed) + 2 * program.unfoldings(),
+    );
     if taken == asked { Ok(()) } else { Err(format!("{taken} of {asked} were taken over").into()) }
 }
 
 #[test]
 fn every_operation_of_a_drawn_program_is_taken_over_and_matches_flex() {
     let _turn = turn();
-    check_random("elementwise programs", 24, programs(&[Relu, Relu, Sigmoid, Transpose]), check);
+    check_random("elementwise programs", 24, programs(&[Transpose]), check);
     with_burn_s_kernels("programs with reductions and matmuls", || {
         check_random(
             "programs",
             48,
-            programs(&[Relu, Relu, Sigmoid, Transpose, Centre, Matmul]),
+            programs(&[Transpose, Centre, Matmul, Linear, LayerNorm]),
             check,
         );
     });
+}
+
+#[test]
+fn every_pattern_and_near_miss_matches_flex_right_after_a_convolution() {
+    let _turn = turn();
+    let newest = (0, false);
+    let program = |index| {
+        let chain = [Step::Apply(ConvWithBias, newest), Step::Apply(Pattern(index), newest)];
+        let steps = [&chain[..], &[Step::Add(newest, newest)], &chain[1..]].concat();
+        Program { has_autodiff: false, threads: vec![steps] }
+    };
+    check_all("patterns", (0..PATTERNS.len()).map(program), check);
 }

@@ -45,9 +45,8 @@ fn a_file_that_burns_transposed_layer_saved_loads_and_gives_its_output() {
 
 #[test]
 fn our_module_stands_in_for_burns_in_a_mixed_import_and_prints_as_it_does() {
-    use cubeconv_burn::nn::{BatchNormConfig, PaddingConfig2d, conv::DeformConv2dConfig};
-    let _: (nn::BatchNormConfig, nn::conv::DeformConv2dConfig) =
-        (BatchNormConfig::new(4), DeformConv2dConfig::new([1, 1], [1, 1]));
+    use cubeconv_burn::nn::{BatchNormConfig, PaddingConfig2d};
+    let _: nn::BatchNormConfig = BatchNormConfig::new(4);
     let theirs = nn::conv::Conv2dConfig::new([6, 4], [3, 3])
         .with_groups(2)
         .with_padding(PaddingConfig2d::Same)

@@ -2,6 +2,7 @@
 
 mod against_burn;
 mod autodiff;
+mod deform;
 mod layers;
 mod learning;
 mod references;

@@ -2,6 +2,7 @@
 
 mod columns;
 mod conv;
+mod deform;
 mod linear;
 mod options;
 mod pool;
@@ -50,6 +51,7 @@ pub fn build(options: &Value, shapes: &Shapes, policy: Policy) -> Result<Box<dyn
         _ if pool::OPS.contains(&op) => pool::build,
         _ if columns::OPS.contains(&op) => columns::build,
         _ if sample::OPS.contains(&op) => sample::build,
+        "deform_conv" => deform::build,
         "resize" => resize::build,
         _ => bail!("no operation is called `{op}`"),
     };

@@ -44,5 +44,5 @@ pub fn gradient_roles(shapes: &Shapes) -> impl Iterator<Item = (String, &Vec<usi
 /// Whether a role holds coordinates, which stay packed f32 whatever the type and layout.
 pub fn holds_points(options: &Value, role: &str) -> bool {
     let role = role.strip_prefix("grad_").unwrap_or(role);
-    ["grid", "flow", "theta"].contains(&role) || options["op"] == "affine_grid"
+    ["grid", "flow", "theta", "offset"].contains(&role) || options["op"] == "affine_grid"
 }

@@ -14,9 +14,10 @@ const SAMPLE: &str = "mode padding_mode align_corners";
 const CONV: &str = "groups activation padding_mode";
 
 /// Each operation's roles, and its options in groups.
-const OPERATIONS: [(&str, &str, &[&str]); 17] = [
+const OPERATIONS: [(&str, &str, &[&str]); 18] = [
     ("conv", "input weight bias residual", &[SLIDE, CONV]),
     ("conv_transpose", "input weight bias residual", &[SLIDE, CONV, "output_padding"]),
+    ("deform_conv", "input offset weight mask bias", &[SLIDE, "groups"]),
     ("max_pool", "input", &[SLIDE, "kernel ceil_mode"]),
     ("avg_pool", "input", &[SLIDE, "kernel ceil_mode count_include_pad divisor"]),
     ("lp_pool", "input", &[SLIDE, "kernel ceil_mode p"]),

@@ -12,8 +12,6 @@ use crate::{
     gemm::{
         activation::Nonlinearity,
         bias::bias_gradient,
-        families::family_of,
-        heuristic,
         padding::PaddedCopy,
         problem::{Finish, Problem},
         routes::Routes,
@@ -45,8 +43,22 @@ impl<const D: usize> Convolution<D> {
         [bias, residual]: [Option<&'a TensorHandle>; 2],
         output: Target<'a>,
     ) -> Result<Call<'a>> {
+        let (operands, job) =
+            self.forward_job(Operands::new(client), input, weight, [bias, residual], output)?;
+        job.call(operands, self.policy)
+    }
+
+    /// Checks a forward pass's tensors, after any others that the call has.
+    pub fn forward_job<'a>(
+        &self,
+        operands: Operands<'a>,
+        input: &'a TensorHandle,
+        weight: Weight<'a>,
+        [bias, residual]: [Option<&'a TensorHandle>; 2],
+        output: Target<'a>,
+    ) -> Result<(Operands<'a>, Job)> {
         let (mut operands, problem) =
-            self.check_forward(client, input, weight, [bias, residual], output)?;
+            self.check_forward(operands, input, weight, [bias, residual], output)?;
         let job = match weight {
             Weight::Tensor(_) => Job::Gather(problem),
             Weight::Packed(weight) => {
@@ -54,7 +66,7 @@ impl<const D: usize> Convolution<D> {
                 Job::Packed(problem, weight.packing.clone(), packed)
             }
         };
-        job.call(operands, self.policy)
+        Ok((operands, job))
     }
 
     pub fn backward_input<'a>(
@@ -104,15 +116,13 @@ impl<const D: usize> Convolution<D> {
         weight: &TensorHandle,
     ) -> Result<PackedWeight> {
         let (operands, mut problem) =
-            self.check_forward(client, input, weight.into(), [None; 2], NEW)?;
+            self.check_forward(Operands::new(client), input, weight.into(), [None; 2], NEW)?;
         // What the caller keeps is not workspace.
         let (device, mut policy) = (operands.device, operands.directed(self.policy));
         policy.workspace_limit = None;
-        let mut preferred = heuristic::gather(device, &policy, &problem, true);
-        preferred.retain(|&variant| variant != Variant::Scalar);
-        if policy.strategy == Strategy::Autotune {
-            preferred.insert(0, Job::Gather(problem).call(operands, policy)?.plan().variant());
-        }
+        let tuned =
+            || Job::Gather(problem).call(operands, policy).map(|call| call.plan().variant());
+        let tuned = (policy.strategy == Strategy::Autotune).then(tuned).transpose()?;
         let routes = Routes {
             fixed_strides: self
                 .args
@@ -127,14 +137,7 @@ impl<const D: usize> Convolution<D> {
         let layout = operands.input(Operand::Weight, weight)?;
         problem.weight.buffer = layout.buffer;
         let mut schedule = Schedule::new(device, policy, usize::MAX);
-        let (packing, packed) = schedule.choose(&preferred, |schedule| {
-            let (variant, mut trial) =
-                (schedule.variant, Schedule::new(device, policy, usize::MAX));
-            let format = family_of(variant).format(schedule, &problem, routes)?;
-            let packed = format.pack(schedule, &problem)?;
-            trial.first_of(&[variant], |trial| format.gather(trial, &problem, packed))?;
-            Ok((Packing { variant, format }, packed))
-        })?;
+        let (packing, packed) = Packing::schedule(&mut schedule, &problem, routes, tuned)?;
         Ok(PackedWeight {
             handle: operands.call(schedule.into()).workspace()?,
             packed,
@@ -148,20 +151,20 @@ impl<const D: usize> Convolution<D> {
 
     pub(in crate::gemm) fn check_forward<'a>(
         &self,
-        client: &'a Client,
+        mut operands: Operands<'a>,
         input: &'a TensorHandle,
         weight: Weight<'a>,
         [bias, residual]: [Option<&'a TensorHandle>; 2],
         output: Target<'a>,
     ) -> Checked<'a> {
-        let (dtype, (weight_shape, weight_type)) = (input.dtype, weight.shape_and_type());
+        let (dtype, (weight_shape, weight_type)) = (input.dtype, (weight.shape(), weight.dtype()));
         let mut geometry = self.args.geometry(input.shape(), weight_shape)?;
         let shape = &geometry.output_shape;
         expect_summable(Operand::Input, dtype)?;
         expect_type(Operand::Weight, dtype, weight_type)?;
         self.nonlinearity.expect_defined_for(dtype)?;
 
-        let (mut operands, kind) = (Operands::new(client), (geometry.transposed, geometry.groups));
+        let kind = (geometry.transposed, geometry.groups);
         let source = operands.input(Operand::Input, input)?;
         let weight = match weight {
             Weight::Tensor(weight) => operands.input(Operand::Weight, weight)?,

@@ -21,15 +21,25 @@ pub enum Job {
 impl Job {
     /// What the heuristic or the policy's forced variant would launch on a device, which need not be present.
     pub fn schedule(&self, device: &'static Device, policy: Policy) -> Result<Schedule> {
+        let mut schedule = Schedule::new(device, policy, self.problem().operand_bytes());
+        self.add_to(&mut schedule).map(|()| schedule)
+    }
+
+    pub fn problem(&self) -> &Problem {
         let (Self::Gather(problem) | Self::Packed(problem, ..) | Self::Reduction(problem)) = self;
+        problem
+    }
+
+    /// Adds its launches to those of a larger call.
+    pub fn add_to(&self, schedule: &mut Schedule) -> Result<()> {
+        let (problem, Schedule { device, policy, .. }) = (self.problem(), &*schedule);
         let preferred = match self {
-            Self::Gather(_) => heuristic::gather(device, &policy, problem, false),
+            Self::Gather(_) => heuristic::gather(device, policy, problem, false),
             Self::Packed(_, packing, _) => vec![packing.variant],
             Self::Reduction(_) => heuristic::reduction(device, problem),
         };
-        let mut schedule = Schedule::new(device, policy, problem.operand_bytes());
         schedule.remark = problem.leaves_source().then_some("checks for padding");
-        problem.padded.map(|padded| padded.prepare(&mut schedule)).transpose()?;
+        problem.padded.map(|padded| padded.prepare(schedule)).transpose()?;
         schedule.choose(&preferred, |schedule| match self {
             Self::Gather(_) => family_of(schedule.variant).gather(schedule, problem),
             Self::Reduction(_) => family_of(schedule.variant).reduction(schedule, problem),
@@ -38,7 +48,6 @@ impl Job {
             }
             Self::Packed(..) => Err(Error::PackedForAnother),
         })?;
-        problem.padded.map(|padded| padded.finish(&mut schedule)).transpose()?;
-        Ok(schedule)
+        problem.padded.map_or(Ok(()), |padded| padded.finish(schedule))
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
+use foldhash::fast::RandomState;
+
 use super::job::Job;
 use crate::{
     Policy,
@@ -19,7 +21,7 @@ pub struct Key {
 }
 
 thread_local! {
-    static SCHEDULES: RefCell<HashMap<Key, Arc<Schedule>>> = RefCell::default();
+    static SCHEDULES: RefCell<HashMap<Key, Arc<Schedule>, RandomState>> = RefCell::default();
 }
 
 impl Key {

@@ -5,4 +5,5 @@ pub mod convolution;
 pub mod job;
 mod memo;
 pub mod packed;
+pub mod repeated;
 mod tuning;

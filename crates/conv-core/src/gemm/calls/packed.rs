@@ -7,13 +7,46 @@ use std::{
 
 use cubecl::{prelude::ElemType, server::Handle};
 
-use crate::{Variant, gemm::families::Format, internal::Layout, tensor::TensorHandle};
+use crate::{
+    Result, Variant,
+    gemm::{
+        families::{Format, family_of},
+        heuristic,
+        problem::Problem,
+        routes::Routes,
+    },
+    internal::{Layout, Schedule},
+    tensor::TensorHandle,
+};
 
 /// A variant and its format, which equals only its own clones.
 #[derive(Clone, Debug)]
 pub struct Packing {
     pub(super) variant: Variant,
     pub(super) format: Arc<dyn Format>,
+}
+
+impl Packing {
+    /// Packs a problem's weight into workspace, for the `tuned` variant or the heuristic's.
+    pub(super) fn schedule(
+        schedule: &mut Schedule,
+        problem: &Problem,
+        routes: Routes,
+        tuned: Option<Variant>,
+    ) -> Result<(Self, Layout)> {
+        let Schedule { device, policy, .. } = *schedule;
+        let mut preferred = heuristic::gather(device, &policy, problem, true);
+        preferred.retain(|&variant| variant != Variant::Scalar);
+        preferred.splice(..0, tuned);
+        schedule.choose(&preferred, |schedule| {
+            let (variant, mut trial) =
+                (schedule.variant, Schedule::new(device, policy, usize::MAX));
+            let format = family_of(variant).format(schedule, problem, routes)?;
+            let packed = format.pack(schedule, problem)?;
+            trial.first_of(&[variant], |trial| format.gather(trial, problem, packed))?;
+            Ok((Self { variant, format }, packed))
+        })
+    }
 }
 
 impl PartialEq for Packing {
@@ -79,10 +112,18 @@ pub enum Weight<'a> {
 }
 
 impl<'a> Weight<'a> {
-    pub(super) fn shape_and_type(self) -> (&'a [usize], ElemType) {
+    /// The shape of the weight.
+    pub fn shape(self) -> &'a [usize] {
         match self {
-            Self::Tensor(tensor) => (tensor.shape(), tensor.dtype),
-            Self::Packed(packed) => (packed.shape(), packed.dtype()),
+            Self::Tensor(tensor) => tensor.shape(),
+            Self::Packed(packed) => packed.shape(),
+        }
+    }
+
+    pub(super) fn dtype(self) -> ElemType {
+        match self {
+            Self::Tensor(tensor) => tensor.dtype,
+            Self::Packed(packed) => packed.dtype(),
         }
     }
 }

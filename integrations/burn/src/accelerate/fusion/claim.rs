@@ -42,6 +42,8 @@ impl Claim {
         type Family = fn(&[OperationIr]) -> Option<Claim>;
         let families: &[Family] = &[
             super::conv::claim,
+            #[cfg(feature = "conv")]
+            super::deform::claim,
             #[cfg(feature = "pool")]
             super::pool::claim,
             #[cfg(feature = "grid-sample")]

@@ -57,7 +57,7 @@ pub fn claim(operations: &[OperationIr]) -> Option<Claim> {
 }
 
 /// The caller's policy, or else one that allows TF32 where Burn's tuner could pick a kernel that uses it.
-fn policy(burn_has_matmul: bool) -> Policy {
+pub fn policy(burn_has_matmul: bool) -> Policy {
     let tunes = !matches!(ConvStrategy::default(), ConvStrategy::Direct);
     let precision = if tunes && burn_has_matmul { Precision::Tf32 } else { Precision::Full };
     POLICY.get().copied().unwrap_or(Policy::new().precision(precision))
@@ -94,11 +94,8 @@ impl Forward {
         args: EitherArgs<D>,
         policy: Policy,
     ) -> Result<()> {
-        let (input, weight) = (stage.value(&self.0[0])?, stage.value(&self.0[1])?);
-        let output_shape = stage.shape(self.output()).to_vec();
-        let terms = epilogue.terms(stage, self.output(), output_shape[1], self.bias())?;
-        let output = Layer { args, policy, input, weight, output_shape }.forward(stage, terms)?;
-        epilogue.assign(stage, self.output(), output)
+        let kernel = Convolution { args, nonlinearity: Default::default(), policy };
+        Layer::run(stage, epilogue, kernel, [&self.0[0], &self.0[1], self.output()], self.bias())
     }
 
     /// Burn finds a transposed convolution's weight gradient by a convolution whose kernel is a whole

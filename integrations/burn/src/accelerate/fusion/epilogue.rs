@@ -71,7 +71,14 @@ impl Epilogue {
                 (_, None) => None,
             };
             if matches!(function, Function::Mul | Function::Div) {
-                scale = Some(apply(function, [scale.unwrap_or_else(|| number(1.0)), operand]));
+                let before = scale.unwrap_or_else(|| number(1.0));
+                scale = Some(match (function, before.as_number().zip(operand.as_number())) {
+                    (Function::Mul, Some((before, factor))) => {
+                        Value::number(before * factor, &shape, dtype)
+                    }
+                    (_, Some((before, divisor))) => Value::number(before / divisor, &shape, dtype),
+                    (_, None) => apply(function, [before, operand]),
+                });
             }
         }
         let residual = self.residual.as_ref().map(|(residual, views)| {

@@ -1,7 +1,7 @@
 //! Burn's matrix product on the processor, as a pointwise convolution with a group for each matrix on the right.
 
 use burn_ir::{FloatOperationIr as Float, OperationIr};
-use conv_core::{ConvArgs, internal::EitherArgs};
+use conv_core::{ConvArgs, gemm::Convolution, internal::EitherArgs};
 
 use super::{
     claim::{Claim, Sums},
@@ -48,14 +48,14 @@ pub fn claim(operations: &[OperationIr]) -> Option<Claim> {
                 .map(|residual| turned(residual, [rows, columns]).reshape(&output_shape)),
             ..terms
         };
-        let layer = Layer::<1> {
-            args: EitherArgs::Plain(ConvArgs::new().groups(groups)),
-            policy: stage.policy(),
+        let args = EitherArgs::<1>::Plain(ConvArgs::new().groups(groups));
+        let kernel = Convolution { args, nonlinearity: Default::default(), policy: stage.policy() };
+        let layer = Layer {
             input: turned(left, [rows, inner]).reshape(&[1, groups * inner, rows]),
             weight: turned(right, [inner, columns]).reshape(&[groups * columns, inner, 1]),
             output_shape,
         };
-        let product = turned(layer.forward(stage, terms)?, [columns, rows]).reshape(&shape);
+        let product = turned(layer.forward(stage, kernel, terms)?, [columns, rows]).reshape(&shape);
         epilogue.assign(stage, &call.out, product)
     }))
 }

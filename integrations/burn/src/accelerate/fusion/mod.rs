@@ -10,6 +10,8 @@ mod claim_fuser;
 #[cfg(feature = "im2col")]
 mod columns;
 mod conv;
+#[cfg(feature = "conv")]
+mod deform;
 mod epilogue;
 mod graphs;
 mod layer;

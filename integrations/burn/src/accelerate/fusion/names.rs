@@ -42,9 +42,8 @@ pub fn of_claim(first: &OperationIr) -> &'static str {
 pub fn has_kernel(name: &str) -> bool {
     match name {
         "unfold4d" => cfg!(feature = "im2col"),
-        _ if name.starts_with("deform") => false,
         _ if name.starts_with("conv_transpose") => cfg!(feature = "conv-transpose"),
-        _ if name.starts_with("conv") => cfg!(feature = "conv"),
+        _ if name.contains("conv") => cfg!(feature = "conv"),
         _ if name.contains("pool") => cfg!(feature = "pool"),
         _ => cfg!(feature = "grid-sample"),
     }

@@ -8,7 +8,7 @@ use burn_cubecl::{
 };
 use burn_fusion::stream::Context;
 use burn_ir::OperationIr;
-use conv_core::Result;
+use conv_core::{Result, internal::Recycling};
 use cubecl::prelude::Client;
 
 use super::{
@@ -45,6 +45,7 @@ impl Segment {
         context: &mut Context<CubeFusionHandle>,
         fallback: Fallback,
     ) -> Result<Outcomes> {
+        let _recycling = self.is_processor.then(Recycling::begin);
         let mut stage = Stage::new(context, &self.device, &self.client, &self.steps.fates);
         let (mut outcomes, mut fused_steps) = (Vec::new(), 0);
         for step in &self.steps.list {
@@ -93,8 +94,7 @@ impl Segment {
     }
 }
 
-/// Runs `work` on the thread that feeds the `cpu` runtime's workers. Its launches then pass through no
-/// queue, and a buffer is reused as soon as it is free, while it is still in the cache.
+/// Runs `work` on the thread that feeds the `cpu` runtime's workers. Its launches then pass through no queue.
 fn on_runtime_thread<T: Send + 'static>(client: &Client, work: impl FnOnce() -> T) -> T {
     struct Lent<F>(F);
     // SAFETY: this thread sleeps until the work is done, and Burn's fallbacks use nothing that is tied to it.

@@ -114,7 +114,7 @@ impl<'a> Stage<'a> {
     }
 
     pub fn assign(&mut self, result: &TensorIr, value: Value) -> Result<()> {
-        let (fate, is_number) = (self.fates[number(result.id)], value.is_number());
+        let (fate, is_number) = (self.fates[number(result.id)], value.as_number().is_some());
         if value.depth() > MOST_DEPTH {
             value.tensor(&self.client)?;
         }
@@ -133,12 +133,27 @@ impl<'a> Stage<'a> {
         order: MemoryOrder,
         write: impl FnOnce(&Client, &[TensorHandle]) -> Result<()>,
     ) -> Result<()> {
-        let allocate = |result: &&TensorIr| {
-            tensor::empty(&self.client, self.shape(result), element_type(result.dtype)?, order)
-        };
-        let tensors = results.iter().map(allocate).collect::<Result<Vec<_>>>()?;
-        write(&self.client, &tensors)?;
-        results.into_iter().zip(tensors).for_each(|(result, tensor)| self.register(result, tensor));
+        self.write_some(results.map(|result| (Some(result), order)), |client, tensors| {
+            write(client, &Vec::from_iter(tensors.into_iter().flatten()))
+        })
+    }
+
+    /// The same for results that may be absent, each in an order of its own.
+    pub fn write_some<const N: usize>(
+        &mut self,
+        results: [(Option<&TensorIr>, MemoryOrder); N],
+        write: impl FnOnce(&Client, [Option<TensorHandle>; N]) -> Result<()>,
+    ) -> Result<()> {
+        let mut tensors = [const { None }; N];
+        for (tensor, (result, order)) in tensors.iter_mut().zip(results) {
+            let Some(result) = result else { continue };
+            let (shape, dtype) = (self.shape(result), element_type(result.dtype)?);
+            *tensor = Some(tensor::empty(&self.client, shape, dtype, order)?);
+        }
+        write(&self.client, tensors.clone())?;
+        let written =
+            results.into_iter().zip(tensors).filter_map(|((result, _), tensor)| result.zip(tensor));
+        written.for_each(|(result, tensor)| self.register(result, tensor));
         Ok(())
     }
 

@@ -16,6 +16,7 @@ use burn_fusion::observer::{BlockOperations, FusionObserver};
 use burn_ir::{HandleContainer, OperationIr, TensorId, TensorStatus};
 use conv_core::{PackedWeight, Result, tensor::TensorHandle};
 use cubecl::dry_run::RealRun;
+use foldhash::fast::RandomState;
 
 use super::{graphs::Graphs, stage::Stage};
 use crate::accelerate::{
@@ -35,6 +36,8 @@ const MOST_COPIES: usize = 8;
 pub enum Kept {
     Weight(PackedWeight),
     Bias(TensorHandle),
+    /// The largest magnitude in a scale, or NaN if it has one.
+    Magnitude(f32),
 }
 
 impl Kept {
@@ -54,21 +57,21 @@ struct Entry {
 struct Cache {
     device: CubeDevice,
     graphs: Graphs,
-    entries: HashMap<Key, Entry>,
-    keys: HashMap<TensorId, HashSet<Key>>,
+    entries: HashMap<Key, Entry, RandomState>,
+    keys: HashMap<TensorId, HashSet<Key>, RandomState>,
     /// Weights whose scale has proved to change from call to call, so that folding it would not pay.
     rescaled: HashSet<TensorId>,
     /// How many owners the segments since the last sweep could have checked.
     credit: usize,
 }
 
-impl Cache {
-    fn is_stable(&self, owners: &[TensorId], memories: &[Rc<Memory>]) -> bool {
-        let may_change =
-            |(&owner, memory): (_, &Rc<Memory>)| self.graphs.may_write(owner, memory.allocation());
-        !self.graphs.is_capturing() && !owners.iter().zip(memories).any(may_change)
-    }
+fn is_stable(graphs: &Graphs, owners: &[TensorId], memories: &[Rc<Memory>]) -> bool {
+    let may_change =
+        |(&owner, memory): (_, &Rc<Memory>)| graphs.may_write(owner, memory.allocation());
+    !graphs.is_capturing() && !owners.iter().zip(memories).any(may_change)
+}
 
+impl Cache {
     fn keep(&mut self, key: Key, owners: Vec<TensorId>, kept: Kept) {
         self.remove(&key);
         let first = owners[0];
@@ -157,11 +160,9 @@ pub fn kept(
 ) -> Option<Kept> {
     let (handles, (tokens, memories)) = (&stage.context.handles, value.fingerprint()?);
     let found = with_cache(stage.device, |cache| {
-        let owners = &cache.entries.get(&tokens[..])?.owners;
-        (owners.iter().all(|owner| handles.has_handle(owner))
-            && cache.is_stable(owners, &memories))
-        .then_some(())?;
         let entry = cache.entries.get_mut(&tokens[..])?;
+        let lives = entry.owners.iter().all(|owner| handles.has_handle(owner));
+        (lives && is_stable(&cache.graphs, &entry.owners, &memories)).then_some(())?;
         entry.was_reused = true;
         Some(entry.kept.clone())
     });
@@ -172,7 +173,7 @@ pub fn kept(
         memories.iter().map(|memory| owner(handles, memory)).collect::<Option<Vec<_>>>()?;
     let first = *owners.first()?;
     let pays = |cache: &mut Cache| {
-        cache.is_stable(&owners, &memories)
+        is_stable(&cache.graphs, &owners, &memories)
             && (value.is_in_memory() || !cache.rescaled.contains(&first))
     };
     with_cache(stage.device, pays).then_some(())?;
@@ -192,6 +193,9 @@ impl FusionObserver for Lifetimes {
     fn block_starts(&self, block: BlockOperations<'_>) {
         for cache in caches().iter_mut() {
             cache.graphs.block_starts(block);
+            if cache.keys.is_empty() {
+                continue;
+            }
             let inputs = block.iter().flat_map(OperationIr::inputs);
             let last_uses = inputs.filter(|input| input.status == TensorStatus::ReadWrite);
             last_uses.for_each(|input| cache.forget(input.id));

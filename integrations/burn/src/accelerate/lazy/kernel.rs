@@ -12,7 +12,10 @@ use conv_core::{
 };
 use cubecl::prelude::*;
 
-use super::function::{Function, Reduction, apply, combine};
+use super::{
+    function::{Function, Reduction, apply, combine},
+    loops::MOST_TERMS,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Instruction {
@@ -190,6 +193,8 @@ pub fn run_program<V: Size>(
             if comptime![program.reduction.is_some()] {
                 total = Vector::new(numbers[comptime![numbers.len() - 2]]);
             }
+            let identity = total;
+            let mut earlier = total;
             for nominal_step in range_stepped(first_step, end_step, step_pitch) {
                 let step = loops.steps.within(nominal_step, step_pitch);
                 let mut results = Sequence::<Vector<f32, V>>::new();
@@ -229,6 +234,10 @@ pub fn run_program<V: Size>(
                     } else {
                         total = combined;
                     }
+                    if (nominal_step / step_pitch + 1).is_multiple_of(MOST_TERMS) {
+                        earlier = combine::<V>(reduction, earlier, total);
+                        total = identity;
+                    }
                 }
             }
 
@@ -236,6 +245,7 @@ pub fn run_program<V: Size>(
                 let (reduction, access) =
                     comptime![(program.reduction.unwrap(), program.outputs[maps].0)];
                 let divisor = numbers[comptime![numbers.len() - 1]];
+                total = combine::<V>(reduction, earlier, total);
                 if has_vector_lines {
                     outputs.write::<V>(
                         access,

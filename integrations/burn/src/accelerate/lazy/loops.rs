@@ -21,7 +21,9 @@ const ITEM_ELEMENTS: usize = 4096;
 /// The rows that a column of vectors runs down, and the side of a transposed square.
 const COLUMN_ROWS: usize = 32;
 /// The terms that one accumulator adds in turn. So few round little, and their order follows from the shape alone.
-const MOST_TERMS: usize = 256;
+pub const MOST_TERMS: usize = 256;
+/// One thread reduces so many elements in less time than a second launch would take.
+const SMALL_REDUCTION: usize = 1 << 18;
 
 pub struct Operand {
     pub handle: Handle,
@@ -138,7 +140,9 @@ impl Launch {
             if has_vector_lines { lanes(device, lines, 2) } else { lanes(device, steps, 1) };
         let (terms, least) =
             if has_vector_lines { (MOST_TERMS, lanes) } else { (MOST_TERMS * lanes, 1) };
-        let line_block = (ITEM_ELEMENTS / steps.extent.min(terms)).next_multiple_of(least);
+        let is_small = self.extents.iter().product::<usize>() <= SMALL_REDUCTION;
+        let terms = if is_small { terms.max(steps.extent) } else { terms };
+        let line_block = ITEM_ELEMENTS.div_ceil(steps.extent.min(terms)).next_multiple_of(least);
 
         let kept = self.extents.iter().zip(is_reduced).filter(|(_, is_reduced)| !**is_reduced);
         let (row, mut rows) = (kept.map(|(extent, _)| extent).product::<usize>(), 1);

@@ -116,7 +116,7 @@ impl Value {
         shape: &[usize],
         dtype: ElemType,
     ) -> Self {
-        let node = |operand: Self| match operand.is_number() {
+        let node = |operand: Self| match operand.as_number().is_some() {
             true => operand.node,
             false => operand.broadcast(shape).node,
         };
@@ -144,8 +144,8 @@ impl Value {
         self.node.depth.get()
     }
 
-    pub fn is_number(&self) -> bool {
-        matches!(*self.node.source.borrow(), Source::Number(_))
+    pub fn as_number(&self) -> Option<f64> {
+        if let Source::Number(number) = *self.node.source.borrow() { Some(number) } else { None }
     }
 
     /// Whether it is only a view of memory.

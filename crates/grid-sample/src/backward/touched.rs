@@ -1,42 +1,14 @@
-//! The passes before and after a scatter into workspace: clearing the sums, and rounding them once
-//! into the input gradient.
-//!
-//! Where points are dense, both sweep every element and are bound by memory. Where they are
-//! sparse, both walk the points again and visit only the sums that those touch.
+//! Clearing and rounding only the sums that sparse points touch, by walking those points again.
 
 use conv_core::{
     Result,
-    internal::{CHANNEL, CellGrid, Cells, Dispatch, Layout, Schedule, Strided, launch},
+    internal::{Layout, Schedule, Strided, launch},
+    sampling::{SumsLayout, Totals},
 };
 use cubecl::prelude::*;
 
-use super::{
-    sums::{SumsLayout, Totals},
-    walk::{Walk, WalkShape},
-};
+use super::walk::{Walk, WalkShape};
 use crate::footprint::{Geometry, Locator};
-
-/// Rounds every sum into `grad_input`.
-pub fn round_all(schedule: &mut Schedule, sums: SumsLayout, grad_input: Layout) -> Result<()> {
-    let axis = grad_input.lane_axis();
-    let width = grad_input.vector_width(axis, 4);
-    let cells = CellGrid::new(grad_input.shape, axis).with_runs(axis, width);
-    let tensors = [&grad_input, &sums.words];
-    let dispatch = Dispatch::flat(schedule.device, cells.count(), tensors, 0)?;
-    // SAFETY: the sums have the gradient's shape, and the width divides the gradient's layout.
-    schedule.push("round the sums", dispatch, move |on| unsafe {
-        launch!(round_sums, on;
-            sums.format.words(),
-            width,
-            cells.arg(),
-            sums.plain_arg(on),
-            on.bind(&grad_input),
-            axis,
-            grad_input.dtype,
-        );
-    });
-    Ok(())
-}
 
 /// Rounds the sums that the points touch into `grad_input`, or without one, clears them.
 pub fn visit_touched(
@@ -64,27 +36,6 @@ pub fn visit_touched(
         );
     });
     Ok(())
-}
-
-#[cube(launch_unchecked, address_type = "dynamic")]
-fn round_sums<E: Numeric, Words: Size, N: Size>(
-    cells: &Cells,
-    totals: &Totals<Words>,
-    grad_input: &mut Strided<E, N>,
-    #[comptime] axis: usize,
-    #[define(E)] _type: ElemType,
-) {
-    let cell = cells.claim();
-    let first = totals.words.offset(&cell);
-    let mut values = Vector::<f32, N>::empty();
-    #[unroll]
-    for lane in 0..N::value() {
-        let channel = cell.channel + comptime![if axis == CHANNEL { lane } else { 0 }];
-        let offset = first + lane * totals.words.stride(axis);
-        values.insert(lane, totals.value(offset, totals.scale(cell.batch, channel)));
-    }
-    let offset = grad_input.offset(&cell);
-    grad_input.write::<f32, N>(offset, 1usize, values);
 }
 
 /// Units that meet at a pixel all write the same bits there.

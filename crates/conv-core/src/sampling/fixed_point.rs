@@ -1,20 +1,14 @@
 //! Sums that do not depend on their order, because they are integers.
 //!
 //! Each channel of each image has its own scale, the power of two below its largest finite
-//! `grad_output`. A term is rounded to `2^-bits` of that, where `bits` is what 64 leave after room
+//! gradient. A term is rounded to `2^-bits` of that, where `bits` is what 64 leave after room
 //! for every point to land on one pixel: 37 for a million points. A sum's two lowest bits are never
 //! added to. They record that +∞ or -∞ arrived, and both together mean NaN.
 
-use conv_core::{
-    Result,
-    internal::{Bindings, CHANNEL, Layout, Schedule, Strided, clear, launch},
-};
 use cubecl::prelude::*;
 
-use super::{
-    reduction::add_u64,
-    walk::{Walk, WalkShape},
-};
+use super::atomics::add_u64;
+use crate::internal::{Bindings, Layout};
 
 /// 64 less the sign, two flags, and two bits each for a scaled gradient and a point's weights.
 const FREE_BITS: u32 = 57;
@@ -25,37 +19,20 @@ const FLAGS: u32 = POSITIVE | NEGATIVE;
 const STEP: f32 = 4.0;
 const WORD: f32 = 4_294_967_296.0;
 
-/// The scales of a `grad_output`, measured on the device.
+/// The scales of a gradient, which a kernel measures with [`raise_exponent`].
 #[derive(Clone, Copy)]
 pub struct Exponents {
-    words: Layout,
+    /// One for each channel of each image.
+    pub words: Layout,
     channels: usize,
     bits: u32,
 }
 
 impl Exponents {
-    /// Measures into `words`, which has one for each channel of each image.
-    pub fn measure(
-        schedule: &mut Schedule,
-        words: Layout,
-        grad_output: Layout,
-        lanes: usize,
-    ) -> Result<Self> {
-        clear(schedule, "clear", &words)?;
-        let walk = WalkShape::new(&grad_output, lanes).with_long_shares(schedule.device, 2);
-        let dispatch = walk.dispatch(schedule.device, 2, [&grad_output, &words])?;
-        // SAFETY: the walk stays within `grad_output`, which has a word for each of its channels.
-        schedule.push("find each channel's scale", dispatch, move |on| unsafe {
-            launch!(largest_exponents, on;
-                walk.arg(),
-                on.bind(&grad_output),
-                on.buffer(&words, words.index_bound()),
-                grad_output.dtype,
-            );
-        });
-        let points: usize = grad_output.spatial().iter().product();
+    /// For so many points in each image.
+    pub fn new(words: Layout, channels: usize, points: usize) -> Self {
         let bits = FREE_BITS.saturating_sub(usize::BITS - (points - 1).leading_zeros());
-        Ok(Self { words, channels: grad_output.shape[CHANNEL], bits })
+        Self { words, channels, bits }
     }
 
     pub fn arg(&self, on: &Bindings) -> ScalesLaunch {
@@ -69,27 +46,16 @@ impl Exponents {
     }
 }
 
-#[cube(launch_unchecked, address_type = "dynamic")]
-fn largest_exponents<E: Numeric>(
-    walk: &Walk,
-    grad_output: &Strided<E, Const<1>>,
-    exponents: &mut [Atomic<u32>],
-    #[define(E)] _type: ElemType,
-) {
-    let share = walk.claim();
-    for channel in range_stepped(share.lane, walk.channels, walk.lanes) {
-        let volume = grad_output.channel_offset(share.batch, channel);
-        let mut largest = 0u32;
-        for step in 0..walk.steps() {
-            let (position, _exists) = walk.point(&share, step);
-            let value = grad_output.element::<f32>(volume + grad_output.spatial_offset(&position));
-            largest = max(largest, select(is_finite(value), exponent(value), 0u32));
-        }
-        // Few units raise it, and a load does not queue behind the others as an update would.
-        let known = &exponents[share.batch * walk.channels + channel];
-        if largest > known.load() {
-            known.fetch_max(largest);
-        }
+#[cube]
+pub fn finite_exponent(value: f32) -> u32 {
+    select(is_finite(value), exponent(value), 0u32)
+}
+
+#[cube]
+pub fn raise_exponent(known: &Atomic<u32>, exponent: u32) {
+    // Few units raise it, and a load does not queue behind the others as an update would.
+    if exponent > known.load() {
+        known.fetch_max(exponent);
     }
 }
 

@@ -1,14 +1,15 @@
 //! The sums that the input gradient is scattered into, with whichever atomics the device has.
 
-use conv_core::{
-    internal::{Bindings, Device, Layout, Strided},
-    tensor::Element,
-};
 use cubecl::{features::AtomicUsage, ir::UIntKind, prelude::*};
 
 use super::{
+    Footprint,
+    atomics::add_f32,
     fixed_point::{Exponents, Scales, add_to_pair, add_to_word},
-    reduction::add_f32,
+};
+use crate::{
+    internal::{Bindings, Device, Layout, Strided},
+    tensor::Element,
 };
 
 /// The form of one sum.
@@ -51,6 +52,11 @@ pub struct SumsLayout {
 }
 
 impl SumsLayout {
+    /// A tensor of f32 as its own sums.
+    pub fn of_floats(words: Layout) -> Self {
+        Self { format: Format::Float, words, exponents: None }
+    }
+
     /// For a kernel that adds to them.
     pub fn atomic_arg(&self, on: &Bindings, device: &Device) -> SumsLaunch {
         let (buffer, Layout { start, strides, .. }) =
@@ -82,7 +88,6 @@ impl SumsLayout {
 }
 
 #[derive(CubeType, CubeLaunch)]
-#[expect(dead_code, reason = "only its launch form is ever built")]
 pub enum Words {
     Float(Box<[Atomic<f32>]>),
     Word(Box<[Atomic<u64>]>),
@@ -99,13 +104,27 @@ pub struct Sums {
     inline_ptx: bool,
     /// Whether no loop may go on after an addition, which Mesa 22 would cut short.
     #[cube(comptime)]
-    pub forbids_loops: bool,
+    forbids_loops: bool,
 }
 
 #[cube]
 impl Sums {
+    /// Adds a channel's gradient at one point to the pixels around it.
+    pub fn scatter(&self, footprint: &Footprint, batch: usize, channel: usize, gradient: f32) {
+        let scaled = self.scaled(gradient, batch, channel);
+        let unrolled = comptime![footprint.unrolled || self.forbids_loops];
+        #[unroll(unrolled)]
+        for layer in 0..footprint.layers {
+            for corner in footprint.corners(layer) {
+                if corner.inside {
+                    self.add(batch, channel, &corner.position, corner.weight * scaled);
+                }
+            }
+        }
+    }
+
     /// A channel's gradient in the units of its sums.
-    pub fn scaled(&self, gradient: f32, batch: usize, channel: usize) -> f32 {
+    fn scaled(&self, gradient: f32, batch: usize, channel: usize) -> f32 {
         #[comptime]
         match &self.scales {
             ComptimeOption::Some(scales) => scales.in_steps(gradient, batch, channel),
@@ -113,7 +132,7 @@ impl Sums {
         }
     }
 
-    pub fn add(&self, batch: usize, channel: usize, position: &Sequence<usize>, term: f32) {
+    fn add(&self, batch: usize, channel: usize, position: &Sequence<usize>, term: f32) {
         let mut pixel = 0usize;
         #[unroll]
         for axis in 0..3usize {
@@ -126,6 +145,18 @@ impl Sums {
             Words::Pair(words) => add_to_pair(&words[2 * index], &words[2 * index + 1], term),
         }
     }
+}
+
+/// Adds to sums that no other unit touches.
+#[cube]
+pub fn add_in_place<R: Size>(
+    sums: &mut Strided<f32, R>,
+    offset: usize,
+    weight: f32,
+    gradient: Vector<f32, R>,
+) {
+    let sum = fma(Vector::new(weight), gradient, sums.load(offset));
+    sums.write::<f32, R>(offset, 0, sum);
 }
 
 /// The sums while no unit adds to them.

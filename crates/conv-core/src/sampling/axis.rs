@@ -1,14 +1,20 @@
 //! One axis of the input: from a coordinate to the pixels beside it, their weights and slopes.
 
-use conv_core::{PaddingMode, SampleArgs, SampleMode, internal::is_processor};
 use cubecl::prelude::*;
 
-use crate::points::pixel_span;
+use crate::{PaddingMode, SampleArgs, SampleMode, internal::is_processor};
 
 /// The free parameter of cubic convolution, as in PyTorch and OpenCV.
 pub const A: f32 = -0.75;
 /// A coordinate beyond every input, whose product with any size is still finite.
 const FAR: f32 = 1e18;
+/// A displacement beyond every input, whose sum with any index still fits an address.
+const FAR_SHIFT: f32 = (1 << 30) as f32;
+
+/// The distance in pixels between -1 and 1, on an axis of this size.
+pub fn pixel_span(size: usize, align_corners: bool) -> f64 {
+    (size - usize::from(align_corners)) as f64
+}
 
 /// What a kernel is compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,6 +38,11 @@ impl Rule {
             SampleMode::Cubic => 4,
             _ => 2,
         }
+    }
+
+    /// The 64 corners of a tricubic point would not fit in registers, so its layers stay a loop.
+    pub fn is_unrolled(self, rank: usize) -> bool {
+        rank < 3 || self.mode != SampleMode::Cubic
     }
 
     /// How far beyond the edge pixels a point can lie before its value stops changing.
@@ -79,7 +90,7 @@ pub struct Place {
     size: usize,
     gap: usize,
     #[cube(comptime)]
-    rule: Rule,
+    pub rule: Rule,
 }
 
 /// One pixel that a point reads.
@@ -145,6 +156,19 @@ impl InputAxis {
 
 #[cube]
 impl Place {
+    /// The point `shift` pixels from pixel `origin`, read linearly with zeros outside.
+    ///
+    /// The two are never added as floats, so the fraction is as exact at the end of a long signal as at its start.
+    pub fn displaced(origin: isize, shift: f32, size: usize) -> Place {
+        let is_near = !shift.is_nan() & (shift.abs() < FAR_SHIFT);
+        let shift = select(is_near, shift, 0.0f32);
+        let first = origin + isize::cast_from(shift.floor());
+        // A pixel below -1 wraps around, so one comparison covers both edges.
+        let samples = is_near & (usize::cast_from(first + isize::cast_from(1usize)) <= size);
+        let rule = comptime![Rule::new(SampleArgs::new(), true)];
+        Place { first, fraction: shift - shift.floor(), rate: 1.0, samples, size, gap: 0, rule }
+    }
+
     pub fn tap(&self, tap: usize) -> Tap {
         let (index, inside) = self.pad(self.first + isize::cast_from(tap));
         let (weight, slope) = self.weigh(tap);
