@@ -44,6 +44,8 @@ def pads_with_zeros(o: Options) -> bool:
 
 def resize(o: Options, arrays: Arrays) -> tuple[str, list[str], Options]:
     mode, antialias = o.get("mode") or "nearest", bool(o.get("antialias"))
+    if "lanczos" in mode:
+        raise Lacks("Lanczos")
     centres = "align_corners" if o.get("align_corners") else "half_pixel"
     attributes = {
         "mode": next(name for name in ("nearest", "linear", "cubic") if name in mode),

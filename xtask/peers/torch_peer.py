@@ -149,6 +149,10 @@ def resize(o: Options, t: Tensors) -> torch.Tensor:
     size, scale = o.get("output_size"), o.get("scale")
     if mode.startswith("nearest"):
         return functional.interpolate(x, size, scale, mode)
+    if "lanczos" in mode:
+        if rank != 2 or not antialias or o.get("align_corners") or x.device.type != "cpu":
+            raise Lacks("Lanczos, except in 2D on the processor, antialiased and with no alignment")
+        return functional.interpolate(x, size, scale, "lanczos", antialias=True)
     if rank != 2 and (antialias or "cubic" in mode):
         raise Lacks(f"this resize in {rank}D")
     mode = "bicubic" if "cubic" in mode else ["linear", "bilinear", "trilinear"][rank - 1]

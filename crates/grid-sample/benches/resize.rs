@@ -11,6 +11,7 @@ fn resize(criterion: &mut Criterion) {
         for (name, side, mode) in [
             ("nearest", 256, ResizeMode::Nearest),
             ("linear", 256, ResizeMode::Linear),
+            ("lanczos", 256, ResizeMode::Lanczos),
             ("antialiased", 40, ResizeMode::Cubic),
         ] {
             let operation = Resize2d::to_size(side).mode(mode).antialias(side < 128);

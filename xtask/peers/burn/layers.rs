@@ -207,6 +207,7 @@ impl Options<'_> {
             "nearest" => InterpolateMode::Nearest,
             mode if mode.starts_with("nearest") => InterpolateMode::NearestExact,
             mode if mode.ends_with("cubic") => InterpolateMode::Bicubic,
+            mode if mode.starts_with("lanczos") => InterpolateMode::Lanczos3,
             _ => InterpolateMode::Bilinear,
         };
         let mut options =

@@ -15,6 +15,10 @@ pub enum ResizeMode {
     Linear,
     /// From four pixels on each axis, by cubic convolution with A = -0.75.
     Cubic,
+    /// From six pixels on each axis, weighed by sinc(t)·sinc(t/3). The weights that lie inside the
+    /// input are scaled to add up to 1.
+    #[doc(alias = "lanczos3")]
+    Lanczos,
 }
 
 /// A factor for each of `D` spatial axes. It converts from an `f64` and from an array.
@@ -64,6 +68,11 @@ impl Filter {
 
     pub fn is_nearest(self) -> bool {
         matches!(self.mode, ResizeMode::Nearest | ResizeMode::NearestExact)
+    }
+
+    /// Whether an output's weights stop at the input's edge, and are divided by their total.
+    pub fn is_normalised(self) -> bool {
+        self.antialias || self.mode == ResizeMode::Lanczos
     }
 }
 
@@ -144,7 +153,17 @@ impl ResizedAxis {
 
     /// The distance at which a pixel's weight has fallen to 0.
     pub fn radius(&self, filter: Filter) -> f64 {
-        self.widening(filter) * if filter.mode == ResizeMode::Cubic { 2.0 } else { 1.0 }
+        let pixels = match filter.mode {
+            ResizeMode::Nearest | ResizeMode::NearestExact | ResizeMode::Linear => 1.0,
+            ResizeMode::Cubic => 2.0,
+            ResizeMode::Lanczos => 3.0,
+        };
+        self.widening(filter) * pixels
+    }
+
+    /// A bound on the inputs that one output reads, whichever way the filter runs.
+    pub fn forward_taps(&self, filter: Filter) -> usize {
+        self.taps(Filter { transposed: false, ..filter })
     }
 
     /// A bound on the inputs that one output reads, or if transposed, on the outputs that read one input.

@@ -3,17 +3,8 @@
 //! A row is a coordinate of the tensor that is written, and a column one of the tensor that is read.
 //! The gradient has the transposed matrix, so the same kernels gather it.
 
-use conv_core::{
-    Result,
-    internal::{Bindings, Layout, Schedule, WIDTH, expect_within},
-    tensor::Element,
-};
+use conv_core::internal::{Bindings, Layout, WIDTH};
 use cubecl::prelude::*;
-
-use super::args::{Filter, ResizedAxis};
-
-/// Positions are worked out in signed 32-bit words.
-const LONGEST_AXIS: u64 = 1 << 30;
 
 /// Where one axis's matrix lies. Weights go by tap and then by row, so neighbouring rows are neighbours.
 #[derive(Clone, Copy, Debug, Default, CubeType, CubeLaunch)]
@@ -30,47 +21,38 @@ impl Band {
     }
 }
 
-/// The matrices of a call, by the axis of a [`Layout`]. An axis that stays as it is has no taps.
+/// The matrices that one launch applies, by the axis of a [`Layout`]. An axis that it leaves alone has no taps.
 #[derive(Clone, Copy, Debug)]
-pub struct Tables {
-    pub bands: [Band; 5],
-    pub starts: Layout,
-    pub weights: Layout,
-}
+pub struct Pass(pub [Band; 5]);
 
-impl Tables {
-    /// Takes the workspace for them.
-    pub fn new(
-        schedule: &mut Schedule,
-        axes: [Option<ResizedAxis>; 3],
-        filter: Filter,
-    ) -> Result<Self> {
-        let (mut bands, mut starts, mut weights) = ([Band::default(); 5], 0, 0usize);
-        for (band, axis) in bands[2..].iter_mut().zip(axes) {
-            let Some(axis) = axis else { continue };
-            expect_within("elements on a resized axis", axis.input.max(axis.output), LONGEST_AXIS)?;
-            let (rows, taps) =
-                (if filter.transposed { axis.input } else { axis.output }, axis.taps(filter));
-            *band = Band { rows, taps, first_start: starts, first_weight: weights };
-            (starts, weights) = (starts + rows, weights.saturating_add(rows.saturating_mul(taps)));
-        }
-        let starts = schedule.workspace(Layout::row(starts, u32::TYPE))?;
-        Ok(Self { bands, starts, weights: schedule.workspace(Layout::row(weights, f32::TYPE))? })
+impl Pass {
+    pub fn resizes(&self) -> [bool; 5] {
+        self.0.map(|band| band.taps > 0)
     }
 
-    /// For a kernel that resizes these axes, and whose runs lie along `lane_axis`.
-    pub fn arg(&self, on: &Bindings, resizes: [bool; 5], lane_axis: usize) -> BandsLaunch {
+    pub fn shape_after(&self, before: [usize; 5]) -> [usize; 5] {
+        let resizes = self.resizes();
+        std::array::from_fn(|axis| if resizes[axis] { self.0[axis].rows } else { before[axis] })
+    }
+
+    /// For a kernel whose runs lie along `lane_axis`.
+    pub fn arg(
+        &self,
+        on: &Bindings,
+        [starts, weights]: [&Layout; 2],
+        lane_axis: usize,
+    ) -> BandsLaunch {
         BandsLaunch::new(
-            on.buffer(&self.starts, self.starts.index_bound()),
-            on.buffer(&self.weights, self.weights.index_bound()),
-            self.bands[2..].iter().map(Band::arg).collect(),
-            resizes,
-            lane_axis == WIDTH && resizes[WIDTH],
+            on.buffer(starts, starts.index_bound()),
+            on.buffer(weights, weights.index_bound()),
+            self.0[2..].iter().map(Band::arg).collect(),
+            self.resizes(),
+            lane_axis == WIDTH && self.resizes()[WIDTH],
         )
     }
 }
 
-/// [`Tables`] as one kernel reads them. An axis that it leaves alone acts as the identity matrix.
+/// A [`Pass`] on the device. An axis that it leaves alone acts as the identity matrix.
 #[derive(CubeType, CubeLaunch)]
 pub struct Bands {
     starts: Box<[u32]>,

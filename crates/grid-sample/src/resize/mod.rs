@@ -2,8 +2,10 @@
 
 mod args;
 mod bands;
+mod filter;
 mod kernels;
 mod passes;
+mod tables;
 mod weights;
 
 use conv_core::{
@@ -29,7 +31,8 @@ pub use self::args::{ResizeMode, Scale};
 /// | [`Nearest`](ResizeMode::Nearest) | ⌊i·step⌋ |
 /// | [`NearestExact`](ResizeMode::NearestExact) | ⌊(i + ½)·step⌋ |
 /// | [`Linear`](ResizeMode::Linear), [`Cubic`](ResizeMode::Cubic) | (i + ½)·step - ½, and repeats the edge |
-/// | The same with [`align_corners`](Self::align_corners) | i·(input - 1)/(output - 1) |
+/// | [`Lanczos`](ResizeMode::Lanczos) | The same, and leaves out what lies beyond the edge |
+/// | Those three with [`align_corners`](Self::align_corners) | i·(input - 1)/(output - 1) |
 ///
 /// ```
 /// use grid_sample::{Resize1d, ResizeMode, cubecl, tensor};

@@ -1,7 +1,8 @@
 //! Planning a resize as passes over its axes.
 //!
 //! Axes with few taps share one pass. Each other axis gets its own, through f32 workspace, so that
-//! the work grows with the sum of the taps and not with their product.
+//! the work grows with the sum of the taps and not with their product. An axis whose rows are split
+//! is followed by a pass that adds the splits.
 
 use conv_core::{
     Result, Variant,
@@ -14,8 +15,9 @@ use conv_core::{
 
 use super::{
     args::{Filter, ResizedAxis},
-    bands::Tables,
+    bands::{Band, Pass},
     kernels::{Blueprint, StripsLaunch, resize_strips},
+    tables::{Splits, Tables},
     weights::schedule_weights,
 };
 
@@ -26,8 +28,8 @@ const MOST_UNROLLED: usize = 4;
 /// The most runs in a unit's strip. On unet-upsample a longer one would save under a tenth of the loads.
 const LONGEST_STRIP: usize = 16;
 
-/// Which axes a pass resizes.
-type Pass = [bool; 5];
+/// Which axes are resized together.
+type Axes = [bool; 5];
 
 pub fn schedule(
     schedule: &mut Schedule,
@@ -45,70 +47,85 @@ pub fn schedule(
     if source.shape[BATCH] == 0 {
         return Ok(());
     }
-    let tables = Tables::new(schedule, axes, filter)?;
-    schedule_weights(schedule, axes, filter, tables)?;
-
-    let mut passes = in_order(&tables, runs.axis, [&source, &target]);
+    let mut tables = Tables::new(axes, filter, Splits::of)?;
+    let mut passes = passes_over(&tables, in_order(&tables, runs.axis, [&source, &target]));
     let mut between = Vec::new();
     for pass in &passes[..passes.len() - 1] {
-        let before = between.last().unwrap_or(&source).shape;
-        let shape =
-            std::array::from_fn(|axis| if pass[axis] { target.shape[axis] } else { before[axis] });
+        let shape = pass.shape_after(between.last().unwrap_or(&source).shape);
         between.push(Layout::packed(shape, runs.axis, f32::TYPE));
     }
-    if between.iter().map(Layout::bytes).fold(0, usize::saturating_add) > schedule.room() {
-        (passes, between) = (vec![tables.bands.map(|band| band.taps > 0)], Vec::new());
+    let bytes = between.iter().map(Layout::bytes).fold(tables.bytes(), usize::saturating_add);
+    if schedule.expect_room(bytes).is_err()
+        || between.iter().any(|step| step.bytes() > schedule.room())
+    {
+        tables = Tables::new(axes, filter, Splits::whole)?;
+        (passes, between) = (passes_over(&tables, vec![[true; 5]]), Vec::new());
     }
+    let tables = tables.in_workspace(schedule)?;
+    schedule_weights(schedule, filter, tables)?;
+
     let (mut from, mut between) = (source, between.into_iter());
     for pass in passes {
         let to = between.next().map_or(Ok(target), |layout| schedule.workspace(layout))?;
-        schedule_pass(schedule, &runs, tables, pass, [from, to])?;
+        schedule_pass(schedule, &runs, &tables, pass, [from, to])?;
         from = to;
     }
     Ok(())
 }
 
-/// At least one pass, with those that shrink the tensor most coming first.
-fn in_order(tables: &Tables, lane_axis: usize, [source, target]: [&Layout; 2]) -> Vec<Pass> {
-    let taps = tables.bands.map(|band| band.taps);
-    let wide = (DEPTH..=WIDTH).filter(|&axis| taps[axis] > MOST_UNROLLED);
-    let mut passes: Vec<Pass> = wide.map(|wide| std::array::from_fn(|axis| axis == wide)).collect();
-    let narrow = taps.map(|taps| (1..=MOST_UNROLLED).contains(&taps));
-    if passes.is_empty() || narrow.contains(&true) {
-        passes.push(narrow);
+/// A pass for each set of axes, and after it one that adds its splits if it has any.
+fn passes_over(tables: &Tables, sets: Vec<Axes>) -> Vec<Pass> {
+    let mut passes = Vec::new();
+    for axes in sets {
+        let [weighing, adding] = [tables.bands(), tables.sums()].map(|bands| {
+            Pass(std::array::from_fn(|axis| if axes[axis] { bands[axis] } else { Band::default() }))
+        });
+        passes.push(weighing);
+        passes.extend(adding.resizes().contains(&true).then_some(adding));
     }
-    let growth = |pass: &Pass| {
-        let axes = (DEPTH..=WIDTH).filter(|&axis| pass[axis]);
+    passes
+}
+
+/// At least one set of axes, with those that shrink the tensor most coming first.
+fn in_order(tables: &Tables, lane_axis: usize, [source, target]: [&Layout; 2]) -> Vec<Axes> {
+    let taps = tables.bands().map(|band| band.taps);
+    let wide = (DEPTH..=WIDTH).filter(|&axis| taps[axis] > MOST_UNROLLED);
+    let mut sets: Vec<Axes> = wide.map(|wide| std::array::from_fn(|axis| axis == wide)).collect();
+    let narrow = taps.map(|taps| (1..=MOST_UNROLLED).contains(&taps));
+    if sets.is_empty() || narrow.contains(&true) {
+        sets.push(narrow);
+    }
+    let growth = |set: &Axes| {
+        let axes = (DEPTH..=WIDTH).filter(|&axis| set[axis]);
         let growth: f64 =
             axes.map(|axis| target.shape[axis] as f64 / source.shape[axis] as f64).product();
         // Lanes that gather are slow, so they are better left to where the tensor is small.
-        if pass[lane_axis] { growth.sqrt() } else { growth }
+        if set[lane_axis] { growth.sqrt() } else { growth }
     };
-    passes.sort_by(|one, other| growth(one).total_cmp(&growth(other)));
-    passes
+    sets.sort_by(|one, other| growth(one).total_cmp(&growth(other)));
+    sets
 }
 
 fn schedule_pass(
     schedule: &mut Schedule,
     runs: &Runs,
-    tables: Tables,
+    tables: &Tables,
     pass: Pass,
     [source, target]: [Layout; 2],
 ) -> Result<()> {
     let (device, lane_axis) = (schedule.device, runs.axis);
-    let taps: [usize; 5] =
-        std::array::from_fn(|axis| if pass[axis] { tables.bands[axis].taps } else { 1 });
+    let (resizes, taps) = (pass.resizes(), pass.0.map(|band| band.taps.max(1)));
     let unrolls = taps.iter().all(|&taps| taps <= MOST_UNROLLED);
     // Where the width shrinks, runs would spread a plane's loads over many more sectors.
     let spreads = !unrolls || source.shape[lane_axis] > target.shape[lane_axis];
-    let movement = match pass[lane_axis] {
+    let movement = match resizes[lane_axis] {
         false => Movement::Together,
         true if spreads && device.kind != DeviceKind::Processor => Movement::Apart,
         true => Movement::Gathered,
     };
     let transfer = Transfer::new(device, runs, [&source, &target], movement);
 
-    let resized = [HEIGHT, WIDTH, DEPTH].into_iter().filter(|&axis| pass[axis]);
+    let resized = [HEIGHT, WIDTH, DEPTH].into_iter().filter(|&axis| resizes[axis]);
     let others = [HEIGHT, CHANNEL].into_iter().filter(|&axis| target.shape[axis] > 1);
     let strip_axis = resized.chain(others).find(|&axis| axis != lane_axis).unwrap_or(BATCH);
     let for_a_run =
@@ -121,7 +138,8 @@ fn schedule_pass(
     let mut strips = target.shape;
     strips[strip_axis] = strips[strip_axis].div_ceil(length);
 
-    let tensors = [&source, &target, &tables.weights];
+    let (starts, weights) = (tables.starts, tables.weights);
+    let tensors = [&source, &target, &weights];
     let index_bound = target.shape[strip_axis] + LONGEST_STRIP;
     let dispatch = Dispatch::flat(device, transfer.cells(strips).count(), tensors, index_bound)?;
     let blueprint = Blueprint { strip_axis, unrolled: unrolls.then_some(taps) };
@@ -135,7 +153,7 @@ fn schedule_pass(
             transfer.load,
             transfer.store,
             StripsLaunch::new(transfer.arg(strips), length, target.shape[strip_axis]),
-            tables.arg(on, pass, lane_axis),
+            pass.arg(on, [&starts, &weights], lane_axis),
             on.bind(&source),
             on.bind(&target),
             blueprint,

@@ -16,6 +16,7 @@ use testkit::{
 const FIRST: Placement = Placement::CHANNELS_FIRST;
 const LAST: Placement = Placement::CHANNELS_LAST;
 const LINEAR: Resizer = Resizer::new(Interpolation::Linear);
+const LANCZOS: Resizer = Resizer::new(Interpolation::Lanczos);
 const ANTIALIASED: Resizer = Resizer { antialias: true, ..Resizer::new(Interpolation::Cubic) };
 
 #[derive(Clone, Debug)]
@@ -44,6 +45,7 @@ impl Case {
             Interpolation::NearestExact => ResizeMode::NearestExact,
             Interpolation::Linear => ResizeMode::Linear,
             Interpolation::Cubic => ResizeMode::Cubic,
+            Interpolation::Lanczos => ResizeMode::Lanczos,
         };
         sized.mode(mode).align_corners(self.resizer.align_corners).antialias(self.resizer.antialias)
     }
@@ -67,11 +69,13 @@ impl Case {
         // Values are up to 2, and each axis's weights and sums are off by a few roundings of f32.
         let error = 2e-6 * size.len() as f64;
         output.expect(&expected, error)?;
+        // Antialiasing shares an output's gradient among all its inputs, and its error with it.
+        let least = if self.resizer.antialias && !self.resizer.align_corners { 0.0 } else { 1.0 };
         let outputs_an_input: f64 = expected
             .shape()
             .iter()
             .zip(&self.shape)
-            .map(|(&to, &from)| (to as f64 / from.max(1) as f64).max(1.0))
+            .map(|(&to, &from)| (to as f64 / from.max(1) as f64).max(least))
             .product();
         let expected = self.resizer.backward(&grad_output.values(), size, &self.resized);
         grad_input.expect(&expected, error * outputs_an_input).map(|()| plan)
@@ -125,6 +129,66 @@ fn every_filter_matches_between_all_short_lengths() {
     check_all("lengths", cases, |case| case.check(Dtype::F32, scalar).map(drop));
 }
 
+#[test]
+fn lanczos_matches_in_every_rank_and_type() {
+    coverage::each_variant(
+        "resize by Lanczos",
+        &[Variant::VectorChannels],
+        |_, _| None,
+        |name, variant, dtype| {
+            let cases = [
+                Case::new(LANCZOS, &[2, 8, 19], &[8], LAST),
+                Case::new(
+                    Resizer { align_corners: true, ..LANCZOS },
+                    &[1, 8, 7, 9],
+                    &[16, 13],
+                    LAST,
+                ),
+                Case::new(
+                    Resizer { antialias: true, ..LANCZOS },
+                    &[1, 8, 9, 5, 14],
+                    &[4, 11, 5],
+                    LAST,
+                ),
+            ];
+            let policy = Policy::new().strategy(Strategy::Force(variant));
+            check_all(name, cases, |case| case.check(dtype, policy).map(drop));
+        },
+    );
+}
+
+/// Each has sums of more taps than Mesa gives a unit's loops: in its output, its totals or its gradient.
+#[test]
+fn a_long_signal_shrinks_to_a_few_samples_and_a_few_grow_long() {
+    let antialiased = [LINEAR, ANTIALIASED, LANCZOS].map(|one| Resizer { antialias: true, ..one });
+    let shrinking = antialiased.map(|resizer| Case::new(resizer, &[1, 1, 200_003], &[4], FIRST));
+    let growing = [Resizer::new(Interpolation::Nearest), LINEAR, LANCZOS]
+        .map(|resizer| Case::new(resizer, &[1, 1, 2], &[150_001], FIRST));
+    let cases = shrinking.into_iter().chain(growing);
+    check_all("long", cases, |case| case.check(Dtype::F32, Policy::new()).map(drop));
+}
+
+#[test]
+fn split_sums_match_on_every_axis_and_in_both_layouts() {
+    let whole_axis = (255..=258).map(|from| Case::new(ANTIALIASED, &[1, 2, from], &[1], FIRST));
+    let cases = whole_axis.chain([
+        Case::new(ANTIALIASED, &[2, 3, 5000], &[37], FIRST),
+        Case::new(ANTIALIASED, &[1, 4, 601, 530], &[3, 2], LAST),
+        Case::new(ANTIALIASED, &[1, 1, 1100, 3, 8], &[2, 5, 8], FIRST),
+        Case::new(LINEAR, &[2, 4, 3, 9], &[1000, 4], LAST),
+    ]);
+    check_all("splits", cases, |case| case.check(Dtype::F32, Policy::new()).map(drop));
+}
+
+#[test]
+fn a_sum_stays_whole_where_there_is_no_room_for_its_splits() -> Result<(), Failure> {
+    let case = Case::new(ANTIALIASED, &[4, 64, 300], &[2], LAST);
+    let roomy = case.check(Dtype::F32, Policy::new())?;
+    let tight = case.check(Dtype::F32, Policy::new().workspace_limit(4096))?;
+    assert_eq!([roomy.launches().len(), tight.launches().len()], [5, 4]);
+    Ok(())
+}
+
 /// Only an image that more than fills the device gives a unit several rows.
 #[test]
 fn strips_match_in_both_layouts_with_odd_sizes_and_with_wide_filters() {
@@ -143,7 +207,7 @@ fn wide_filters_take_an_axis_at_a_time_where_there_is_room() -> Result<(), Failu
     let case = Case::new(ANTIALIASED, &[2, 8, 12, 20, 24], &[3, 6, 5], LAST);
     let roomy = case.check(Dtype::F32, Policy::new())?;
     let tight = case.check(Dtype::F32, Policy::new().workspace_limit(4096))?;
-    assert_eq!([roomy.launches().len(), tight.launches().len()], [4, 2]);
+    assert_eq!([roomy.launches().len(), tight.launches().len()], [5, 3]);
     Ok(())
 }
 
@@ -155,9 +219,11 @@ fn a_nan_reaches_only_the_pixels_that_weigh_it() {
         values
     };
     let aligned = Resizer { align_corners: true, ..LINEAR };
-    let cases = [(LINEAR, 10), (aligned, 9), (Resizer::new(Interpolation::Nearest), 13)].map(
-        |(resizer, to)| Case { values: with_nan, ..Case::new(resizer, &[1, 2, 5], &[to], FIRST) },
-    );
+    let (nearest, lanczos) =
+        (Resizer::new(Interpolation::Nearest), Resizer { mode: Interpolation::Lanczos, ..aligned });
+    let cases = [(LINEAR, 10), (aligned, 9), (nearest, 13), (lanczos, 9)].map(|(resizer, to)| {
+        Case { values: with_nan, ..Case::new(resizer, &[1, 2, 5], &[to], FIRST) }
+    });
     check_all("nan", cases, |case| case.check(Dtype::F32, Policy::new()).map(drop));
 }
 

@@ -1,5 +1,7 @@
 //! Resizing, as a dense matrix for each axis.
 
+use std::f64::consts::PI;
+
 use ndarray::Array2;
 
 use super::along_each_axis;
@@ -13,6 +15,7 @@ pub enum Interpolation {
     NearestExact,
     Linear,
     Cubic,
+    Lanczos,
 }
 
 /// What sets the output's size.
@@ -41,7 +44,8 @@ impl Resizer {
     /// Every valid combination of options.
     pub fn all() -> Vec<Self> {
         let flags = [(false, false), (false, true), (true, false), (true, true)];
-        let smooth = [Interpolation::Linear, Interpolation::Cubic].into_iter().flat_map(|mode| {
+        let modes = [Interpolation::Linear, Interpolation::Cubic, Interpolation::Lanczos];
+        let smooth = modes.into_iter().flat_map(|mode| {
             flags.map(|(align_corners, antialias)| Self { mode, align_corners, antialias })
         });
         smooth.chain([Interpolation::Nearest, Interpolation::NearestExact].map(Self::new)).collect()
@@ -82,9 +86,10 @@ impl Resizer {
             match self.mode {
                 Interpolation::Nearest => row[nearest(0.0)] = 1.0,
                 Interpolation::NearestExact => row[nearest(0.5)] = 1.0,
-                _ if self.antialias => {
+                _ if self.antialias || self.mode == Interpolation::Lanczos => {
+                    let width = if self.antialias { step.max(1.0) } else { 1.0 };
                     for pixel in 0..input {
-                        row[pixel] = self.response((pixel as f64 - centre) / step.max(1.0));
+                        row[pixel] = self.response((pixel as f64 - centre) / width);
                     }
                     row /= row.sum();
                 }
@@ -101,7 +106,13 @@ impl Resizer {
         match self.mode {
             Interpolation::Cubic if t < 1.0 => (a + 2.0) * t.powi(3) - (a + 3.0) * t.powi(2) + 1.0,
             Interpolation::Cubic if t < 2.0 => a * (t.powi(3) - 5.0 * t.powi(2) + 8.0 * t - 4.0),
+            Interpolation::Lanczos if t < 3.0 => sinc(t) * sinc(t / 3.0),
             _ => (1.0 - t).max(0.0),
         }
     }
+}
+
+/// It is exactly 0 at whole numbers, where the sine of a rounded multiple of π is not.
+fn sinc(t: f64) -> f64 {
+    if t.fract() == 0.0 { f64::from(t == 0.0) } else { (PI * t).sin() / (PI * t) }
 }

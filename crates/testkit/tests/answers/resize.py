@@ -9,6 +9,7 @@ MODES = {
     "NearestExact": "nearest-exact",
     "Linear": "bilinear",
     "Cubic": "bicubic",
+    "Lanczos": "lanczos",
 }
 
 
@@ -40,5 +41,6 @@ if __name__ == "__main__":
         for by_scale in (False, True)
         for align_corners, antialias in [(False, False), (True, False), (False, True)]
         if not (mode.startswith("Nearest") and (align_corners or antialias))
+        if mode != "Lanczos" or antialias
     ]
     write(resizes + [pad(mode) for mode in ("Zeros", "Reflect", "Replicate", "Circular")])

@@ -21,7 +21,7 @@ macro_rules! interpolate_layer {
             /// Gives each axis ⌊input·factor⌋ outputs.
             #[config(default = "None")]
             pub scale_factor: Option<$factors>,
-            /// How a point between pixels gets its value. There is no Lanczos mode.
+            /// How a point between pixels gets its value.
             #[config(default = "InterpolateMode::Nearest")]
             pub mode: InterpolateMode,
             /// Whether the centres of the corner pixels line up, not their outer edges.
@@ -90,7 +90,7 @@ macro_rules! interpolate_layer {
                     (None, Some(scale)) => sized_by(scale, &input.dims())?,
                     _ => return Err(Error::SizeOrScale),
                 };
-                let operation = in_mode(sized, &self.mode, self.align_corners)?;
+                let operation = in_mode(sized, &self.mode, self.align_corners);
                 crate::try_resize(input, operation.antialias(self.antialias).policy(self.policy))
             }
 
@@ -139,14 +139,13 @@ fn in_mode<const D: usize>(
     resize: Resize<D>,
     mode: &InterpolateMode,
     align_corners: bool,
-) -> Result<Resize<D>> {
-    Ok(match mode {
+) -> Resize<D> {
+    let smooth = |mode| resize.mode(mode).align_corners(align_corners);
+    match mode {
         InterpolateMode::Nearest => resize.mode(ResizeMode::Nearest),
         InterpolateMode::NearestExact => resize.mode(ResizeMode::NearestExact),
-        InterpolateMode::Linear => resize.mode(ResizeMode::Linear).align_corners(align_corners),
-        InterpolateMode::Cubic => resize.mode(ResizeMode::Cubic).align_corners(align_corners),
-        other => {
-            return Err(Error::NoCounterpart { value: format!("Burn's resizing mode {other:?}") });
-        }
-    })
+        InterpolateMode::Linear => smooth(ResizeMode::Linear),
+        InterpolateMode::Cubic => smooth(ResizeMode::Cubic),
+        InterpolateMode::Lanczos => smooth(ResizeMode::Lanczos),
+    }
 }

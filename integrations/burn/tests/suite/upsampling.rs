@@ -99,3 +99,25 @@ fn the_layer_gives_what_burns_does() {
     let sizeless = Interpolate2dConfig::new().init().try_forward(constant(&x, &device()));
     assert_eq!(sizeless.unwrap_err(), Error::SizeOrScale);
 }
+
+/// Flex has no gradient for Lanczos, so that is the reference's.
+#[test]
+fn the_lanczos_layer_gives_what_burns_does_and_has_a_gradient() {
+    let (x, flex) = (eighths(&[1, 2, 9, 7], 1), burn::tensor::Device::flex());
+    for (size, align_corners) in [([4, 16], false), ([4, 16], true), ([1, 5], true)] {
+        let theirs = nn::interpolate::Interpolate2dConfig::new()
+            .with_output_size(Some(size))
+            .with_mode(InterpolateMode::Lanczos)
+            .with_align_corners(align_corners);
+        let ours = Interpolate2dConfig::new()
+            .with_output_size(Some(size))
+            .with_mode(InterpolateMode::Lanczos)
+            .with_align_corners(align_corners);
+        let (input, expected) =
+            (leaf::<4>(&x), values(&theirs.init().forward(constant(&x, &flex))));
+        let pulled = Pulled::from(ours.init().forward(input.clone()), &expected, ROUNDED);
+        let resizer = Resizer { align_corners, ..Resizer::new(Interpolation::Lanczos) };
+        let resized = Resized::To(size.into());
+        pulled.expect(&input, &resizer.backward(&pulled.grad_output, &[9, 7], &resized));
+    }
+}

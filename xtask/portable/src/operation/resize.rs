@@ -16,6 +16,7 @@ enum ModeName {
     NearestExact,
     Linear,
     Cubic,
+    Lanczos,
 }
 
 #[derive(Deserialize)]

@@ -154,6 +154,7 @@ fn rename(options: &mut Map<String, Value>, op: &str) {
     let mode = match options.get("mode").and_then(Value::as_str) {
         Some("bilinear" | "trilinear") => "linear",
         Some("bicubic") => "cubic",
+        Some("lanczos3") => "lanczos",
         Some("nearest-exact") => "nearest_exact",
         _ => return,
     };
@@ -274,6 +275,7 @@ mod tests {
             (json!({"op": "affine_grid", "size": [1, 3, 4, 5]}), "output_size", json!([4, 5])),
             (json!({"op": "interpolate", "scale_factor": 1.5}), "scale", json!([1.5, 1.5])),
             (json!({"op": "grid_sample", "mode": "bicubic"}), "mode", json!("cubic")),
+            (json!({"op": "interpolate", "mode": "lanczos3"}), "mode", json!("lanczos")),
         ] {
             let Standard { options, unused, .. } = standard(options);
             assert_eq!((&options[option], unused), (&expected, vec![]), "{options}");

@@ -69,11 +69,12 @@ fn resize(
             Err(lacks("Burn's choice of the nearest pixels at these sizes"))
         }
     };
+    let smooth = |mode| Ok(resize.mode(mode).align_corners(options.align_corners));
     match &options.mode {
         Mode::Nearest => nearest(ResizeMode::Nearest, 0),
         Mode::NearestExact => nearest(ResizeMode::NearestExact, 1),
-        Mode::Bilinear => Ok(resize.mode(ResizeMode::Linear).align_corners(options.align_corners)),
-        Mode::Bicubic => Ok(resize.mode(ResizeMode::Cubic).align_corners(options.align_corners)),
-        other => Err(lacks(format!("Burn's resizing mode {other:?}"))),
+        Mode::Bilinear => smooth(ResizeMode::Linear),
+        Mode::Bicubic => smooth(ResizeMode::Cubic),
+        Mode::Lanczos3 => smooth(ResizeMode::Lanczos),
     }
 }
