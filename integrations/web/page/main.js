@@ -1,19 +1,21 @@
 // The page: takes a picture, has the worker run each step on it, and shows the results.
 
-const element = (id) => document.getElementById(id);
-const worker = new Worker("worker.js", { type: "module" });
+import { middleOf } from "./picture.js";
+import { PATIENCE_MS, Runner } from "./runner.js";
 
-/** The worker's next message. */
-function answer() {
-  return new Promise((resolve) => {
-    worker.onmessage = ({ data }) => resolve(data);
-    worker.onerror = ({ message }) => resolve({ error: message ?? "The page's code did not load." });
-  });
-}
+const element = (id) => document.getElementById(id);
+const runner = new Runner();
+/** How many pictures have been chosen. */
+let choices = 0;
+/** The steps' panels for the picture on the page. */
+let shown;
+/** A step cannot be interrupted, so a picture waits for the one that is running. */
+let queue = Promise.resolve();
 
 function complain(problem) {
   element("problem").textContent = problem;
   element("problem").hidden = !problem;
+  element("problem").scrollIntoView({ block: "nearest" });
 }
 
 function addPanel(title, side) {
@@ -40,53 +42,64 @@ function showResult(panel, { error, pixels, plan, milliseconds }) {
   panel.querySelector("details").hidden = false;
 }
 
-async function runSteps({ titles, side }, name, pixels) {
-  element("panels").replaceChildren();
-  paint(addPanel(name, side), pixels);
-  const panels = titles.map((title) => addPanel(title, side));
+/** It stops as soon as a newer picture is on the page. */
+async function runSteps(panels, pixels) {
   for (const [number, panel] of panels.entries()) {
+    if (panels !== shown) return;
     element("status").textContent = `Compiling and running step ${number + 1} of ${panels.length}…`;
-    Object.assign(element("progress"), { max: panels.length, value: number, hidden: false });
-    worker.postMessage({ number, pixels });
-    showResult(panel, await answer());
+    element("progress").value = number;
+    const result = await runner.step(number, pixels);
+    if (panels !== shown) return;
+    showResult(panel, result);
+    if (result.isSilent) complain(result.error);
   }
   const matched = panels.filter((panel) => panel.className === "matches").length;
   element("status").textContent = `${matched} of ${panels.length} results match the reference.`;
   element("progress").hidden = true;
 }
 
-/** The RGBA pixels of the square in the middle of a picture, on white. */
-async function pixelsOf(file, side) {
-  const picture = await createImageBitmap(file);
-  const context = new OffscreenCanvas(side, side).getContext("2d");
-  const scale = side / Math.min(picture.width, picture.height);
-  const [width, height] = [picture.width * scale, picture.height * scale];
-  Object.assign(context, { fillStyle: "white", imageSmoothingQuality: "high" });
-  context.fillRect(0, 0, side, side);
-  context.drawImage(picture, (side - width) / 2, (side - height) / 2, width, height);
-  return new Uint8Array(context.getImageData(0, 0, side, side).data.buffer);
+function show({ titles, side }, name, { pixels, isCropped }) {
+  element("panels").replaceChildren();
+  const original = addPanel(name, side);
+  paint(original, pixels);
+  if (isCropped) original.querySelector(".verdict").textContent = "Cropped to its middle.";
+  const panels = (shown = titles.map((title) => addPanel(title, side)));
+  element("status").textContent = `“${name}” is next…`;
+  Object.assign(element("progress"), { max: panels.length, value: 0, hidden: false });
+  queue = queue.then(() => runSteps(panels, pixels));
 }
 
-const opened = answer();
-// The worker takes one step at a time, so each picture waits for the one before.
-let queue = opened.then((demo) => {
+async function open() {
+  // A slow download may yet arrive, so it is not given up.
+  const slow = "The page is slow to start. Check your connection, then wait or reload the page.";
+  const timer = setTimeout(complain, PATIENCE_MS, slow);
+  const demo = await runner.open();
+  clearTimeout(timer);
+  complain(demo.error ?? "");
   if (demo.error) {
-    complain(demo.error);
     for (const id of ["drop", "status", "progress"]) element(id).hidden = true;
-    return;
+  } else {
+    Object.assign(element("adapter"), { textContent: `Adapter: ${demo.name}`, hidden: false });
+    show(demo, "A sample picture", { pixels: demo.sample });
   }
-  Object.assign(element("adapter"), { textContent: `Adapter: ${demo.name}`, hidden: false });
-  return runSteps(demo, "A sample picture", demo.sample);
-});
+  return demo;
+}
+
+const opened = open();
 
 async function take(file) {
+  if (!file) return;
+  const choice = ++choices;
+  if (!shown) element("status").textContent = `Loading… “${file.name}” is next.`;
   const demo = await opened;
-  if (!file || demo.error) return;
-  try {
-    const pixels = await pixelsOf(file, demo.side);
+  if (demo.error) return;
+  const picture = await middleOf(file, demo.side).catch(() => undefined);
+  // A large picture can take longer to open than one that was chosen after it.
+  if (choice !== choices) return;
+  if (picture) {
     complain("");
-    queue = queue.then(() => runSteps(demo, file.name, pixels));
-  } catch {
+    show(demo, file.name, picture);
+  } else {
     complain(`“${file.name}” is not a picture that this browser can open. Try a PNG or a JPEG.`);
   }
 }

@@ -3,18 +3,19 @@
 import { sample, side, titles } from "./cubeconv_web.js";
 import { openGpu } from "./gpu.js";
 
-try {
-  const { gpu, name } = await openGpu();
-  onmessage = async ({ data: { number, pixels } }) => {
-    try {
-      const panel = await gpu.step(number, pixels);
-      postMessage({ pixels: panel.pixels, plan: panel.plan, milliseconds: panel.milliseconds });
-      panel.free();
-    } catch (error) {
-      postMessage({ error: error.message });
-    }
-  };
-  postMessage({ name, side: side(), titles: titles(), sample: sample() });
-} catch (error) {
-  postMessage({ error: error.message });
+let opened;
+
+/** @param {{ number: number, pixels: Uint8Array } | undefined} step */
+async function answer(step) {
+  const { gpu, name } = await (opened ??= openGpu());
+  if (!step) return { name, side: side(), titles: titles(), sample: sample() };
+  const panel = await gpu.step(step.number, step.pixels);
+  const { pixels, plan, milliseconds } = panel;
+  panel.free();
+  return { pixels, plan, milliseconds };
 }
+
+onmessage = async ({ data: { id, step } }) => {
+  const reply = await answer(step).catch((error) => ({ error: error.message || String(error) }));
+  postMessage({ id, ...reply });
+};

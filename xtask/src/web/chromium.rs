@@ -50,6 +50,8 @@ impl Chromium {
             // It refuses to start as root with its sandbox.
             .args(is_root().then_some("--no-sandbox"))
             .arg(url)
+            // It leaves a `dconf` folder there, and Cargo's setting may make that the checkout.
+            .env("XDG_RUNTIME_DIR", profile.path())
             .stdout(Stdio::null())
             .stderr(File::create(profile.path().join("log"))?)
             .spawn()
