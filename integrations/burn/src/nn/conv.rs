@@ -1,5 +1,7 @@
 //! Convolution layers. Each has the fields of Burn's layer of its name, and so loads its records.
 
+// Burn's layers stand in for those of a family whose feature is off.
+#[cfg(not(all(feature = "conv", feature = "conv-transpose")))]
 #[doc(no_inline)]
 pub use burn::nn::conv::*;
 use burn::{
