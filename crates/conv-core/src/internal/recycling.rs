@@ -34,7 +34,7 @@ impl Drop for Recycling {
 
 pub fn allocate(client: &Client, bytes: usize) -> Handle {
     let recycle = |watched: &mut VecDeque<Handle>| {
-        let is_free = |handle: &Handle| handle.size() == bytes as u64 && handle.can_mut();
+        let is_free = |handle: &Handle| handle.size_in_used() == bytes as u64 && handle.can_mut();
         let free = watched.iter().position(is_free).and_then(|index| watched.remove(index));
         watched.truncate(MOST_BUFFERS - 1);
         watched.push_front(free.unwrap_or_else(|| client.empty(bytes)));

@@ -156,7 +156,8 @@ fn a_scale_that_no_weight_can_hold_is_applied_to_the_sums() {
     let _turn = turn();
     // With no epsilon, the channel whose variance is 0 is infinite, and not NaN.
     Counted::matching_flex(|device| {
-        let block = Block { norm: norm(0.0, device), ..Block::new(0, device) };
+        let mut block = Block::new(0, device);
+        block.norm.epsilon = 0.0;
         block.twice(device).into()
     });
     // In f16 a weight would overflow, or lose its digits, where the output does neither.
