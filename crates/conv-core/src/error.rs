@@ -202,7 +202,7 @@ pub enum Error {
     Scale { spatial_axis: usize, found: String },
 
     /// A nearest resize has an option that only the other modes have.
-    #[error("{option} is set with a nearest mode; expected the linear or the cubic mode")]
+    #[error("{option} is set with a nearest mode; expected the linear, cubic or Lanczos mode")]
     NearestOption { option: &'static str },
 
     /// A padding is longer than what its mode can take from the input.
