@@ -5,10 +5,10 @@ use std::ops::Range;
 use conv_core::{
     Operand, PerAxis, Plan, Policy, Result,
     internal::{
-        Call, NEW,
+        Call,
         Target::{self, Given},
+        expect_image, expect_shape,
     },
-    internal::{expect_image, expect_shape},
     tensor::TensorHandle,
 };
 use cubecl::prelude::Client;
@@ -61,81 +61,41 @@ impl<O: ColumnOrder, const D: usize> FromColumns<O, D> {
         Ok(self.adjoint.problem_of_columns(FORWARD, input, self.output_size)?.image)
     }
 
-    /// Sums columns into an image of the same type.
-    ///
-    /// A matrix has its channels fastest, so its image is channels-last. A fold follows its input's
-    /// memory order.
-    ///
-    /// # Errors
-    ///
-    /// If an argument is 0, no window fits, or the columns are not those of whole images.
-    pub fn forward(&self, client: &Client, input: &TensorHandle) -> Result<TensorHandle> {
-        self.adjoint.sum(client, FORWARD, input, self.output_size, NEW).and_then(Call::result)
+    conv_core::call_methods! {
+        forward_call(input: &TensorHandle);
+        /// Sums columns into an image of the same type.
+        ///
+        /// A matrix has its channels fastest, so its image is channels-last. A fold follows its input's
+        /// memory order.
+        ///
+        /// # Errors
+        ///
+        /// If an argument is 0, no window fits, or the columns are not those of whole images.
+        forward, plan();
+        /// As [`Self::forward`], overwriting every element of an image with any strides.
+        forward_into, plan_into(output);
     }
 
-    /// As [`Self::forward`], overwriting every element of an image with any strides.
-    pub fn forward_into(
+    conv_core::call_methods! {
+        backward_call(grad_output: &TensorHandle);
+        /// The gradient for the columns, laid out as [`ToColumns::forward`] does.
+        ///
+        /// # Errors
+        ///
+        /// If `grad_output` is not an image with this operation's extents.
+        backward_input, plan_backward_input();
+        /// As [`Self::backward_input`], overwriting `grad_input`.
+        backward_input_into, plan_backward_input_into(grad_input);
+    }
+
+    fn forward_call<'a>(
         &self,
-        client: &Client,
-        input: &TensorHandle,
-        output: &TensorHandle,
-    ) -> Result<()> {
-        self.adjoint
-            .sum(client, FORWARD, input, self.output_size, Given(output))
-            .and_then(Call::launch)
-    }
-
-    /// What [`Self::forward_into`] would launch.
-    pub fn plan_into(
-        &self,
-        client: &Client,
-        input: &TensorHandle,
-        output: &TensorHandle,
-    ) -> Result<Plan> {
-        self.adjoint.sum(client, FORWARD, input, self.output_size, Given(output)).map(Call::plan)
-    }
-
-    /// The gradient for the columns, laid out as [`ToColumns::forward`] does.
-    ///
-    /// # Errors
-    ///
-    /// If `grad_output` is not an image with this operation's extents.
-    pub fn backward_input(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-    ) -> Result<TensorHandle> {
-        self.backward_call(client, grad_output, NEW).and_then(Call::result)
-    }
-
-    /// As [`Self::backward_input`], overwriting `grad_input`.
-    pub fn backward_input_into(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        grad_input: &TensorHandle,
-    ) -> Result<()> {
-        self.backward_call(client, grad_output, Given(grad_input)).and_then(Call::launch)
-    }
-
-    /// What [`Self::backward_input_into`] would launch.
-    pub fn plan_backward_input_into(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        grad_input: &TensorHandle,
-    ) -> Result<Plan> {
-        self.backward_call(client, grad_output, Given(grad_input)).map(Call::plan)
-    }
-
-    /// What [`Self::forward`] would launch. It allocates and runs nothing.
-    pub fn plan(&self, client: &Client, input: &TensorHandle) -> Result<Plan> {
-        self.adjoint.sum(client, FORWARD, input, self.output_size, NEW).map(Call::plan)
-    }
-
-    /// What [`Self::backward_input`] would launch. It allocates and runs nothing.
-    pub fn plan_backward_input(&self, client: &Client, grad_output: &TensorHandle) -> Result<Plan> {
-        self.backward_call(client, grad_output, NEW).map(Call::plan)
+        client: &'a Client,
+        input: &'a TensorHandle,
+        output: Target<'a>,
+    ) -> Result<Call<'a>> {
+        let problem = self.adjoint.problem_of_columns(FORWARD, input.shape(), self.output_size)?;
+        call(client, problem, Direction::Sum, FORWARD, input, output)
     }
 
     fn backward_call<'a>(
@@ -170,8 +130,7 @@ impl<const D: usize> Col2im<D> {
         rows: Range<usize>,
         output: &TensorHandle,
     ) -> Result<()> {
-        let problem = self.problem_of_image(Operand::Output, output.shape())?.with_rows(rows)?;
-        call(client, problem, Direction::Add, FORWARD, input, Given(output)).and_then(Call::launch)
+        self.add_rows(client, input, rows, output)?.launch()
     }
 
     /// What [`Self::add_rows_into`] would launch.
@@ -182,8 +141,18 @@ impl<const D: usize> Col2im<D> {
         rows: Range<usize>,
         output: &TensorHandle,
     ) -> Result<Plan> {
+        self.add_rows(client, input, rows, output).map(Call::plan)
+    }
+
+    fn add_rows<'a>(
+        &self,
+        client: &'a Client,
+        input: &'a TensorHandle,
+        rows: Range<usize>,
+        output: &'a TensorHandle,
+    ) -> Result<Call<'a>> {
         let problem = self.problem_of_image(Operand::Output, output.shape())?.with_rows(rows)?;
-        call(client, problem, Direction::Add, FORWARD, input, Given(output)).map(Call::plan)
+        call(client, problem, Direction::Add, FORWARD, input, Given(output))
     }
 }
 

@@ -3,11 +3,8 @@
 use std::{marker::PhantomData, ops::Range};
 
 use conv_core::{
-    Operand, PerAxis, Plan, Policy, Result, WindowArgs,
-    internal::{
-        Call, NEW,
-        Target::{self, Given},
-    },
+    Operand, PerAxis, Policy, Result, WindowArgs,
+    internal::{Call, NEW, Target},
     tensor::TensorHandle,
 };
 use cubecl::prelude::Client;
@@ -55,90 +52,32 @@ impl<O: ColumnOrder, const D: usize> ToColumns<O, D> {
         self.problem(Operand::Input, input)?.columns_shape()
     }
 
-    /// Turns `[N, C, *size]` into columns of the same type.
-    ///
-    /// A matrix is packed row by row. Unfolded columns follow the input's memory order, so those of
-    /// a channels-last image have axis 1 fastest.
-    ///
-    /// # Errors
-    ///
-    /// If an argument is 0, no window fits, or the columns are too large for the device.
-    pub fn forward(&self, client: &Client, input: &TensorHandle) -> Result<TensorHandle> {
-        self.spread(client, FORWARD, input, NEW).and_then(Call::result)
+    conv_core::call_methods! {
+        forward_call(input: &TensorHandle);
+        /// Turns `[N, C, *size]` into columns of the same type.
+        ///
+        /// A matrix is packed row by row. Unfolded columns follow the input's memory order, so those of
+        /// a channels-last image have axis 1 fastest.
+        ///
+        /// # Errors
+        ///
+        /// If an argument is 0, no window fits, or the columns are too large for the device.
+        forward, plan();
+        /// As [`Self::forward`], overwriting columns with any strides. Gaps between rows are left alone.
+        forward_into, plan_into(output);
     }
 
-    /// As [`Self::forward`], overwriting columns with any strides. Gaps between rows are left alone.
-    pub fn forward_into(
-        &self,
-        client: &Client,
-        input: &TensorHandle,
-        output: &TensorHandle,
-    ) -> Result<()> {
-        self.spread(client, FORWARD, input, Given(output)).and_then(Call::launch)
-    }
-
-    /// What [`Self::forward_into`] would launch.
-    pub fn plan_into(
-        &self,
-        client: &Client,
-        input: &TensorHandle,
-        output: &TensorHandle,
-    ) -> Result<Plan> {
-        self.spread(client, FORWARD, input, Given(output)).map(Call::plan)
-    }
-
-    /// The gradient for an input whose spatial axes are `input_size`, laid out as
-    /// [`FromColumns::forward`](crate::FromColumns::forward) does.
-    ///
-    /// # Errors
-    ///
-    /// If `grad_output` is not what a forward pass over such an input gives.
-    pub fn backward_input(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        input_size: [usize; D],
-    ) -> Result<TensorHandle> {
-        self.sum(client, BACKWARD, grad_output, input_size, NEW).and_then(Call::result)
-    }
-
-    /// As [`Self::backward_input`], overwriting every element of `grad_input`.
-    pub fn backward_input_into(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        grad_input: &TensorHandle,
-    ) -> Result<()> {
-        let problem = self.problem(Operand::GradInput, grad_input.shape())?;
-        call(client, problem, Direction::Sum, BACKWARD, grad_output, Given(grad_input))
-            .and_then(Call::launch)
-    }
-
-    /// What [`Self::backward_input_into`] would launch.
-    pub fn plan_backward_input_into(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        grad_input: &TensorHandle,
-    ) -> Result<Plan> {
-        let problem = self.problem(Operand::GradInput, grad_input.shape())?;
-        call(client, problem, Direction::Sum, BACKWARD, grad_output, Given(grad_input))
-            .map(Call::plan)
-    }
-
-    /// What [`Self::forward`] would launch. It allocates and runs nothing.
-    pub fn plan(&self, client: &Client, input: &TensorHandle) -> Result<Plan> {
-        self.spread(client, FORWARD, input, NEW).map(Call::plan)
-    }
-
-    /// What [`Self::backward_input`] would launch. It allocates and runs nothing.
-    pub fn plan_backward_input(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        input_size: [usize; D],
-    ) -> Result<Plan> {
-        self.sum(client, BACKWARD, grad_output, input_size, NEW).map(Call::plan)
+    conv_core::call_methods! {
+        backward_call(grad_output: &TensorHandle);
+        /// The gradient for an input whose spatial axes are `input_size`, laid out as
+        /// [`FromColumns::forward`](crate::FromColumns::forward) does.
+        ///
+        /// # Errors
+        ///
+        /// If `grad_output` is not what a forward pass over such an input gives.
+        backward_input, plan_backward_input(input_size: [usize; D]);
+        /// As [`Self::backward_input`], overwriting every element of `grad_input`.
+        backward_input_into, plan_backward_input_into(grad_input);
     }
 
     pub(crate) fn problem(&self, operand: Operand, image: &[usize]) -> Result<Problem> {
@@ -154,75 +93,45 @@ impl<O: ColumnOrder, const D: usize> ToColumns<O, D> {
         Problem::of_columns(O::ORDER, &self.args, self.policy, (source, columns), (result, size))
     }
 
-    fn spread<'a>(
+    fn forward_call<'a>(
         &self,
         client: &'a Client,
-        roles: Roles,
-        image: &'a TensorHandle,
-        columns: Target<'a>,
+        input: &'a TensorHandle,
+        output: Target<'a>,
     ) -> Result<Call<'a>> {
-        let problem = self.problem(roles.0, image.shape())?;
-        call(client, problem, Direction::Spread, roles, image, columns)
+        let problem = self.problem(Operand::Input, input.shape())?;
+        call(client, problem, Direction::Spread, FORWARD, input, output)
     }
 
-    pub(crate) fn sum<'a>(
+    fn backward_call<'a>(
         &self,
         client: &'a Client,
-        roles: Roles,
-        columns: &'a TensorHandle,
-        size: [usize; D],
-        image: Target<'a>,
+        grad_output: &'a TensorHandle,
+        grad_input: Target<'a, [usize; D]>,
     ) -> Result<Call<'a>> {
-        let problem = self.problem_of_columns(roles, columns.shape(), size)?;
-        call(client, problem, Direction::Sum, roles, columns, image)
+        let (problem, grad_input) = match grad_input {
+            Target::New(size) => {
+                (self.problem_of_columns(BACKWARD, grad_output.shape(), size)?, NEW)
+            }
+            Target::Given(image) => {
+                (self.problem(Operand::GradInput, image.shape())?, Target::Given(image))
+            }
+        };
+        call(client, problem, Direction::Sum, BACKWARD, grad_output, grad_input)
     }
 }
 
 impl<const D: usize> Im2col<D> {
-    /// Some rows of [`Self::forward`]'s matrix, which need never exist as a whole.
-    ///
-    /// # Errors
-    ///
-    /// As [`Self::forward`], and if `rows` is not within the matrix.
-    pub fn forward_rows(
-        &self,
-        client: &Client,
-        input: &TensorHandle,
-        rows: Range<usize>,
-    ) -> Result<TensorHandle> {
-        self.spread_rows(client, input, rows, NEW).and_then(Call::result)
-    }
-
-    /// What [`Self::forward_rows`] would launch.
-    pub fn plan_rows(
-        &self,
-        client: &Client,
-        input: &TensorHandle,
-        rows: Range<usize>,
-    ) -> Result<Plan> {
-        self.spread_rows(client, input, rows, NEW).map(Call::plan)
-    }
-
-    /// As [`Self::forward_rows`], overwriting a matrix with that many rows and any strides.
-    pub fn forward_rows_into(
-        &self,
-        client: &Client,
-        input: &TensorHandle,
-        rows: Range<usize>,
-        output: &TensorHandle,
-    ) -> Result<()> {
-        self.spread_rows(client, input, rows, Given(output)).and_then(Call::launch)
-    }
-
-    /// What [`Self::forward_rows_into`] would launch.
-    pub fn plan_rows_into(
-        &self,
-        client: &Client,
-        input: &TensorHandle,
-        rows: Range<usize>,
-        output: &TensorHandle,
-    ) -> Result<Plan> {
-        self.spread_rows(client, input, rows, Given(output)).map(Call::plan)
+    conv_core::call_methods! {
+        spread_rows(input: &TensorHandle, rows: Range<usize>);
+        /// Some rows of [`Self::forward`]'s matrix, which need never exist as a whole.
+        ///
+        /// # Errors
+        ///
+        /// As [`Self::forward`], and if `rows` is not within the matrix.
+        forward_rows, plan_rows();
+        /// As [`Self::forward_rows`], overwriting a matrix with that many rows and any strides.
+        forward_rows_into, plan_rows_into(output);
     }
 
     fn spread_rows<'a>(

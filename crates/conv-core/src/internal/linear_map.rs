@@ -61,7 +61,7 @@ macro_rules! linear_map {
             self.output_shape(input)
         }
 
-        fn plan(&self, client: &Client, input: &TensorHandle) -> Result<Plan> {
+        fn plan(&self, client: &Client, input: &TensorHandle) -> Result<$crate::Plan> {
             self.plan(client, input)
         }
 
@@ -73,7 +73,7 @@ macro_rules! linear_map {
             self.forward_into(client, input, output)
         }
 
-        fn plan_backward_input(&self, client: &Client, gradient: &TensorHandle, _input: &[usize]) -> Result<Plan> {
+        fn plan_backward_input(&self, client: &Client, gradient: &TensorHandle, _input: &[usize]) -> Result<$crate::Plan> {
             self.plan_backward_input(client, gradient $(, $crate::internal::$size(_input)?)?)
         }
 

@@ -1,6 +1,7 @@
 //! What the op crates build their kernels from. This is no API: any release may change it.
 
 mod call;
+mod call_methods;
 mod cells;
 mod checks;
 mod copy;

@@ -3,11 +3,10 @@
 mod kernels;
 
 use conv_core::{
-    Operand, PerAxis, Plan, Policy, Result, Variant,
+    Operand, PerAxis, Policy, Result, Variant,
     internal::{
-        Call, Layout, NEW, Operands, Schedule,
-        Target::{self, Given},
-        expect_float, expect_image, expect_rank, expect_shape, not_offered,
+        Call, Layout, Operands, Schedule, Target, expect_float, expect_image, expect_rank,
+        expect_shape, not_offered,
     },
     tensor::{MemoryOrder, TensorHandle},
 };
@@ -64,76 +63,28 @@ impl<const D: usize> AffineGrid<D> {
         self.grid_shape(theta[0])
     }
 
-    /// The packed grid of a `theta` of `[N, D, D + 1]`, in its type.
-    ///
-    /// # Errors
-    ///
-    /// If `theta` has another shape, or if the grid has an empty axis or does not fit the device.
-    pub fn forward(&self, client: &Client, theta: &TensorHandle) -> Result<TensorHandle> {
-        self.forward_call(client, theta, NEW).and_then(Call::result)
+    conv_core::call_methods! {
+        forward_call(theta: &TensorHandle);
+        /// The packed grid of a `theta` of `[N, D, D + 1]`, in its type.
+        ///
+        /// # Errors
+        ///
+        /// If `theta` has another shape, or if the grid has an empty axis or does not fit the device.
+        forward, plan();
+        /// As [`Self::forward`], overwriting `output`, which may share no memory with `theta`.
+        forward_into, plan_into(output);
     }
 
-    /// As [`Self::forward`], overwriting `output`, which may share no memory with `theta`.
-    pub fn forward_into(
-        &self,
-        client: &Client,
-        theta: &TensorHandle,
-        output: &TensorHandle,
-    ) -> Result<()> {
-        self.forward_call(client, theta, Given(output)).and_then(Call::launch)
-    }
-
-    /// What [`Self::forward_into`] would launch.
-    pub fn plan_into(
-        &self,
-        client: &Client,
-        theta: &TensorHandle,
-        output: &TensorHandle,
-    ) -> Result<Plan> {
-        self.forward_call(client, theta, Given(output)).map(Call::plan)
-    }
-
-    /// The gradient for `theta`, with the same bits on every run.
-    ///
-    /// # Errors
-    ///
-    /// If `grad_output` is not shaped as a grid of this size, or the policy allows no workspace.
-    pub fn backward_theta(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-    ) -> Result<TensorHandle> {
-        self.backward_call(client, grad_output, NEW).and_then(Call::result)
-    }
-
-    /// As [`Self::backward_theta`], overwriting `grad_theta`.
-    pub fn backward_theta_into(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        grad_theta: &TensorHandle,
-    ) -> Result<()> {
-        self.backward_call(client, grad_output, Given(grad_theta)).and_then(Call::launch)
-    }
-
-    /// What [`Self::backward_theta_into`] would launch.
-    pub fn plan_backward_theta_into(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        grad_theta: &TensorHandle,
-    ) -> Result<Plan> {
-        self.backward_call(client, grad_output, Given(grad_theta)).map(Call::plan)
-    }
-
-    /// What [`Self::forward`] would launch. It allocates and runs nothing.
-    pub fn plan(&self, client: &Client, theta: &TensorHandle) -> Result<Plan> {
-        self.forward_call(client, theta, NEW).map(Call::plan)
-    }
-
-    /// What [`Self::backward_theta`] would launch.
-    pub fn plan_backward_theta(&self, client: &Client, grad_output: &TensorHandle) -> Result<Plan> {
-        self.backward_call(client, grad_output, NEW).map(Call::plan)
+    conv_core::call_methods! {
+        backward_call(grad_output: &TensorHandle);
+        /// The gradient for `theta`, with the same bits on every run.
+        ///
+        /// # Errors
+        ///
+        /// If `grad_output` is not shaped as a grid of this size, or the policy allows no workspace.
+        backward_theta, plan_backward_theta();
+        /// As [`Self::backward_theta`], overwriting `grad_theta`.
+        backward_theta_into, plan_backward_theta_into(grad_theta);
     }
 
     fn grid_shape(&self, batch: usize) -> Result<Vec<usize>> {

@@ -9,11 +9,9 @@ mod tables;
 mod weights;
 
 use conv_core::{
-    Operand, PerAxis, Plan, Policy, Result,
+    Operand, PerAxis, Policy, Result,
     internal::{
-        Call, LinearMap, NEW, Operands,
-        Target::{self, Given, New},
-        expect_float, expect_image, streaming_preference,
+        Call, LinearMap, Operands, Target, expect_float, expect_image, streaming_preference,
     },
     tensor::{MemoryOrder, TensorHandle},
 };
@@ -136,83 +134,29 @@ impl<const D: usize> Resize<D> {
         Ok(self.args.resolve(input)?.output_shape)
     }
 
-    /// Resizes `[N, C, *size]` into a tensor of the same type and memory order.
-    ///
-    /// # Errors
-    ///
-    /// If a scale is not a finite number above 0, an output axis would be empty, a nearest mode has
-    /// `align_corners` or `antialias`, or no kernel fits the device and the policy.
-    pub fn forward(&self, client: &Client, input: &TensorHandle) -> Result<TensorHandle> {
-        self.forward_call(client, input, NEW).and_then(Call::result)
+    conv_core::call_methods! {
+        forward_call(input: &TensorHandle);
+        /// Resizes `[N, C, *size]` into a tensor of the same type and memory order.
+        ///
+        /// # Errors
+        ///
+        /// If a scale is not a finite number above 0, an output axis would be empty, a nearest mode has
+        /// `align_corners` or `antialias`, or no kernel fits the device and the policy.
+        forward, plan();
+        /// As [`Self::forward`], overwriting `output`, which may share no memory with `input`.
+        forward_into, plan_into(output);
     }
 
-    /// As [`Self::forward`], overwriting `output`, which may share no memory with `input`.
-    pub fn forward_into(
-        &self,
-        client: &Client,
-        input: &TensorHandle,
-        output: &TensorHandle,
-    ) -> Result<()> {
-        self.forward_call(client, input, Given(output)).and_then(Call::launch)
-    }
-
-    /// What [`Self::forward_into`] would launch.
-    pub fn plan_into(
-        &self,
-        client: &Client,
-        input: &TensorHandle,
-        output: &TensorHandle,
-    ) -> Result<Plan> {
-        self.forward_call(client, input, Given(output)).map(Call::plan)
-    }
-
-    /// The gradient for an input whose spatial axes are `input_size`, with the same bits on every run.
-    ///
-    /// # Errors
-    ///
-    /// If a forward pass over such an input would fail, or would not have `grad_output`'s shape.
-    pub fn backward_input(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        input_size: [usize; D],
-    ) -> Result<TensorHandle> {
-        self.backward_call(client, grad_output, New(input_size)).and_then(Call::result)
-    }
-
-    /// As [`Self::backward_input`], overwriting every element of `grad_input`.
-    pub fn backward_input_into(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        grad_input: &TensorHandle,
-    ) -> Result<()> {
-        self.backward_call(client, grad_output, Given(grad_input)).and_then(Call::launch)
-    }
-
-    /// What [`Self::backward_input_into`] would launch.
-    pub fn plan_backward_input_into(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        grad_input: &TensorHandle,
-    ) -> Result<Plan> {
-        self.backward_call(client, grad_output, Given(grad_input)).map(Call::plan)
-    }
-
-    /// What [`Self::forward`] would launch. It allocates and runs nothing.
-    pub fn plan(&self, client: &Client, input: &TensorHandle) -> Result<Plan> {
-        self.forward_call(client, input, NEW).map(Call::plan)
-    }
-
-    /// What [`Self::backward_input`] would launch.
-    pub fn plan_backward_input(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        input_size: [usize; D],
-    ) -> Result<Plan> {
-        self.backward_call(client, grad_output, New(input_size)).map(Call::plan)
+    conv_core::call_methods! {
+        backward_call(grad_output: &TensorHandle);
+        /// The gradient for an input whose spatial axes are `input_size`, with the same bits on every run.
+        ///
+        /// # Errors
+        ///
+        /// If a forward pass over such an input would fail, or would not have `grad_output`'s shape.
+        backward_input, plan_backward_input(input_size: [usize; D]);
+        /// As [`Self::backward_input`], overwriting every element of `grad_input`.
+        backward_input_into, plan_backward_input_into(grad_input);
     }
 
     fn forward_call<'a>(

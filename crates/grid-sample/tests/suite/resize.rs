@@ -105,11 +105,7 @@ fn each_variant_matches_on_drawn_shapes_and_layouts() {
         RESIZE_VARIANTS,
         |_, _| None,
         |name, variant, dtype| {
-            let layouts = match variant {
-                Variant::VectorChannels => Layouts::VectorChannels,
-                Variant::VectorWidth => Layouts::VectorWidth,
-                _ => Layouts::Any,
-            };
+            let layouts = Layouts::suiting(variant.name());
             let policy = Policy::new().strategy(Strategy::Force(variant));
             check_random(name, 4, cases(layouts), |case| case.check(dtype, policy).map(drop));
         },

@@ -82,11 +82,7 @@ fn each_variant<O: Reference>(operator: &str, variants: &[Variant]) {
         variants,
         |_, _| None,
         |name, variant, dtype| {
-            let layouts = match variant {
-                Variant::VectorChannels => Layouts::VectorChannels,
-                Variant::VectorWidth => Layouts::VectorWidth,
-                _ => Layouts::Any,
-            };
+            let layouts = Layouts::suiting(variant.name());
             // Where neither the windows nor the strides of a unit are even, it has no vector.
             let even = move |case: &ImageCase| {
                 let (window, size) =

@@ -16,6 +16,15 @@ pub enum Layouts {
 }
 
 impl Layouts {
+    /// Those in which the streaming variant of this name finds its vectors.
+    pub fn suiting(variant: &str) -> Self {
+        match variant {
+            "vector-channels" => Self::VectorChannels,
+            "vector-width" => Self::VectorWidth,
+            _ => Self::Any,
+        }
+    }
+
     /// A shape of `[N, C, *size]`.
     pub fn shape(self, rank: usize) -> impl Strategy<Value = Vec<usize>> + Clone {
         let channels = prop::sample::select(vec![1usize, 2, 3, 4, 5, 8, 12, 17]);
