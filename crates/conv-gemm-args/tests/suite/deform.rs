@@ -236,7 +236,8 @@ fn a_deterministic_input_gradient_has_the_same_bits_on_every_run() {
     // Every tap lands on the same four pixels.
     let offset =
         Values::from_shape_fn(&[1, 18, 40, 40][..], |at| 20.3 - at[2 + at[1] % 2] as f64 - 1.0);
-    let operands = DeformOperands::new(&input, &upload(&offset), &weight);
+    let offset = upload(&offset);
+    let operands = DeformOperands::new(&input, &offset, &weight);
     let conv = DeformConv2d::new().padding(20).policy(Policy::new().deterministic(true));
     let run = || download(&conv.backward(client(), operands, &gradient).unwrap().input.unwrap());
     let first = run();
