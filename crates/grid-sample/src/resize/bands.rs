@@ -6,9 +6,10 @@
 use conv_core::internal::{Bindings, Layout, WIDTH};
 use cubecl::prelude::*;
 
-/// Where one axis's matrix lies. Weights go by tap and then by row, so neighbouring rows are neighbours.
+/// Where some rows of an axis's matrix lie. Weights go by tap and then by row, so neighbouring rows are neighbours.
 #[derive(Clone, Copy, Debug, Default, CubeType, CubeLaunch)]
 pub struct Band {
+    pub first_row: usize,
     pub rows: usize,
     pub taps: usize,
     pub first_start: usize,
@@ -17,7 +18,7 @@ pub struct Band {
 
 impl Band {
     pub fn arg(&self) -> BandLaunch {
-        BandLaunch::new(self.rows, self.taps, self.first_start, self.first_weight)
+        BandLaunch::new(self.first_row, self.rows, self.taps, self.first_start, self.first_weight)
     }
 }
 
@@ -30,9 +31,12 @@ impl Pass {
         self.0.map(|band| band.taps > 0)
     }
 
-    pub fn shape_after(&self, before: [usize; 5]) -> [usize; 5] {
-        let resizes = self.resizes();
-        std::array::from_fn(|axis| if resizes[axis] { self.0[axis].rows } else { before[axis] })
+    /// The part of a tensor that these rows write.
+    pub fn rows_of(&self, target: Layout) -> Layout {
+        let bands = self.0.iter().enumerate().filter(|(_, band)| band.taps > 0);
+        bands.fold(target, |part, (axis, band)| {
+            part.narrow(axis, &(band.first_row..band.first_row + band.rows))
+        })
     }
 
     /// For a kernel whose runs lie along `lane_axis`.

@@ -15,10 +15,10 @@ use conv_core::{
 
 use super::{
     args::{Filter, ResizedAxis},
-    bands::{Band, Pass},
+    bands::Pass,
     kernels::{Blueprint, StripsLaunch, resize_strips},
-    tables::{Splits, Tables},
-    weights::schedule_weights,
+    tables::{Splits, Step, Tables},
+    weights::{schedule_totals, schedule_weights},
 };
 
 const DEPTH: usize = 2;
@@ -48,47 +48,47 @@ pub fn schedule(
         return Ok(());
     }
     let mut tables = Tables::new(axes, filter, Splits::of)?;
-    let mut passes = passes_over(&tables, in_order(&tables, runs.axis, [&source, &target]));
+    let mut steps = Vec::new();
+    for axes in in_order(&tables, runs.axis, [&source, &target]) {
+        let adding = Step::AddSplits(axes);
+        steps.push(Step::Weigh(axes));
+        steps.extend(tables.pass(adding).resizes().contains(&true).then_some(adding));
+    }
     let mut between = Vec::new();
-    for pass in &passes[..passes.len() - 1] {
-        let shape = pass.shape_after(between.last().unwrap_or(&source).shape);
+    for &step in &steps[..steps.len() - 1] {
+        let shape = tables.shape_after(step, between.last().unwrap_or(&source).shape);
         between.push(Layout::packed(shape, runs.axis, f32::TYPE));
     }
     let bytes = between.iter().map(Layout::bytes).fold(tables.bytes(), usize::saturating_add);
     if schedule.expect_room(bytes).is_err()
-        || between.iter().any(|step| step.bytes() > schedule.room())
+        || between.iter().any(|layout| layout.bytes() > schedule.room())
     {
         tables = Tables::new(axes, filter, Splits::whole)?;
-        (passes, between) = (passes_over(&tables, vec![[true; 5]]), Vec::new());
+        (steps, between) = (vec![Step::Weigh([true; 5])], Vec::new());
     }
     let tables = tables.in_workspace(schedule)?;
+    if filter.is_normalised() {
+        schedule_totals(schedule, filter, tables)?;
+    }
     schedule_weights(schedule, filter, tables)?;
 
     let (mut from, mut between) = (source, between.into_iter());
-    for pass in passes {
+    for step in steps {
         let to = between.next().map_or(Ok(target), |layout| schedule.workspace(layout))?;
-        schedule_pass(schedule, &runs, &tables, pass, [from, to])?;
+        schedule_pass(schedule, &runs, &tables, tables.pass(step), [from, to])?;
+        for block in std::iter::successors(tables.next_block(step), |block| block.next_block(step))
+        {
+            schedule_weights(schedule, filter, block)?;
+            schedule_pass(schedule, &runs, &block, block.pass(step), [from, to])?;
+        }
         from = to;
     }
     Ok(())
 }
 
-/// A pass for each set of axes, and after it one that adds its splits if it has any.
-fn passes_over(tables: &Tables, sets: Vec<Axes>) -> Vec<Pass> {
-    let mut passes = Vec::new();
-    for axes in sets {
-        let [weighing, adding] = [tables.bands(), tables.sums()].map(|bands| {
-            Pass(std::array::from_fn(|axis| if axes[axis] { bands[axis] } else { Band::default() }))
-        });
-        passes.push(weighing);
-        passes.extend(adding.resizes().contains(&true).then_some(adding));
-    }
-    passes
-}
-
 /// At least one set of axes, with those that shrink the tensor most coming first.
 fn in_order(tables: &Tables, lane_axis: usize, [source, target]: [&Layout; 2]) -> Vec<Axes> {
-    let taps = tables.bands().map(|band| band.taps);
+    let taps = tables.pass(Step::Weigh([true; 5])).0.map(|band| band.taps);
     let wide = (DEPTH..=WIDTH).filter(|&axis| taps[axis] > MOST_UNROLLED);
     let mut sets: Vec<Axes> = wide.map(|wide| std::array::from_fn(|axis| axis == wide)).collect();
     let narrow = taps.map(|taps| (1..=MOST_UNROLLED).contains(&taps));
@@ -123,6 +123,7 @@ fn schedule_pass(
         true if spreads && device.kind != DeviceKind::Processor => Movement::Apart,
         true => Movement::Gathered,
     };
+    let target = pass.rows_of(target);
     let transfer = Transfer::new(device, runs, [&source, &target], movement);
 
     let resized = [HEIGHT, WIDTH, DEPTH].into_iter().filter(|&axis| resizes[axis]);

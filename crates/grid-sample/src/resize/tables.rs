@@ -2,6 +2,9 @@
 //!
 //! A row with many taps is cut into splits. Each split is a row of the axis's matrix, and a second
 //! matrix, of ones, adds them in order. So no unit has a long loop, and a long sum does not drift.
+//!
+//! A long signal's matrix is several times as large as the signal, so it is written and applied a block
+//! of rows at a time.
 
 use conv_core::{
     Result,
@@ -12,13 +15,22 @@ use cubecl::prelude::*;
 
 use super::{
     args::{Filter, ResizedAxis},
-    bands::Band,
+    bands::{Band, Pass},
 };
 
 /// Positions are worked out in signed 32-bit words.
 const LONGEST_AXIS: u64 = 1 << 30;
 /// The most taps that are summed without a split. Partial sums then take under a tenth of the source's bytes.
 const MOST_UNSPLIT: usize = 256;
+/// The most weights in a block of rows. They take 8 MiB, and still give a GPU's units a row each.
+const BLOCK_WEIGHTS: usize = 1 << 21;
+
+/// What the launches between two tensors do to a set of axes.
+#[derive(Clone, Copy, Debug)]
+pub enum Step {
+    Weigh([bool; 5]),
+    AddSplits([bool; 5]),
+}
 
 /// A sum over `taps`, as `count` sums of `length` at most.
 #[derive(Clone, Copy, Debug, CubeType, CubeLaunch)]
@@ -50,7 +62,8 @@ impl Splits {
 pub struct Table {
     pub axis: ResizedAxis,
     pub splits: Splits,
-    /// Its rows go by coordinate and then by split.
+    /// The matrix's rows, which go by coordinate and then by split, and the block of them in workspace.
+    rows: usize,
     pub band: Band,
     /// The matrix that adds the splits, which has no taps if there is only one.
     pub sums: Band,
@@ -75,23 +88,33 @@ impl Tables {
         split: fn(usize) -> Splits,
     ) -> Result<Self> {
         let (mut axes, mut starts, mut weights) = ([None; 5], 0, 0);
-        for (table, axis) in axes[2..].iter_mut().zip(resized) {
+        // No tensor has two axes that are long enough to need blocks.
+        let length = |axis: &ResizedAxis| axis.input.max(axis.output);
+        let longest = (0..3).max_by_key(|&index| resized[index].as_ref().map(length));
+        for (index, axis) in resized.into_iter().enumerate() {
             let Some(axis) = axis else { continue };
-            expect_within("elements on a resized axis", axis.input.max(axis.output), LONGEST_AXIS)?;
+            expect_within("elements on a resized axis", length(&axis), LONGEST_AXIS)?;
             let mut place = |rows, taps| Band {
+                first_row: 0,
                 rows,
                 taps,
                 first_start: take(&mut starts, rows, 1),
                 first_weight: take(&mut weights, rows, taps),
             };
-            let rows = if filter.transposed { axis.input } else { axis.output };
+            let coordinates = if filter.transposed { axis.input } else { axis.output };
             let splits = split(axis.taps(filter));
-            let band = place(rows.saturating_mul(splits.count), splits.length);
-            let sums = if splits.count > 1 { place(rows, splits.count) } else { Band::default() };
+            let rows = coordinates.saturating_mul(splits.count);
+            // A power of two keeps every block's vectors aligned.
+            let block = 1 << (BLOCK_WEIGHTS / splits.length).max(1).ilog2();
+            let band =
+                place(if Some(index) == longest { rows.min(block) } else { rows }, splits.length);
+            let sums =
+                if splits.count > 1 { place(coordinates, splits.count) } else { Band::default() };
             let total_splits = Splits::of(axis.forward_taps(filter));
             let totals = if filter.is_normalised() { axis.output } else { 0 };
             let first_total = take(&mut weights, totals, total_splits.count);
-            *table = Some(Table { axis, splits, band, sums, first_total, total_splits });
+            axes[index + 2] =
+                Some(Table { axis, splits, rows, band, sums, first_total, total_splits });
         }
         let (starts, weights) = (Layout::row(starts, u32::TYPE), Layout::row(weights, f32::TYPE));
         Ok(Self { axes, starts, weights })
@@ -110,12 +133,33 @@ impl Tables {
         self.axes.iter().flatten()
     }
 
-    pub fn bands(&self) -> [Band; 5] {
-        self.axes.map(|table| table.map_or_else(Band::default, |table| table.band))
+    pub fn pass(&self, step: Step) -> Pass {
+        Pass(std::array::from_fn(|axis| match (step, self.axes[axis]) {
+            (Step::Weigh(axes), Some(table)) if axes[axis] => table.band,
+            (Step::AddSplits(axes), Some(table)) if axes[axis] => table.sums,
+            _ => Band::default(),
+        }))
     }
 
-    pub fn sums(&self) -> [Band; 5] {
-        self.axes.map(|table| table.map_or_else(Band::default, |table| table.sums))
+    pub fn shape_after(&self, step: Step, before: [usize; 5]) -> [usize; 5] {
+        std::array::from_fn(|axis| match (step, self.axes[axis]) {
+            (Step::Weigh(axes), Some(table)) if axes[axis] => table.rows,
+            (Step::AddSplits(axes), Some(table)) if axes[axis] => table.rows / table.splits.count,
+            _ => before[axis],
+        })
+    }
+
+    /// The same tables with the next block of rows that this step applies, if there is one.
+    pub fn next_block(mut self, step: Step) -> Option<Self> {
+        let Step::Weigh(axes) = step else { return None };
+        let end = |band: &Band| band.first_row + band.rows;
+        let weighed = self.axes.iter_mut().zip(axes).filter(|&(_, is_weighed)| is_weighed);
+        let Table { rows, band, .. } = weighed
+            .filter_map(|(table, _)| table.as_mut())
+            .find(|table| end(&table.band) < table.rows)?;
+        band.first_row = end(band);
+        band.rows = band.rows.min(*rows - band.first_row);
+        Some(self)
     }
 }
 

@@ -19,15 +19,67 @@ use super::{
 /// The steps of a bisection over an axis, and the tests that end it and the loop after it.
 const SEARCH_ITERATIONS: usize = 34;
 
+pub fn schedule_totals(schedule: &mut Schedule, filter: Filter, tables: Tables) -> Result<()> {
+    let weights = tables.weights;
+    let totalling = dispatch(
+        schedule,
+        &tables,
+        |table| table.axis.output * table.total_splits.count,
+        |table| table.total_splits.length + 1,
+    )?;
+    // SAFETY: the workspace has a place for every split of every total, and a unit stops at each axis's last.
+    schedule.push("total each output's weights", totalling, move |on| unsafe {
+        launch!(total_weights, on; arg(&tables, filter), on.buffer(&weights, weights.index_bound()));
+    });
+    if tables.resized().any(|table| table.total_splits.count > 1) {
+        let adding = dispatch(
+            schedule,
+            &tables,
+            |table| table.axis.output,
+            |table| table.total_splits.count,
+        )?;
+        // SAFETY: it reads and writes the same places, and a unit stops at each axis's last output.
+        schedule.push("add the totals' splits", adding, move |on| unsafe {
+            launch!(add_totals, on; arg(&tables, filter), on.buffer(&weights, weights.index_bound()));
+        });
+    }
+    Ok(())
+}
+
 pub fn schedule_weights(schedule: &mut Schedule, filter: Filter, tables: Tables) -> Result<()> {
-    let (device, starts, weights) = (schedule.device, tables.starts, tables.weights);
-    let dispatch = |units: fn(&Table) -> usize, iterations: fn(&Table) -> usize| {
-        device
-            .expect_loops_finish(tables.resized().map(iterations).fold(0, usize::saturating_add))?;
-        let units = tables.resized().map(units).max().unwrap_or(0);
-        Dispatch::flat(device, units, [&starts, &weights], 0)
-    };
-    let arg = move |table: &Table| {
+    let (starts, weights) = (tables.starts, tables.weights);
+    let weighing = dispatch(
+        schedule,
+        &tables,
+        |table| table.band.rows,
+        |table| table.band.taps + SEARCH_ITERATIONS,
+    )?;
+    // SAFETY: the workspace has a place for every tap of every row, and a unit stops at each axis's last row.
+    schedule.push("weigh each axis", weighing, move |on| unsafe {
+        launch!(weigh_axes, on;
+            arg(&tables, filter),
+            on.buffer(&starts, starts.index_bound()),
+            on.buffer(&weights, weights.index_bound()),
+        );
+    });
+    Ok(())
+}
+
+/// A launch in which each unit takes its share of every axis in turn.
+fn dispatch(
+    schedule: &Schedule,
+    tables: &Tables,
+    units: fn(&Table) -> usize,
+    iterations: fn(&Table) -> usize,
+) -> Result<Dispatch> {
+    let iterations = tables.resized().map(iterations).fold(0, usize::saturating_add);
+    schedule.device.expect_loops_finish(iterations)?;
+    let units = tables.resized().map(units).max().unwrap_or(0);
+    Dispatch::flat(schedule.device, units, [&tables.starts, &tables.weights], 0)
+}
+
+fn arg(tables: &Tables, filter: Filter) -> SequenceArg<WeighedAxis> {
+    let of_axis = |table: &Table| {
         WeighedAxisLaunch::new(
             table.axis.arg(filter),
             table.splits.arg(),
@@ -37,39 +89,7 @@ pub fn schedule_weights(schedule: &mut Schedule, filter: Filter, tables: Tables)
             table.total_splits.arg(),
         )
     };
-    if filter.is_normalised() {
-        let totalling = dispatch(
-            |table| table.axis.output * table.total_splits.count,
-            |table| table.total_splits.length + 1,
-        )?;
-        // SAFETY: the workspace has a place for every split of every total, and a unit stops at each axis's last.
-        schedule.push("total each output's weights", totalling, move |on| unsafe {
-            launch!(total_weights, on;
-                tables.resized().map(arg).collect(),
-                on.buffer(&weights, weights.index_bound()),
-            );
-        });
-        if tables.resized().any(|table| table.total_splits.count > 1) {
-            let adding = dispatch(|table| table.axis.output, |table| table.total_splits.count)?;
-            // SAFETY: it reads and writes the same places, and a unit stops at each axis's last output.
-            schedule.push("add the totals' splits", adding, move |on| unsafe {
-                launch!(add_totals, on;
-                    tables.resized().map(arg).collect(),
-                    on.buffer(&weights, weights.index_bound()),
-                );
-            });
-        }
-    }
-    let weighing = dispatch(|table| table.band.rows, |table| table.band.taps + SEARCH_ITERATIONS)?;
-    // SAFETY: the workspace has a place for every tap of every row, and a unit stops at each axis's last row.
-    schedule.push("weigh each axis", weighing, move |on| unsafe {
-        launch!(weigh_axes, on;
-            tables.resized().map(arg).collect(),
-            on.buffer(&starts, starts.index_bound()),
-            on.buffer(&weights, weights.index_bound()),
-        );
-    });
-    Ok(())
+    tables.resized().map(of_axis).collect()
 }
 
 /// A [`Table`] on the device.
@@ -137,7 +157,8 @@ impl WeighedAxis {
     fn write_row(&self, row: usize, starts: &mut [u32], weights: &mut [f32]) {
         let (axis, splits, band, sums) = (&self.axis, &self.splits, &self.band, &self.sums);
         let filter = comptime![axis.filter];
-        let (coordinate, split) = (row / splits.count, row % splits.count);
+        let in_matrix = band.first_row + row;
+        let (coordinate, split) = (in_matrix / splits.count, in_matrix % splits.count);
         let first = if comptime![filter.transposed] {
             min(axis.first_output(coordinate), axis.output - splits.taps)
         } else {
@@ -161,7 +182,7 @@ impl WeighedAxis {
         if splits.count > 1 {
             weights[sums.first_weight + split * sums.rows + coordinate] = 1.0;
             if split == 0 {
-                starts[sums.first_start + coordinate] = row as u32;
+                starts[sums.first_start + coordinate] = in_matrix as u32;
             }
         }
     }

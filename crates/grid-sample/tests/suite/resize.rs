@@ -157,11 +157,47 @@ fn lanczos_matches_in_every_rank_and_type() {
 #[test]
 fn a_long_signal_shrinks_to_a_few_samples_and_a_few_grow_long() {
     let antialiased = [LINEAR, ANTIALIASED, LANCZOS].map(|one| Resizer { antialias: true, ..one });
-    let shrinking = antialiased.map(|resizer| Case::new(resizer, &[1, 1, 200_003], &[4], FIRST));
+    let shrinking = antialiased.map(|resizer| Case::new(resizer, &[1, 1, 600_001], &[4], FIRST));
     let growing = [Resizer::new(Interpolation::Nearest), LINEAR, LANCZOS]
         .map(|resizer| Case::new(resizer, &[1, 1, 2], &[150_001], FIRST));
     let cases = shrinking.into_iter().chain(growing);
     check_all("long", cases, |case| case.check(Dtype::F32, Policy::new()).map(drop));
+}
+
+/// Its weights would take more than a call's workspace. Away from its ends it repeats a short signal.
+#[test]
+fn a_minute_of_sound_is_resampled_a_block_of_weights_at_a_time() -> Result<(), Failure> {
+    let (resizer, periods) = (Resizer { antialias: true, ..LANCZOS }, 250_000);
+    let repeated = |period: usize, times: usize| {
+        let pattern = eighths(&[period], 1);
+        Values::from_shape_fn(&[1, 1, period * times][..], |index| pattern[index[2] % period])
+    };
+    let lengthened = |short: Values, period: usize| {
+        Values::from_shape_fn(&[1, 1, period * periods][..], |index| {
+            let (number, phase) = (index[2] / period, index[2] % period);
+            let like = if number == periods - 1 { 2 } else { number.min(1) };
+            short[[0, 0, like * period + phase]]
+        })
+    };
+    let [input, grad_output] = [12, 11]
+        .map(|period| Poisoned::input(client(), &repeated(period, periods), Dtype::F32, FIRST));
+    let [output, grad_input] = [11, 12]
+        .map(|period| Poisoned::output(client(), &[1, 1, period * periods], Dtype::F32, FIRST));
+    let resize = Resize1d::to_size(11 * periods).mode(ResizeMode::Lanczos).antialias(true);
+    resize.forward_into(client(), &input.tensor, &output.tensor)?;
+    resize.backward_input_into(client(), &grad_output.tensor, &grad_input.tensor)?;
+    let short = Resized::To(vec![33]);
+    output.expect(&lengthened(resizer.forward(&repeated(12, 3), &short), 11), 2e-6)?;
+    grad_input.expect(&lengthened(resizer.backward(&repeated(11, 3), &[36], &short), 12), 2e-6)
+}
+
+#[test]
+fn blocks_of_weights_match_beside_another_resized_axis() {
+    let cases = [
+        Case::new(ANTIALIASED, &[1, 1, 530_001, 2], &[4, 3], FIRST),
+        Case::new(Resizer::new(Interpolation::Cubic), &[1, 2, 2, 4], &[1, 530_001], LAST),
+    ];
+    check_all("blocks", cases, |case| case.check(Dtype::F32, Policy::new()).map(drop));
 }
 
 #[test]
