@@ -98,7 +98,9 @@ def deform(o: Options, t: Tensors) -> torch.Tensor:
     if x.dim() != 4:
         raise Lacks(f"{o['op']} in {x.dim() - 2}D")
     # As in `sample`, all operands must have one type.
-    cast = {role: t[role].to(offset.dtype) for role in ("input", "weight", "mask", "bias") if role in t}
+    cast = {
+        role: t[role].to(offset.dtype) for role in ("input", "weight", "mask", "bias") if role in t
+    }
     window = {"stride": o["stride"], "padding": only_even(o), "dilation": o["dilation"]}
     output: torch.Tensor = deform_conv2d(offset=offset, **cast, **window)
     return output.to(x.dtype)

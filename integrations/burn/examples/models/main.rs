@@ -11,6 +11,7 @@ mod unet;
 mod vocoder;
 
 use std::{
+    num::NonZero,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -38,6 +39,9 @@ struct Args {
     /// Also times inference in ONNX Runtime, through that Python, which then needs onnx and onnxruntime
     #[arg(long, requires = "torch")]
     onnxruntime: bool,
+    /// Runs every side this many times in turn, and reports the turn with the middle ratio to the first peer
+    #[arg(long, default_value = "1")]
+    turns: NonZero<usize>,
     /// Gives resnet50 the weights in this safetensors file, which has timm's or torchvision's names
     #[arg(long, value_name = "FILE")]
     pretrained: Option<PathBuf>,
@@ -146,7 +150,8 @@ fn measurement_from(child: &mut Command, side: &str) -> Result<Measurement> {
     Ok(serde_json::from_slice(&output.stdout)?)
 }
 
-fn race(model: Model, args: &Args) -> Result<()> {
+/// A row of the table, and its first ratio.
+fn race(model: Model, args: &Args) -> Result<(String, f64)> {
     let numbers = tempfile::NamedTempFile::new()?;
     let in_burn = |side: Side| {
         let mut child = Command::new(std::env::current_exe()?);
@@ -162,7 +167,7 @@ fn race(model: Model, args: &Args) -> Result<()> {
     let ours = in_burn(Side::Accelerated)?;
     let mut row =
         format!("| {} | {:.1} | {:.1} |", name(model), ours.first.as_secs_f64(), millis(&ours));
-    let mut largest = 0.0;
+    let (mut largest, mut first_ratio) = (0.0, None);
     for peer in args.peers() {
         let theirs = match (peer, &args.torch) {
             (Peer::Burn, _) => in_burn(Side::Burn)?,
@@ -184,14 +189,11 @@ fn race(model: Model, args: &Args) -> Result<()> {
             peer.title()
         );
         largest = difference.max(largest);
-        row += &format!(
-            " {:.1} | {:.2} |",
-            millis(&theirs),
-            theirs.steady.div_duration_f64(ours.steady)
-        );
+        let ratio = theirs.steady.div_duration_f64(ours.steady);
+        first_ratio.get_or_insert(ratio);
+        row += &format!(" {:.1} | {ratio:.2} |", millis(&theirs));
     }
-    println!("{row} {largest:.0e} |");
-    Ok(())
+    Ok((format!("{row} {largest:.0e} |"), first_ratio.unwrap_or(millis(&ours))))
 }
 
 fn millis(measurement: &Measurement) -> f64 {
@@ -209,5 +211,11 @@ fn main() -> Result<()> {
         String::from_iter(args.peers().map(|peer| format!(" {}, ms | Ratio |", peer.title())));
     println!("| Network | First result, s | CubeConv, ms |{peers} Difference |");
     println!("|---|{}", "---:|".repeat(3 + 2 * args.peers().count()));
-    args.models.iter().try_for_each(|&model| race(model, &args))
+    for &model in &args.models {
+        let turns = (0..args.turns.get()).map(|_| race(model, &args));
+        let mut turns = turns.collect::<Result<Vec<_>>>()?;
+        turns.sort_by(|one, other| one.1.total_cmp(&other.1));
+        println!("{}", turns[turns.len() / 2].0);
+    }
+    Ok(())
 }

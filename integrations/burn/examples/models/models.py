@@ -33,7 +33,9 @@ class Vocoder(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList([nn.Conv1d(80, 256, 7, padding=3)])
         for width, stride in [(128, 8), (64, 8), (32, 4)]:
-            self.layers.append(nn.ConvTranspose1d(2 * width, width, 2 * stride, stride, stride // 2))
+            self.layers.append(
+                nn.ConvTranspose1d(2 * width, width, 2 * stride, stride, stride // 2)
+            )
             self.layers.append(nn.Conv1d(width, width, 3, padding=1))
             self.layers.append(nn.Conv1d(width, width, 7, padding=9, dilation=3))
         self.layers.append(nn.Conv1d(32, 1, 7, padding=3))
@@ -125,7 +127,8 @@ def in_torch(name: str, path: str, is_channels_last: bool) -> Step:
         model = model.to(memory_format=order)
         inputs = [tensor.contiguous(memory_format=order) for tensor in inputs]
     if name not in LOSSES:
-        return torch.inference_mode()(lambda: model(*inputs))
+        infer: Step = torch.inference_mode()(lambda: model(*inputs))
+        return infer
     # Burn's default epsilon.
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3, eps=1e-5)
 

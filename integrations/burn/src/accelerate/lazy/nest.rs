@@ -10,7 +10,7 @@ use super::{
     kernel::Instruction,
     loops::{Launch, Operand},
     value::{Node, Source, allocate},
-    view::{Obstacle, Walk, row_major},
+    view::{Dims, Obstacle, Walk, row_major},
 };
 
 /// More would spill a processor's address registers.
@@ -31,7 +31,7 @@ pub struct Loop {
 struct Visit {
     node: Rc<Node>,
     walk: Walk,
-    operands: Vec<usize>,
+    operands: Dims,
     readers: usize,
     /// The instruction that gives its value.
     instruction: usize,
@@ -70,7 +70,7 @@ impl Nest {
                 Ok(_) if nest.inputs.len() < most_buffers => return Ok(nest),
                 Ok(_) => Some(nest.largest_part()),
                 Err((node, Obstacle::Tangled)) => {
-                    Some(Value { shape: vec![node.shape.iter().product()], node })
+                    Some(Value { shape: Dims::from_elem(node.shape.iter().product(), 1), node })
                 }
                 Err((_, Obstacle::Split { index, inner })) => {
                     let whole = nest.loops[index];
@@ -107,7 +107,7 @@ impl Nest {
             return Ok(index);
         }
         let blame = |obstacle| (node.clone(), obstacle);
-        let (mut operands, mut cost, mut loads, mut full_inputs) = (Vec::new(), 0, 0, 0);
+        let (mut operands, mut cost, mut loads, mut full_inputs) = (Dims::new(), 0, 0, 0);
         let instruction = match &*node.source.borrow() {
             Source::Number(number) => {
                 self.numbers.push(*number as f32);
@@ -178,7 +178,7 @@ impl Nest {
         let ([(memory, walk)], 1) = (&self.inputs[..], self.instructions.len()) else {
             return None;
         };
-        let (mut strides, mut natural) = (vec![0; shape.len()], 1);
+        let (mut strides, mut natural) = (Dims::from_elem(0, shape.len()), 1);
         for axis in (0..shape.len()).rev() {
             let finest = self.loops.iter().rposition(|each| each.axis == axis);
             strides[axis] = finest.map_or(natural, |index| walk.strides[index]);
@@ -252,7 +252,7 @@ impl Nest {
             if is_computed && pays && self.meets_each_element_once(visit) {
                 if written.is_none() {
                     let tensor = allocate(client, &self.extents, &order, visit.node.dtype)?;
-                    let walk = Walk { start: 0, strides: tensor.strides().to_vec() };
+                    let walk = Walk { start: 0, strides: tensor.strides()[..].into() };
                     outputs.push((Operand::new(&Memory::new(tensor), walk), visit.instruction));
                 }
                 let (output, _) = &outputs[written.unwrap_or(outputs.len() - 1)];

@@ -12,11 +12,12 @@ use conv_core::{
 };
 use cubecl::prelude::{Client, ElemType};
 use cubecl_runtime::memory_management::ManagedMemoryId;
+use smallvec::SmallVec;
 
 use super::{
     Function,
     nest::Nest,
-    view::{View, Walk, packed_strides, row_major},
+    view::{Dims, View, Walk, packed_strides, row_major},
 };
 
 /// An expression with more parts has no fingerprint.
@@ -53,12 +54,12 @@ pub(super) enum Source {
     Stored(Rc<Memory>),
     Viewed(Rc<Node>, View),
     /// Of operands that have as many elements, or are numbers.
-    Computed(Function, Vec<Rc<Node>>),
+    Computed(Function, SmallVec<[Rc<Node>; 3]>),
 }
 
 pub(super) struct Node {
     pub source: RefCell<Source>,
-    pub shape: Vec<usize>,
+    pub shape: Dims,
     pub dtype: ElemType,
     /// Whether it will be needed in memory, however cheap it is to compute again.
     pub is_wanted: Cell<bool>,
@@ -75,7 +76,7 @@ impl Node {
 /// One part of an expression, in prefix order.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Token {
-    Shape(Vec<usize>),
+    Shape(Dims),
     Number(u64),
     Stored(ManagedMemoryId, Option<u64>, View),
     Viewed(View),
@@ -85,7 +86,7 @@ pub enum Token {
 #[derive(Clone)]
 pub struct Value {
     pub(super) node: Rc<Node>,
-    pub(super) shape: Vec<usize>,
+    pub(super) shape: Dims,
 }
 
 impl Value {
@@ -170,7 +171,7 @@ impl Value {
     }
 
     pub fn permute(self, axes: &[usize]) -> Self {
-        let permuted = |list: &[usize]| Vec::from_iter(axes.iter().map(|&axis| list[axis]));
+        let permuted = |list: &[usize]| Dims::from_iter(axes.iter().map(|&axis| list[axis]));
         let (shape, strides) = (permuted(&self.shape), permuted(&row_major(&self.shape)));
         self.view(&shape, &strides, 0)
     }
@@ -181,7 +182,7 @@ impl Value {
             return self.reshape(shape);
         }
         let own = self.shape.iter().zip(row_major(&self.shape));
-        let mut strides = vec![0; shape.len() - self.shape.len()];
+        let mut strides = Dims::from_elem(0, shape.len() - self.shape.len());
         strides.extend(own.map(|(&extent, stride)| if extent == 1 { 0 } else { stride }));
         self.view(shape, &strides, 0)
     }

@@ -1,12 +1,14 @@
 //! Strided views. A value's elements are numbered in row-major order, so a reshape changes nothing,
 //! and every other view maps those numbers to the numbers of what it views.
 
+use smallvec::{SmallVec, smallvec};
+
+/// A number for each axis or loop. A segment makes thousands of these, so they stay off the heap.
+pub type Dims = SmallVec<[usize; 6]>;
+
 /// The strides of a tensor without gaps, whose axes lie in this order from the slowest.
-pub fn packed_strides(
-    shape: &[usize],
-    order: impl DoubleEndedIterator<Item = usize>,
-) -> Vec<usize> {
-    let (mut strides, mut stride) = (vec![0; shape.len()], 1);
+pub fn packed_strides(shape: &[usize], order: impl DoubleEndedIterator<Item = usize>) -> Dims {
+    let (mut strides, mut stride) = (Dims::from_elem(0, shape.len()), 1);
     for axis in order.rev() {
         strides[axis] = stride;
         stride *= shape[axis];
@@ -14,7 +16,7 @@ pub fn packed_strides(
     strides
 }
 
-pub fn row_major(shape: &[usize]) -> Vec<usize> {
+pub fn row_major(shape: &[usize]) -> Dims {
     packed_strides(shape, 0..shape.len())
 }
 
@@ -22,7 +24,7 @@ pub fn row_major(shape: &[usize]) -> Vec<usize> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Walk {
     pub start: usize,
-    pub strides: Vec<usize>,
+    pub strides: Dims,
 }
 
 /// Why no strides describe a walk through a view.
@@ -37,12 +39,12 @@ pub enum Obstacle {
 pub struct View {
     start: usize,
     /// The extent and the stride of each axis, from the last. Those that step evenly are joined.
-    axes: Vec<(usize, usize)>,
+    axes: SmallVec<[(usize, usize); 4]>,
 }
 
 impl View {
     pub fn new(shape: &[usize], strides: &[usize], start: usize) -> Self {
-        let mut axes = Vec::<(usize, usize)>::with_capacity(shape.len());
+        let mut axes = SmallVec::<[(usize, usize); 4]>::new();
         for (&extent, &stride) in shape.iter().zip(strides).rev().filter(|(extent, _)| **extent > 1)
         {
             match axes.last_mut() {
@@ -68,7 +70,7 @@ impl View {
 
     /// Where loops of these extents are in what is viewed, when they make this walk through the view.
     pub fn follow(&self, extents: &[usize], walk: &Walk) -> Result<Walk, Obstacle> {
-        let mut inside = Walk { start: self.start, strides: vec![0; extents.len()] };
+        let mut inside = Walk { start: self.start, strides: smallvec![0; extents.len()] };
         // The elements of the view in one step along the axis.
         let mut size = 1;
         for &(extent, stride) in &self.axes {
