@@ -223,6 +223,10 @@ pub enum Error {
     #[error("the clamp's bounds are {found}; expected two numbers, the lower first")]
     ClampBounds { found: String },
 
+    /// A parameter is set that only another activation has.
+    #[error("{option} is set, but the activation is {found}; expected {expected}")]
+    UnusedOption { option: &'static str, expected: String, found: String },
+
     /// A tensor has no such axis.
     #[error("axis {axis} was asked for; the tensor has {rank} axes")]
     NoSuchAxis { axis: usize, rank: usize },

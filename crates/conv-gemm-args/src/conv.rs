@@ -52,6 +52,7 @@ impl<const D: usize> Conv<D> {
 
     /// The output's shape, or the error that these shapes would get.
     pub fn output_shape(&self, input: &[usize], weight: &[usize]) -> Result<Vec<usize>> {
+        self.nonlinearity.expect_parameters_used()?;
         self.args.output_shape(input, weight)
     }
 

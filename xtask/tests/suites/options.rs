@@ -1,11 +1,11 @@
 //! Reading an operation's options back, forcing one direction, and plans of calls that overwrite.
 
 use conv_core::{
-    Activation, Direction, PadMode, Padding, Policy, Result, Strategy, Variant,
+    Activation, Direction, Error, PadMode, Padding, Policy, Result, Strategy, Variant,
     tensor::{self, MemoryOrder},
 };
 use conv_gemm_args::{Conv1d, Conv2d};
-use conv_transpose::ConvTranspose2d;
+use conv_transpose::{ConvTranspose1d, ConvTranspose2d};
 use grid_sample::{GridSample2d, PaddingMode, Resize2d, ResizeMode, SampleMode};
 use im2col::Fold2d;
 use pool3d::AvgPool2d;
@@ -43,6 +43,38 @@ fn getters_return_what_was_set() {
         (fold.get_output_size(), fold.get_kernel(), fold.get_stride()),
         ([9, 8], [2, 3], [2, 2])
     );
+}
+
+#[test]
+fn a_parameter_of_another_activation_is_refused_by_every_call() {
+    let x = blank(&[1, 1, 1], Dtype::F32);
+    macro_rules! refusals {
+        ($layer:expr) => {
+            [
+                ("negative_slope", $layer.negative_slope(0.01).activation(Activation::Relu)),
+                ("alpha", $layer.activation(Activation::LeakyRelu).alpha(0.5)),
+                ("clamp_bounds", $layer.clamp_bounds(0.0..=1.0)),
+            ]
+            .map(|(option, layer)| {
+                let errors = [
+                    layer.output_shape(x.shape(), x.shape()).err(),
+                    layer.forward(client(), &x, &x, None).err(),
+                    layer.pack_weight(client(), &x, &x).err(),
+                    layer.stream(client(), &x, &x, None).err(),
+                    layer.backward_input(client(), &x, &x, [1]).err(),
+                    layer.backward_weight(client(), &x, &x, [1]).err(),
+                    layer.backward_bias(client(), &x).err(),
+                ];
+                (option, errors)
+            })
+        };
+    }
+    for (set, errors) in [refusals!(Conv1d::new()), refusals!(ConvTranspose1d::new())].concat() {
+        let names_it = |error: &Option<Error>| matches!(error, Some(Error::UnusedOption { option, .. }) if *option == set);
+        assert!(errors.iter().all(names_it), "{set}: {errors:?}");
+    }
+    let error = Conv1d::new().alpha(0.5).output_shape(x.shape(), x.shape()).unwrap_err();
+    assert_eq!(error.to_string(), "alpha is set, but the activation is Identity; expected Elu");
 }
 
 #[test]

@@ -37,20 +37,14 @@ pub enum Activation {
     Clamp,
 }
 
-/// An activation with its parameters, which are held as bits so that operations can be compared and hashed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// An activation with the parameters that were set, which are held as bits so that operations can
+/// be compared and hashed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Nonlinearity {
     activation: Activation,
-    slope: u64,
-    alpha: u64,
-    bounds: [u64; 2],
-}
-
-impl Default for Nonlinearity {
-    fn default() -> Self {
-        let [slope, alpha, least, most] = [0.01, 1.0, -1.0, 1.0].map(f64::to_bits);
-        Self { activation: Activation::Identity, slope, alpha, bounds: [least, most] }
-    }
+    slope: Option<u64>,
+    alpha: Option<u64>,
+    bounds: Option<[u64; 2]>,
 }
 
 impl Nonlinearity {
@@ -59,15 +53,16 @@ impl Nonlinearity {
     }
 
     pub fn get_negative_slope(&self) -> f64 {
-        f64::from_bits(self.slope)
+        self.slope.map_or(0.01, f64::from_bits)
     }
 
     pub fn get_alpha(&self) -> f64 {
-        f64::from_bits(self.alpha)
+        self.alpha.map_or(1.0, f64::from_bits)
     }
 
     pub fn get_clamp_bounds(&self) -> RangeInclusive<f64> {
-        f64::from_bits(self.bounds[0])..=f64::from_bits(self.bounds[1])
+        let [least, most] = self.bounds.map_or([-1.0, 1.0], |bounds| bounds.map(f64::from_bits));
+        least..=most
     }
 
     pub fn activation(self, activation: Activation) -> Self {
@@ -75,23 +70,42 @@ impl Nonlinearity {
     }
 
     pub fn negative_slope(self, slope: f64) -> Self {
-        Self { slope: slope.to_bits(), ..self }
+        Self { slope: Some(slope.to_bits()), ..self }
     }
 
     pub fn alpha(self, alpha: f64) -> Self {
-        Self { alpha: alpha.to_bits(), ..self }
+        Self { alpha: Some(alpha.to_bits()), ..self }
     }
 
     pub fn clamp_bounds(self, bounds: RangeInclusive<f64>) -> Self {
-        Self { bounds: [bounds.start().to_bits(), bounds.end().to_bits()], ..self }
+        Self { bounds: Some([bounds.start().to_bits(), bounds.end().to_bits()]), ..self }
+    }
+
+    pub fn expect_parameters_used(&self) -> Result<()> {
+        let found = self.activation;
+        let parameters = [
+            ("negative_slope", self.slope.is_some(), Activation::LeakyRelu),
+            ("alpha", self.alpha.is_some(), Activation::Elu),
+            ("clamp_bounds", self.bounds.is_some(), Activation::Clamp),
+        ];
+        match parameters.into_iter().find(|&(_, is_set, user)| is_set && user != found) {
+            Some((option, _, user)) => Err(Error::UnusedOption {
+                option,
+                expected: format!("{user:?}"),
+                found: format!("{found:?}"),
+            }),
+            None => Ok(()),
+        }
     }
 
     pub fn expect_identity(&self) -> Result<()> {
+        self.expect_parameters_used()?;
         if self.activation == Activation::Identity { Ok(()) } else { Err(Error::FusedActivation) }
     }
 
     pub fn expect_defined_for(&self, found: ElemType) -> Result<()> {
-        let [least, most] = self.bounds.map(f64::from_bits);
+        self.expect_parameters_used()?;
+        let (least, most) = self.get_clamp_bounds().into_inner();
         // Vulkan has no exponential in f64, and one in f32 would spoil the other digits.
         let (is_integer, lacks_exponential) =
             (found == i32::TYPE, found == i32::TYPE || found == f64::TYPE);
@@ -115,13 +129,14 @@ impl Nonlinearity {
     }
 
     pub(super) fn arg(&self, sum: ElemType) -> ActivatorLaunch {
-        let parameters: &[u64] = match self.activation {
-            Activation::LeakyRelu => &[self.slope],
-            Activation::Elu => &[self.alpha],
-            Activation::Clamp => &self.bounds,
+        let (least, most) = self.get_clamp_bounds().into_inner();
+        let parameters: &[f64] = match self.activation {
+            Activation::LeakyRelu => &[self.get_negative_slope()],
+            Activation::Elu => &[self.get_alpha()],
+            Activation::Clamp => &[least, most],
             _ => &[],
         };
-        let scalar = |&bits: &u64| InputScalar::new(f64::from_bits(bits), sum);
+        let scalar = |&value: &f64| InputScalar::new(value, sum);
         ActivatorLaunch::new(parameters.iter().map(scalar).collect(), self.activation)
     }
 }

@@ -62,8 +62,14 @@ fn nan_and_large_values_pass_through_and_the_parameters_can_be_set() -> Result<(
     let weight = tensor::upload(client(), [1, 1, 1], &[1.0f32])?;
     let belows = [0.0, -2500.0, 0.0, 0.0, -1.0, 0.0, -2.0, 0.0, 0.0, -3.0];
     let aboves = [1e4, 1e4, 1e4, 1e4, 1.0, 1.0, 1e4, 1e4, 6.0, 1e4];
-    let conv = Conv1d::new().negative_slope(0.25).alpha(2.0).clamp_bounds(-3.0..=f64::INFINITY);
+    let conv = Conv1d::new();
     for ((activation, _), ends) in ACTIVATIONS.into_iter().zip(belows.into_iter().zip(aboves)) {
+        let conv = match activation {
+            Activation::LeakyRelu => conv.negative_slope(0.25),
+            Activation::Elu => conv.alpha(2.0),
+            Activation::Clamp => conv.clamp_bounds(-3.0..=f64::INFINITY),
+            _ => conv,
+        };
         let conv = conv.activation(activation);
         let output =
             tensor::download::<f32>(client(), &conv.forward(client(), &input, &weight, None)?)?;

@@ -120,6 +120,16 @@ mod tests {
     }
 
     #[test]
+    fn a_float_keeps_its_last_bit() {
+        let scale = 120.0 / 97.0;
+        let metadata = [("case".into(), format!(r#"{{"op": "resize", "scale": {scale}}}"#))];
+        let view = TensorView::new(safetensors::Dtype::F32, vec![2], &[0; 8]).unwrap();
+        let bytes = safetensors::serialize([("case/input", view)], Some(metadata.into())).unwrap();
+        let cases = outcome(&bytes).unwrap();
+        assert_eq!(cases["case"].as_ref().unwrap().options["scale"].as_f64(), Some(scale));
+    }
+
+    #[test]
     fn a_file_cut_anywhere_or_malformed_is_refused_with_the_cause() {
         let whole = file("case/input", safetensors::Dtype::F32);
         assert!((0..whole.len()).all(|length| outcome(&whole[..length]).is_err()));

@@ -101,17 +101,23 @@ pub fn build(options: &Value, shapes: &Shapes, policy: Policy) -> Result<Box<dyn
 
 fn of_rank<const D: usize>(options: &Options, policy: Policy) -> Result<Box<dyn Operation>> {
     macro_rules! configured {
-        ($operation:expr) => {
-            Box::new(
-                sliding!($operation, options.slide)
-                    .groups(options.groups)
-                    .activation(options.activation())
-                    .negative_slope(options.negative_slope.unwrap_or(0.01))
-                    .alpha(options.alpha.unwrap_or(1.0))
-                    .clamp_bounds(options.min_val.unwrap_or(-1.0)..=options.max_val.unwrap_or(1.0))
-                    .policy(policy),
-            )
-        };
+        ($operation:expr) => {{
+            let mut operation = sliding!($operation, options.slide)
+                .groups(options.groups)
+                .activation(options.activation())
+                .policy(policy);
+            if let Some(slope) = options.negative_slope {
+                operation = operation.negative_slope(slope);
+            }
+            if let Some(alpha) = options.alpha {
+                operation = operation.alpha(alpha);
+            }
+            if options.min_val.or(options.max_val).is_some() {
+                let bounds = options.min_val.unwrap_or(-1.0)..=options.max_val.unwrap_or(1.0);
+                operation = operation.clamp_bounds(bounds);
+            }
+            Box::new(operation)
+        }};
     }
     let modes = options.padding_modes::<D>()?;
     Ok(match &options.kind {
