@@ -2,10 +2,7 @@
 
 use num_integer::Integer;
 
-use crate::{
-    gemm::problem::Problem,
-    internal::{Device, WIDTH},
-};
+use crate::{gemm::problem::Problem, internal::WIDTH};
 
 /// The routes that a plan may take. A packed weight rules out those that some later input could not.
 #[derive(Clone, Copy, Debug)]
@@ -24,8 +21,8 @@ impl Routes {
     }
 
     /// The problem by those of these routes that pay.
-    pub fn restate(self, device: &Device, problem: &Problem) -> Problem {
-        let merged = axes_to_merge(device, problem).map(|merges| merges && self.fixed_strides);
+    pub fn restate(self, problem: &Problem) -> Problem {
+        let merged = axes_to_merge(problem).map(|merges| merges && self.fixed_strides);
         let block = if self.width_blocks { width_block(problem) } else { 1 };
         problem.with_merged_phases(merged).with_width_blocks(block)
     }
@@ -41,16 +38,15 @@ fn width_block(problem: &Problem) -> usize {
 /// The axes whose phases are better merged into columns, where they can be.
 ///
 /// Merged phases share their loads of the source, at the price of one more row where padding crops.
-/// Phases of unequal length are evened out with zero taps only to give a GPU a tile for few channels.
-fn axes_to_merge(device: &Device, problem: &Problem) -> [bool; 3] {
+/// Phases of unequal length stay apart: zero taps would even them out, and spread a NaN or an infinity.
+fn axes_to_merge(problem: &Problem) -> [bool; 3] {
     let merged = problem.with_merged_phases([true; 3]);
     let mut columns = problem.outputs();
     let mut axes = [false; 3];
     for index in (0..3).rev() {
         let (before, after) = (problem.axes[index], merged.axes[index]);
         let pays = columns < 32 || (after.rows() - before.rows()) * 16 <= before.rows();
-        let even = before.kernel.is_multiple_of(before.phases);
-        axes[index] = pays && (even || problem.outputs() <= 4 && device.is_gpu());
+        axes[index] = pays && before.kernel.is_multiple_of(before.phases);
         columns *= if axes[index] { after.merged } else { 1 };
     }
     axes

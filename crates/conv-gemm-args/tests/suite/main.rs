@@ -4,6 +4,7 @@ mod deform;
 mod differential;
 mod epilogue;
 mod gemm_args;
+mod non_finite;
 mod nvidia;
 mod packed;
 mod padding;

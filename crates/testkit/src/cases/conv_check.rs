@@ -37,6 +37,8 @@ pub struct ConvCheck {
     pub fills: [Fill; 3],
     /// Whether a forward pass takes its output as the residual.
     pub in_place: bool,
+    /// Values to plant in the image that a GEMM gathers from, evenly from its first element to its last.
+    pub planted: &'static [f64],
 }
 
 impl ConvCheck {
@@ -50,6 +52,7 @@ impl ConvCheck {
             absolute: 0.0,
             fills: [Fill::Zeros; 3],
             in_place: false,
+            planted: &[],
         }
     }
 
@@ -70,6 +73,9 @@ impl ConvCheck {
         variant: impl FnOnce(&T) -> &'static str,
     ) -> Result<T, Failure> {
         let (direction, dtype, shape) = (self.direction, self.dtype, case.output_shape());
+        // The direction that would write the image from which this one gathers.
+        let gathered =
+            if direction == Direction::Input { Direction::Forward } else { Direction::Input };
         let place = |written, shape: &[usize], salt: u64, placement| {
             if written == Some(direction) {
                 return Poisoned::output(
@@ -79,7 +85,11 @@ impl ConvCheck {
                     Placement { broadcast: None, ..placement },
                 );
             }
-            Poisoned::input(client(), &(self.values)(shape, case.seed ^ salt), dtype, placement)
+            let mut values = (self.values)(shape, case.seed ^ salt);
+            if written == Some(gathered) {
+                plant(&mut values, self.planted);
+            }
+            Poisoned::input(client(), &values, dtype, placement)
         };
         let input = place(Some(Direction::Input), &case.input_shape(), 1, case.input);
         let weight = place(Some(Direction::Weight), &case.weight_shape(), 2, case.weight);
@@ -144,6 +154,13 @@ impl ConvCheck {
         let expected =
             if direction == Direction::Forward { expected.mapv(self.activation) } else { expected };
         written.expect(&expected, self.absolute + transformed).map(|()| outcome)
+    }
+}
+
+fn plant(values: &mut Values, planted: &[f64]) {
+    let (last, gaps) = (values.len().saturating_sub(1), planted.len().max(2) - 1);
+    for (number, &value) in planted.iter().enumerate() {
+        values.iter_mut().nth(last * number / gaps).into_iter().for_each(|slot| *slot = value);
     }
 }
 

@@ -18,7 +18,7 @@ pub fn gather(
     is_packed: bool,
 ) -> Vec<Variant> {
     let depthwise = problem.channels() * problem.outputs() <= 4;
-    let merged = &Routes::ALL.without_blocks().restate(device, problem);
+    let merged = &Routes::ALL.without_blocks().restate(problem);
     match device.kind {
         DeviceKind::Gpu => after_depthwise(depthwise, gpu::gather(device, policy, merged)),
         DeviceKind::SoftwareDriver => after_depthwise(depthwise, software::gather(merged)),

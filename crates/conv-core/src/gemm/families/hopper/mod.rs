@@ -40,15 +40,14 @@ impl Family for Hopper {
         routes: Routes,
     ) -> Result<Arc<dyn Format>> {
         let dtype = multiplied_type(schedule, problem)?;
-        let (problem, run) =
-            (routes.without_blocks().restate(schedule.device, problem), 16 / dtype.size());
+        let (problem, run) = (routes.without_blocks().restate(problem), 16 / dtype.size());
         let matrix = WeightMatrix::new(&problem, [run, 1, 1], run, dtype);
         Ok(Arc::new(Columns(WeightMatrix { k_major: true, ..matrix })))
     }
 
     fn gather(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
         let dtype = multiplied_type(schedule, problem)?;
-        let merges = Routes::ALL.restate(schedule.device, problem).merged() != [1; 3];
+        let merges = Routes::ALL.restate(problem).merged() != [1; 3];
         match Weights::in_place(problem, dtype).filter(|_| !merges) {
             Some(weights) => schedule_gather(schedule, *problem, weights, dtype),
             None => self.pack_and_gather(schedule, problem),

@@ -33,7 +33,7 @@ impl Family for Registers {
         routes: Routes,
     ) -> Result<Arc<dyn Format>> {
         let (device, dtype) = (schedule.device, problem.accumulator_type());
-        let problem = routes.restate(device, problem);
+        let problem = routes.restate(problem);
         let share = share(device, problem.columns());
         let run = device.widest_vector(dtype).min(share.columns);
         // Each step is one load of the source, so the channels are never padded.
@@ -42,7 +42,7 @@ impl Family for Registers {
     }
 
     fn reduction(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
-        let (device, problem) = (schedule.device, Routes::ALL.restate(schedule.device, problem));
+        let (device, problem) = (schedule.device, Routes::ALL.restate(problem));
         let Extent { rows, columns: outputs } = share(device, problem.outputs());
         let run = rows.min(device.widest_vector(problem.accumulator_type()));
         let run = if problem.k() <= units(device) * run / 2 { 1 } else { run };

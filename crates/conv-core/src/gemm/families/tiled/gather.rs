@@ -42,7 +42,7 @@ impl TiledFormat {
     pub fn new(schedule: &Schedule, problem: &Problem, routes: Routes) -> Result<Self> {
         let Schedule { device, policy, variant, .. } = *schedule;
         let halo = variant.loads_halo();
-        let problem = if halo { routes.without_blocks() } else { routes }.restate(device, problem);
+        let problem = if halo { routes.without_blocks() } else { routes }.restate(problem);
         let mut shape =
             TileShape::new(device, &policy, problem.source.dtype, problem.columns(), variant)?;
         if halo {
