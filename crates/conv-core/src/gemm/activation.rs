@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use cubecl::prelude::*;
 
-use crate::{Error, Operand, Result, tensor::Element};
+use crate::{Error, Operand, Result, internal::special, tensor::Element};
 
 /// A function of each output. NaN stays NaN.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -175,18 +175,15 @@ impl Activator {
         let activation = comptime![self.activation];
         let one = Vector::<f32, N>::new(1.0);
         if comptime![activation == Activation::Gelu] {
-            let erf = (x * Vector::new(std::f32::consts::FRAC_1_SQRT_2)).erf();
-            x * Vector::new(0.5) * (one + erf)
+            special::gelu::<N>(x)
         } else if comptime![activation == Activation::Silu] {
             x / (one + (-x).exp())
         } else if comptime![activation == Activation::Sigmoid] {
             one / (one + (-x).exp())
         } else if comptime![activation == Activation::Tanh] {
-            // Some drivers overflow to NaN long after the result has become 1, and some lose a NaN.
-            let limit = Vector::<f32, N>::new(10.0);
-            select_many(x.is_nan(), x, held::<f32, N>(x, -limit, limit).tanh())
+            special::tanh::<N>(x)
         } else {
-            let below = self.parameter::<f32, N>(0usize) * x.exp_m1();
+            let below = self.parameter::<f32, N>(0usize) * special::exp_m1::<N>(x);
             select_many(x.less_than(&Vector::zero()), below, x)
         }
     }

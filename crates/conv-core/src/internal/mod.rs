@@ -16,6 +16,7 @@ mod ratio;
 mod recycling;
 mod runs;
 mod schedule;
+pub mod special;
 mod stencil;
 mod storage;
 pub mod stretch;

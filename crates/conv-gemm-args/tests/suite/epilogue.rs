@@ -11,10 +11,10 @@ use super::{check_fused, forcing, probe};
 
 type Reference = fn(f64) -> f64;
 
-const ACTIVATIONS: [(Activation, Reference); 10] = [
+pub const ACTIVATIONS: [(Activation, Reference); 10] = [
     (Activation::Relu, |x| x.max(0.0)),
     (Activation::LeakyRelu, |x| if x < 0.0 { 0.01 * x } else { x }),
-    (Activation::Gelu, |x| x * (1.0 + libm::erf(x / 2f64.sqrt())) / 2.0),
+    (Activation::Gelu, |x| x * libm::erfc(-x / 2f64.sqrt()) / 2.0),
     (Activation::Silu, |x| x / (1.0 + (-x).exp())),
     (Activation::Tanh, f64::tanh),
     (Activation::Sigmoid, |x| 1.0 / (1.0 + (-x).exp())),

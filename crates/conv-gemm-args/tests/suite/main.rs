@@ -9,6 +9,7 @@ mod nvidia;
 mod packed;
 mod padding;
 mod planning;
+mod precision;
 mod processor;
 mod refusals;
 mod routes;

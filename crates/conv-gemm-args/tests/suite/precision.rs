@@ -1,0 +1,80 @@
+//! Small results and long sums keep their digits.
+
+use conv_core::internal::special;
+use conv_gemm_args::{Activation, Conv1d, Result, tensor};
+use cubecl::prelude::*;
+use testkit::{Dtype, blank, client};
+
+use super::epilogue::ACTIVATIONS;
+
+/// Steps of an eighth of an octave from 2⁻¹¹⁰ to the largest f32, and of 1/64 up to 100, with both signs.
+fn whole_range() -> Vec<f32> {
+    let octaves = (-880..1024).map(|step| (f64::from(step) / 8.0).exp2() as f32);
+    let even = (0..6400).map(|step| step as f32 / 64.0);
+    octaves.chain(even).flat_map(|x| [x, -x]).collect()
+}
+
+/// Requires a relative error of at most 1e-6, and more only as far as an exponential of
+/// `exponent(x)` magnifies the rounding of its argument. The least results may be flushed.
+#[track_caller]
+fn expect_precise(name: &str, found: &[f32], exact: fn(f64) -> f64, exponent: fn(f64) -> f64) {
+    for (x, &found) in whole_range().into_iter().map(f64::from).zip(found) {
+        let (expected, found) = (exact(x), f64::from(found));
+        let allowed = (1e-6 + 2.5e-7 * exponent(x.min(0.0)).abs()) * expected.abs();
+        let is_right = if expected.is_finite() {
+            (found - expected).abs() <= allowed + 1e-35 * f64::from(expected.abs() < 1e-35)
+        } else {
+            found == expected || found.is_nan() && expected.is_nan()
+        };
+        assert!(is_right, "{name} of {x:e} is {found:e}; expected {expected:e}");
+    }
+}
+
+#[test]
+fn every_activation_has_a_small_relative_error_over_the_whole_range() -> Result<()> {
+    let values = whole_range();
+    let input = tensor::upload(client(), [1, 1, values.len()], &values)?;
+    let weight = tensor::upload(client(), [1, 1, 1], &[1.0f32])?;
+    for (activation, exact) in ACTIVATIONS {
+        let output =
+            Conv1d::new().activation(activation).forward(client(), &input, &weight, None)?;
+        let exponent: fn(f64) -> f64 = match activation {
+            Activation::Gelu => |x| x * x / 2.0,
+            Activation::Silu | Activation::Sigmoid => |x| x,
+            _ => |_| 0.0,
+        };
+        let found = tensor::download(client(), &output)?;
+        expect_precise(&format!("{activation:?}"), &found, exact, exponent);
+    }
+    Ok(())
+}
+
+#[cube(launch)]
+fn erf_and_ln_1p(input: &[Vector<f32, Const<1>>], output: &mut [Vector<f32, Const<1>>]) {
+    let index = ABSOLUTE_POS;
+    output[index] = special::erf::<Const<1>>(input[index]);
+    output[input.len() + index] = special::ln_1p::<Const<1>>(input[index]);
+}
+
+#[test]
+fn so_have_the_error_function_and_the_logarithm_of_one_more() -> Result<()> {
+    let values = whole_range();
+    let count = values.len();
+    let (input, output) =
+        (tensor::upload(client(), [count], &values)?, blank(&[2 * count], Dtype::F32));
+    // SAFETY: each tensor has that many elements.
+    let [from, to] = [(&input, count), (&output, 2 * count)].map(|(tensor, length)| unsafe {
+        BufferArg::from_raw_parts(tensor.handle.clone(), length)
+    });
+    erf_and_ln_1p::launch(
+        client(),
+        CubeCount::Static(count as u32, 1, 1),
+        CubeDim::new_1d(1),
+        from,
+        to,
+    );
+    let found = tensor::download::<f32>(client(), &output)?;
+    expect_precise("erf", &found[..count], libm::erf, |_| 0.0);
+    expect_precise("ln_1p", &found[count..], f64::ln_1p, |_| 0.0);
+    Ok(())
+}
