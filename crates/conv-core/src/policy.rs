@@ -36,9 +36,10 @@ impl Policy {
         self
     }
 
-    /// Rules out kernels whose results can differ between runs on one device.
+    /// Rules out results that differ between runs on one device, or with a processor's number of cores.
     ///
-    /// Only the input gradient of a sampler or a deformable convolution can, which then sums in fixed point and needs workspace.
+    /// The input gradient of a sampler or a deformable convolution then sums in fixed point and needs
+    /// workspace, and the processor cuts each long sum by its length alone.
     pub fn deterministic(mut self, deterministic: bool) -> Self {
         self.deterministic = deterministic;
         self

@@ -9,6 +9,7 @@ mod concurrency;
 mod conv_gemm_args;
 #[path = "../../../crates/conv-transpose/tests/suite/main.rs"]
 mod conv_transpose;
+mod cores;
 #[path = "../../../crates/grid-sample/tests/suite/main.rs"]
 mod grid_sample;
 #[path = "../../../crates/im2col/tests/suite/main.rs"]

@@ -13,7 +13,14 @@ use cubecl::{
 use half::bf16;
 
 use super::{expect_within, unavailable};
-use crate::{Result, Variant, tensor::Element};
+use crate::{Policy, Result, Variant, tensor::Element};
+
+/// The units that fill one multiprocessor or core.
+const BUSY_UNITS: usize = 1024;
+/// The terms of a sum beside which one more thread's partial sums cost little. The dearest, those
+/// of a Winograd wgrad, cost as much as about 400 terms.
+const THREAD_TERMS: usize = 4096;
+const MOST_FIXED_THREADS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceKind {
@@ -127,7 +134,23 @@ impl Device {
 
     /// The units that fill the device. Work is split further until it has this many.
     pub fn busy_units(&self) -> usize {
-        self.parallelism * 1024
+        self.parallelism * BUSY_UNITS
+    }
+
+    /// The threads to cut a sum of so many terms for, where its order must not follow from the cores.
+    pub fn fixed_threads(&self, policy: &Policy, terms: usize) -> Option<usize> {
+        let is_fixed = policy.deterministic && self.kind == DeviceKind::Processor;
+        is_fixed.then(|| 1 << (terms / THREAD_TERMS).clamp(2, MOST_FIXED_THREADS).ilog2())
+    }
+
+    /// What stands for [`Self::parallelism`] in every choice that changes how such a sum rounds.
+    pub fn summing_threads(&self, policy: &Policy, terms: usize) -> usize {
+        self.fixed_threads(policy, terms).unwrap_or(self.parallelism)
+    }
+
+    /// The same for [`Self::busy_units`].
+    pub fn summing_units(&self, policy: &Policy, terms: usize) -> usize {
+        self.summing_threads(policy, terms) * BUSY_UNITS
     }
 
     /// The units that a processor launches for so many threads of work. Each count compiles a

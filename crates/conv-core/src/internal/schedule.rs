@@ -98,6 +98,11 @@ impl Schedule {
         self.policy.deterministic
     }
 
+    /// See [`Device::summing_threads`].
+    pub fn summing_threads(&self, terms: usize) -> usize {
+        self.device.summing_threads(&self.policy, terms)
+    }
+
     /// Adds a launch, unless it has no work. `job` says what it does, in words meant for people.
     pub fn push(
         &mut self,

@@ -36,12 +36,24 @@ impl Stretches {
         tensors: impl IntoIterator<Item = &'a Layout>,
         index_bound: usize,
     ) -> Result<(Self, Dispatch)> {
+        Self::among(schedule.device.parallelism, schedule, items, work, tensors, index_bound)
+    }
+
+    /// The same for a kernel that has scratch for only `most` of a processor's threads.
+    pub fn among<'a>(
+        most: usize,
+        schedule: &mut Schedule,
+        items: usize,
+        work: usize,
+        tensors: impl IntoIterator<Item = &'a Layout>,
+        index_bound: usize,
+    ) -> Result<(Self, Dispatch)> {
         let device = schedule.device;
         if device.kind != DeviceKind::Processor {
             let dispatch = Dispatch::flat(device, items, tensors, index_bound)?;
             return Ok((Self { items, threads: items, counters: None }, dispatch));
         }
-        let threads = (work / THREAD_WORK).min(items).clamp(1, device.parallelism);
+        let threads = (work / THREAD_WORK).min(items).clamp(1, most);
         let units = device.units_for(threads);
         let dispatch = Dispatch::new(device, items.min(1), units, tensors, index_bound.max(items))?;
         let counters = Layout::row(units * COUNTER_PITCH, u64::elem_type_native());

@@ -45,7 +45,7 @@ pub fn backward(
     grad_theta: Layout,
 ) -> Result<()> {
     let rank = grad_grid.shape[CHANNEL];
-    let walk = WalkShape::new(&grad_grid, 1).with_long_shares(schedule.device, 1);
+    let walk = WalkShape::new(&grad_grid, 1).with_long_shares(schedule, 1);
     let partials = Partials::new(schedule, &walk, rank)?;
     let sums = partials.layout;
     let dispatch = walk.dispatch(schedule.device, 1, [&grad_grid, &sums])?;

@@ -58,7 +58,7 @@ impl Backward {
         match &self.grad_points {
             _ if walk.batch() == 0 => Ok(()),
             Some(grad_theta) if self.geometry.source == Source::Theta => {
-                let walk = walk.with_long_shares(schedule.device, self.geometry.iterations());
+                let walk = walk.with_long_shares(schedule, self.geometry.iterations());
                 let partials = Partials::new(schedule, &walk, self.geometry.rank)?;
                 Self { grad_points: Some(partials.layout), ..*self }.passes(schedule, walk)?;
                 partials.sum_into(schedule, *grad_theta)

@@ -15,7 +15,7 @@ pub fn measure(
     grad_output: Layout,
     lanes: usize,
 ) -> Result<()> {
-    let walk = WalkShape::new(&grad_output, lanes).with_long_shares(schedule.device, 2);
+    let walk = WalkShape::new(&grad_output, lanes).with_long_shares(schedule, 2);
     let dispatch = walk.dispatch(schedule.device, 2, [&grad_output, &words])?;
     // SAFETY: the walk stays within `grad_output`, which has a word for each of its channels.
     schedule.push("find each channel's scale", dispatch, move |on| unsafe {

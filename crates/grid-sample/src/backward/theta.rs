@@ -4,7 +4,9 @@
 
 use conv_core::{
     Operand, Result,
-    internal::{Dispatch, Layout, Packed, Schedule, Strided, WIDTH, launch, saturating_product},
+    internal::{
+        DeviceKind, Dispatch, Layout, Packed, Schedule, Strided, WIDTH, launch, saturating_product,
+    },
     tensor::{Element, MemoryOrder},
 };
 use cubecl::prelude::*;
@@ -13,6 +15,8 @@ use super::walk::{Share, WalkShape};
 
 /// The most units that [`Dispatch::flat`] gives a cube.
 pub const CUBE_UNITS: usize = 256;
+/// The shares that a unit adds up before it adds them to its total, so that a long sum does not drift.
+const BLOCK: usize = 256;
 
 /// Every unit's sums, as `[N, entries, units]`.
 pub struct Partials {
@@ -36,15 +40,14 @@ impl Partials {
     pub fn sum_into(self, schedule: &mut Schedule, grad_theta: Layout) -> Result<()> {
         let device = schedule.device;
         let [batch, entries, .., count] = self.layout.shape;
-        let most = if device.quirks.shared_memory_crashes {
-            1
-        } else {
-            device.hardware.max_units_per_cube
-        };
+        // A processor's cubes are as large as it has cores, which must not decide the order.
+        let is_alone = device.quirks.shared_memory_crashes || device.kind == DeviceKind::Processor;
+        let most = if is_alone { 1 } else { device.hardware.max_units_per_cube };
         let units = CUBE_UNITS.min(most as usize);
-        device.expect_loops_finish(count / units + units + 2)?;
+        device
+            .expect_loops_finish(count / units + 2 * count.div_ceil(BLOCK * units) + units + 2)?;
         let (cubes, tensors) = (saturating_product([batch, entries]), [&self.layout, &grad_theta]);
-        let dispatch = Dispatch::new(device, cubes, units, tensors, count + units)?;
+        let dispatch = Dispatch::new(device, cubes, units, tensors, count + BLOCK * units)?;
         // SAFETY: a cube's index is clamped to the entries that both tensors have.
         schedule.push("add up the shares", dispatch, move |on| unsafe {
             launch!(sum_partials, on;
@@ -117,8 +120,12 @@ fn sum_partials<G: Numeric>(
     let (unit, units) = (UNIT_POS as usize, CUBE_DIM as usize);
 
     let mut sum = 0.0f32;
-    for share in range_stepped(unit, count, units) {
-        sum += partials.element::<f32>(partials.channel_offset(batch, entry) + share);
+    for first in range_stepped(unit, count, BLOCK * units) {
+        let mut block = 0.0f32;
+        for share in range_stepped(first, min(first + BLOCK * units, count), units) {
+            block += partials.element::<f32>(partials.channel_offset(batch, entry) + share);
+        }
+        sum += block;
     }
     if shares {
         let mut sums = Shared::<[f32]>::new_slice(CUBE_UNITS);

@@ -5,7 +5,7 @@
 
 use conv_core::{
     Result,
-    internal::{BATCH, CHANNEL, Device, Dispatch, Layout, flat_index, unravel},
+    internal::{BATCH, CHANNEL, Device, Dispatch, Layout, Schedule, flat_index, unravel},
 };
 use cubecl::{prelude::*, std::FastDivmod};
 
@@ -29,9 +29,11 @@ impl WalkShape {
     /// Several points for each, so that a reduction leaves few results to combine.
     ///
     /// Each channel of each point takes `iterations` of a loop.
-    pub fn with_long_shares(self, device: &Device, iterations: usize) -> Self {
+    pub fn with_long_shares(self, schedule: &Schedule, iterations: usize) -> Self {
+        let device = schedule.device;
+        let busy = device.summing_units(&schedule.policy, self.units());
         let longest = device.quirks.most_iterations / self.point_iterations(iterations);
-        let steps = self.units().div_ceil(device.busy_units()).min(longest.saturating_sub(1));
+        let steps = self.units().div_ceil(busy).min(longest.saturating_sub(1));
         let steps = steps.clamp(1, LONGEST_SHARE);
         Self { steps: Some(steps), ..self }
     }

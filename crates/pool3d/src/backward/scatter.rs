@@ -32,11 +32,12 @@ impl Backward {
 
     pub fn prefers_scatter(&self, device: &Device) -> bool {
         let image = &self.grad_input;
+        let fixed = device.fixed_threads(&self.problem.policy, self.problem.taps());
         self.can_scatter(device)
             && image.lane_axis() == WIDTH
             && image.vector_width(WIDTH, GATHERED_VECTOR) < GATHERED_VECTOR
             && image.shape[BATCH] * image.shape[CHANNEL]
-                >= Dispatch::units(device, image.index_bound())
+                >= fixed.unwrap_or(Dispatch::units(device, image.index_bound()))
     }
 
     pub fn scatter(self, schedule: &mut Schedule) -> Result<()> {

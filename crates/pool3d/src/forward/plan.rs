@@ -228,7 +228,10 @@ impl Forward {
         let busy = match self.device.kind {
             DeviceKind::Gpu => 2 * self.device.busy_units(),
             DeviceKind::SoftwareDriver => self.device.busy_units() / 4,
-            DeviceKind::Processor => 4 * Dispatch::units(self.device, self.input.index_bound()),
+            DeviceKind::Processor => {
+                let fixed = self.device.fixed_threads(&self.problem.policy, accesses);
+                4 * fixed.unwrap_or(Dispatch::units(self.device, self.input.index_bound()))
+            }
         };
         let to_fill = busy / self.cells(share).count().max(1);
         // Units along the width read neighbours only if their windows start close together.

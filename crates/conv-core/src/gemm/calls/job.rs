@@ -36,7 +36,7 @@ impl Job {
         let preferred = match self {
             Self::Gather(_) => heuristic::gather(device, policy, problem, false),
             Self::Packed(_, packing, _) => vec![packing.variant],
-            Self::Reduction(_) => heuristic::reduction(device, problem),
+            Self::Reduction(_) => heuristic::reduction(device, policy, problem),
         };
         schedule.remark = problem.leaves_source().then_some("checks for padding");
         problem.padded.map(|padded| padded.prepare(schedule)).transpose()?;

@@ -22,16 +22,16 @@ pub fn gather(
     match device.kind {
         DeviceKind::Gpu => after_depthwise(depthwise, gpu::gather(device, policy, merged)),
         DeviceKind::SoftwareDriver => after_depthwise(depthwise, software::gather(merged)),
-        DeviceKind::Processor => processor::gather(device, problem, is_packed),
+        DeviceKind::Processor => processor::gather(device, policy, problem, is_packed),
     }
 }
 
-pub fn reduction(device: &Device, problem: &Problem) -> Vec<Variant> {
+pub fn reduction(device: &Device, policy: &Policy, problem: &Problem) -> Vec<Variant> {
     let depthwise = problem.channels() * problem.outputs() <= 16 && problem.groups > 1;
     match device.kind {
         DeviceKind::Gpu => after_depthwise(depthwise, gpu::reduction(problem)),
         DeviceKind::SoftwareDriver => after_depthwise(depthwise, software::GENERAL.into()),
-        DeviceKind::Processor => processor::reduction(device, problem),
+        DeviceKind::Processor => processor::reduction(device, policy, problem),
     }
 }
 

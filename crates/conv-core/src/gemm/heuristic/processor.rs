@@ -1,7 +1,7 @@
 //! The heuristic for the processor, which takes Winograd's algorithm where its estimate is lower.
 
 use crate::{
-    Variant,
+    Policy, Variant,
     gemm::{families::processor::winograd, problem::Problem},
     internal::Device,
 };
@@ -9,12 +9,17 @@ use crate::{
 /// The others pad their weights less, for a call with little workspace.
 const GENERAL: [Variant; 3] = [Variant::Processor, Variant::Registers, Variant::Scalar];
 
-pub fn gather(device: &Device, problem: &Problem, is_packed: bool) -> Vec<Variant> {
-    after_winograd(winograd::gather_wins(device, problem, is_packed))
+pub fn gather(
+    device: &Device,
+    policy: &Policy,
+    problem: &Problem,
+    is_packed: bool,
+) -> Vec<Variant> {
+    after_winograd(winograd::gather_wins(device, policy, problem, is_packed))
 }
 
-pub fn reduction(device: &Device, problem: &Problem) -> Vec<Variant> {
-    after_winograd(winograd::reduction_wins(device, problem))
+pub fn reduction(device: &Device, policy: &Policy, problem: &Problem) -> Vec<Variant> {
+    after_winograd(winograd::reduction_wins(device, policy, problem))
 }
 
 fn after_winograd(wins: bool) -> Vec<Variant> {

@@ -61,7 +61,8 @@ impl SplitK {
         let (mut levels, mut left) = (Vec::new(), count);
         while left != 1 {
             levels.push(schedule.workspace(partial(target, left, request.order))?);
-            let wide = left <= FAN_IN || elements >= device.busy_units() / 8;
+            let wide =
+                left <= FAN_IN || elements >= device.summing_units(&schedule.policy, count) / 8;
             left = if wide { 1 } else { left.div_ceil(FAN_IN) };
         }
         levels.push(target);

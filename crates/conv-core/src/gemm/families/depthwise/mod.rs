@@ -74,7 +74,7 @@ impl Family for Depthwise {
             let lane_axis = if along_channels { CHANNEL } else { BATCH };
             CellGrid::new(shape, lane_axis).with_runs(strip.axis + 2, strip.taps)
         };
-        let splits = device.busy_units() / cells(1).count();
+        let splits = device.summing_units(&schedule.policy, rows.count()) / cells(1).count();
         let request = SplitRequest {
             splits,
             iterations: strips,

@@ -13,7 +13,7 @@ use crate::{
         parts::{
             epilogue::{EpilogueLaunch, Store},
             operands::GatherOperandsLaunch,
-            tile::Extent,
+            tile::{Extent, TileGrid},
             tiling::Tiling,
             weights::WeightMatrix,
         },
@@ -95,9 +95,13 @@ pub fn reduce(schedule: &mut Schedule, problem: Problem, share: Extent) -> Resul
     let (device, dtype, run) = (schedule.device, problem.accumulator_type(), share.columns);
     let units = units(device);
     let tiling = Tiling { tile: share.times(Extent::new(1, units)), tile_k: 1, units };
+    let tiles = TileGrid::new(&problem, Extent::new(problem.outputs(), problem.k()), tiling.tile);
+    let splits = device.fixed_threads(&schedule.policy, problem.rows());
+    let cubes =
+        splits.map_or(device.busy_units() / units, |splits| splits.saturating_mul(tiles.count()));
     // SAFETY: `Operands` found every tensor inside its buffer, the vector widths divide the layouts,
     // and the kernel masks or clamps every row, tap and channel past the last.
-    tiling.reduce(schedule, problem, device.busy_units() / units, move |on, reduction| unsafe {
+    tiling.reduce(schedule, problem, cubes, move |on, reduction| unsafe {
         launch!(register_reduction, on;
             problem.load_width(run),
             problem.store_width(dividing_width(share.rows, device.widest_vector(dtype))),

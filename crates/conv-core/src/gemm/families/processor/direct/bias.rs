@@ -34,8 +34,10 @@ pub fn sum_channels(schedule: &mut Schedule, grad_output: Layout, grad_bias: Lay
     let vectors = channels.div_ceil(lanes);
     // Channels-last, a split must stay in the cache until its last vector of channels is done.
     let cached = if image.lane_axis() == CHANNEL { image.bytes() >> 18 } else { 0 };
+    let threads =
+        schedule.summing_threads(saturating_product(image.spatial()).saturating_mul(batch));
     let request = SplitRequest {
-        splits: (STRETCHES_A_THREAD * device.parallelism).div_ceil(vectors).max(cached),
+        splits: (STRETCHES_A_THREAD * threads).div_ceil(vectors).max(cached),
         iterations: segments.spatial_tiles().saturating_mul(2 * SEGMENT),
         least_iterations: 8 * SEGMENT,
         order: FILTERS_FASTEST,

@@ -73,7 +73,7 @@ pub fn schedule_reduction(
     let for_a_block =
         item_panels * (positions + 8) * (capacity / microkernel.rows + 4 * item_taps + 8);
     let request = SplitRequest {
-        splits: (ITEMS_A_THREAD * device.parallelism).div_ceil(items),
+        splits: (ITEMS_A_THREAD * schedule.summing_threads(rows.count())).div_ceil(items),
         iterations: blocks.saturating_mul(for_a_block),
         least_iterations: for_a_block,
         order: FILTERS_FASTEST,

@@ -9,11 +9,12 @@ use super::{
     weights::WeightLayout,
 };
 use crate::{
+    Policy,
     gemm::{
         families::processor::shared::microkernel::Microkernel,
         problem::{GatherAxis, Problem},
     },
-    internal::{Device, DeviceKind},
+    internal::{Device, DeviceKind, Layout, Schedule},
     tensor::Element,
 };
 
@@ -54,17 +55,19 @@ fn tilings(device: &Device, problem: &Problem) -> Vec<Tiling> {
 }
 
 /// The fastest gather, and its cost. A weight that is not packed is transformed in every call.
-pub fn gather(device: &Device, problem: &Problem, is_packed: bool) -> Option<(GatherBlocks, f64)> {
+pub fn gather(
+    device: &Device,
+    policy: &Policy,
+    problem: &Problem,
+    is_packed: bool,
+) -> Option<(Tiling, f64)> {
+    let threads = device.summing_threads(policy, problem.k());
     let estimate = |tiling: Tiling| {
-        let (blocks, vectors) = (
-            GatherBlocks::new(device, problem, tiling),
-            WeightLayout::new(problem, tiling).transformed_vectors(),
-        );
+        let vectors = WeightLayout::new(problem, tiling).transformed_vectors();
         let transforming = cost::transform(&tiling, vectors / tiling.transforms.points())
             + 2.0 * vectors as f64 * cost::traffic(tiling.microkernel, vectors as f64);
-        let packing =
-            if is_packed { 0.0 } else { cost::LAUNCH + transforming / device.parallelism as f64 };
-        (blocks, blocks.cost() + packing)
+        let packing = if is_packed { 0.0 } else { cost::LAUNCH + transforming / threads as f64 };
+        (tiling, GatherBlocks::new(threads, problem, tiling).cost() + packing)
     };
     tilings(device, problem)
         .into_iter()
@@ -72,27 +75,53 @@ pub fn gather(device: &Device, problem: &Problem, is_packed: bool) -> Option<(Ga
         .min_by(|one, other| one.1.total_cmp(&other.1))
 }
 
-pub fn reduction(device: &Device, problem: &Problem) -> Option<ReductionBlocks> {
+pub fn reduction(device: &Device, policy: &Policy, problem: &Problem) -> Option<ReductionBlocks> {
+    let threads = device.summing_threads(policy, problem.rows());
     let blocks = tilings(device, problem)
         .into_iter()
-        .map(|tiling| ReductionBlocks::new(device, problem, tiling));
+        .map(|tiling| ReductionBlocks::new(threads, problem, tiling, None));
     blocks.min_by(|one, other| one.cost().total_cmp(&other.cost()))
 }
 
-pub fn beats_direct(device: &Device, problem: &Problem, tiling: &Tiling, cost: f64) -> bool {
+/// The blocks for the device's own threads, which change no result.
+///
+/// Under a deterministic policy a call takes fewer threads rather than another algorithm, where
+/// there is no room for the scratch of all.
+pub fn for_the_cores<Blocks, const N: usize>(
+    schedule: &Schedule,
+    blocks: impl Fn(usize) -> Blocks,
+    scratch: impl Fn(&Blocks) -> [Layout; N],
+) -> Blocks {
+    let mut threads = schedule.device.parallelism;
+    while schedule.is_deterministic()
+        && threads > 1
+        && !has_room(schedule, &scratch(&blocks(threads)))
+    {
+        threads /= 2;
+    }
+    blocks(threads)
+}
+
+pub fn has_room(schedule: &Schedule, scratch: &[Layout]) -> bool {
+    scratch.iter().map(Layout::bytes).fold(0, usize::saturating_add) <= schedule.room()
+}
+
+pub fn beats_direct(threads: usize, problem: &Problem, tiling: &Tiling, cost: f64) -> bool {
     // With less than a vector of channels or columns, the direct family has kernels of its own.
     let is_wide = problem.channels().min(problem.outputs()) >= tiling.microkernel.lanes;
-    is_wide && LEAST_GAIN * cost < cost::direct(device, problem, tiling.microkernel)
+    is_wide && LEAST_GAIN * cost < cost::direct(threads, problem, tiling.microkernel)
 }
 
-pub fn gather_wins(device: &Device, problem: &Problem, is_packed: bool) -> bool {
+pub fn gather_wins(device: &Device, policy: &Policy, problem: &Problem, is_packed: bool) -> bool {
+    let threads = device.summing_threads(policy, problem.k());
     obstacle(device, problem).is_none()
-        && gather(device, problem, is_packed)
-            .is_some_and(|(blocks, cost)| beats_direct(device, problem, &blocks.tiling, cost))
+        && gather(device, policy, problem, is_packed)
+            .is_some_and(|(tiling, cost)| beats_direct(threads, problem, &tiling, cost))
 }
 
-pub fn reduction_wins(device: &Device, problem: &Problem) -> bool {
+pub fn reduction_wins(device: &Device, policy: &Policy, problem: &Problem) -> bool {
     obstacle(device, problem).is_none()
-        && reduction(device, problem)
-            .is_some_and(|blocks| beats_direct(device, problem, &blocks.tiling, blocks.cost()))
+        && reduction(device, policy, problem).is_some_and(|blocks| {
+            beats_direct(blocks.threads, problem, &blocks.tiling, blocks.cost())
+        })
 }

@@ -3,12 +3,9 @@
 //! The constants come from timings on an AMD EPYC with AVX2, of layers of 8 to 512 channels.
 
 use super::tiling::Tiling;
-use crate::{
-    gemm::{
-        families::processor::shared::{gemm::short_tile, microkernel::Microkernel},
-        problem::Problem,
-    },
-    internal::Device,
+use crate::gemm::{
+    families::processor::shared::{gemm::short_tile, microkernel::Microkernel},
+    problem::Problem,
 };
 
 /// What a thread may count on in its second-level cache, and in the last.
@@ -56,7 +53,7 @@ pub fn source(tiling: &Tiling) -> f64 {
 }
 
 /// The direct convolution, in any direction. It does not multiply the padding.
-pub fn direct(device: &Device, problem: &Problem, microkernel: Microkernel) -> f64 {
+pub fn direct(threads: usize, problem: &Problem, microkernel: Microkernel) -> f64 {
     let inside = problem.axes.iter().map(|axis| {
         let padding = axis.least_source().min(0).unsigned_abs() as f64;
         let skipped = padding * (padding / axis.dilation as f64 + 1.0) / axis.row_step as f64;
@@ -66,5 +63,5 @@ pub fn direct(device: &Device, problem: &Problem, microkernel: Microkernel) -> f
     let products =
         product(microkernel, problem.rows(), problem.k(), problem.k()) * inside.product::<f64>();
     let weights = panels * (problem.k() * microkernel.runs) as f64;
-    (panels * products + weights * traffic(microkernel, weights)) / device.parallelism as f64
+    (panels * products + weights * traffic(microkernel, weights)) / threads as f64
 }

@@ -53,8 +53,14 @@ pub fn schedule_gather(
     let is_channels_last = problem.source.strides[CHANNEL] == 1;
     let problem = if is_channels_last { *problem } else { stage_for_gather(schedule, problem)? };
     let tensors = problem.tensors().chain([&packed, &transformed, &results]);
-    let (stretches, dispatch) =
-        Stretches::new(schedule, blocks.items(), blocks.work(), tensors, tiling.index_bound())?;
+    let (stretches, dispatch) = Stretches::among(
+        blocks.threads,
+        schedule,
+        blocks.items(),
+        blocks.work(),
+        tensors,
+        tiling.index_bound(),
+    )?;
     schedule.tile = Some([
         microkernel.rows * tiling.transforms.outputs(),
         microkernel.columns(),

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     gemm::problem::Problem,
-    internal::{Device, Layout, saturating_product},
+    internal::{Layout, saturating_product},
 };
 
 /// What a K block's weights may take of the first-level cache.
@@ -30,14 +30,14 @@ pub struct GatherBlocks {
     pub k_block: usize,
     groups: usize,
     panels: usize,
-    threads: usize,
+    pub threads: usize,
     weight_vectors: usize,
 }
 
 impl GatherBlocks {
     /// Sharing a block's panels repeats its source's transform, and smaller blocks reload the weights.
-    pub fn new(device: &Device, problem: &Problem, tiling: Tiling) -> Self {
-        let (microkernel, threads) = (tiling.microkernel, device.parallelism);
+    pub fn new(threads: usize, problem: &Problem, tiling: Tiling) -> Self {
+        let microkernel = tiling.microkernel;
         let panels = microkernel.panels(problem.outputs());
         let tile_rows = tiling.tiles().div_ceil(microkernel.rows);
         let weight_vectors = WeightLayout::new(problem, tiling).transformed_vectors();

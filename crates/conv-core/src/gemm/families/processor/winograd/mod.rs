@@ -51,31 +51,37 @@ fn chosen<T>(device: &Device, problem: &Problem, choose: impl FnOnce() -> Option
     }
 }
 
+fn gather_blocks(schedule: &Schedule, problem: &Problem, tiling: Tiling) -> GatherBlocks {
+    let blocks = |threads| GatherBlocks::new(threads, problem, tiling);
+    choice::for_the_cores(schedule, blocks, GatherBlocks::scratch)
+}
+
 impl Family for Winograd {
     fn is_worth_tuning(&self, device: &Device) -> bool {
         device.kind == DeviceKind::Processor
     }
 
     fn format(&self, schedule: &Schedule, problem: &Problem, _: Routes) -> Result<Arc<dyn Format>> {
-        let (blocks, _) =
-            chosen(schedule.device, problem, || choice::gather(schedule.device, problem, true))?;
-        let Tiling { transforms, microkernel, .. } = blocks.tiling;
+        let Schedule { device, policy, .. } = *schedule;
+        let (Tiling { transforms, microkernel, .. }, _) =
+            chosen(device, problem, || choice::gather(device, &policy, problem, true))?;
         Ok(Arc::new(TransformedPanels { transforms, microkernel }))
     }
 
     fn gather(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
-        let (blocks, _) =
-            chosen(schedule.device, problem, || choice::gather(schedule.device, problem, false))?;
+        let Schedule { device, policy, .. } = *schedule;
+        let (tiling, _) =
+            chosen(device, problem, || choice::gather(device, &policy, problem, false))?;
         if problem.batch() == 0 {
             return Ok(());
         }
-        let packed = WeightLayout::new(problem, blocks.tiling).pack(schedule, problem)?;
-        schedule_gather(schedule, problem, blocks, packed)
+        let packed = WeightLayout::new(problem, tiling).pack(schedule, problem)?;
+        schedule_gather(schedule, problem, gather_blocks(schedule, problem, tiling), packed)
     }
 
     fn reduction(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
-        let blocks =
-            chosen(schedule.device, problem, || choice::reduction(schedule.device, problem))?;
+        let Schedule { device, policy, .. } = *schedule;
+        let blocks = chosen(device, problem, || choice::reduction(device, &policy, problem))?;
         schedule_reduction(schedule, problem, blocks)
     }
 }
@@ -95,17 +101,15 @@ impl Format for TransformedPanels {
 
     /// Takes the plain panels for an input that tiles would be slower on, or have no room for.
     fn gather(&self, schedule: &mut Schedule, problem: &Problem, packed: Layout) -> Result<()> {
-        let (device, is_forced) =
-            (schedule.device, schedule.policy.strategy == Strategy::Force(Variant::Winograd));
-        let tiling = Tiling::new(problem, self.transforms, self.microkernel);
-        let blocks =
-            tiling.map(|tiling| GatherBlocks::new(device, problem, tiling)).filter(|blocks| {
-                let scratch =
-                    blocks.scratch().iter().map(Layout::bytes).fold(0, usize::saturating_add);
-                is_forced
-                    || scratch <= schedule.room()
-                        && choice::beats_direct(device, problem, &blocks.tiling, blocks.cost())
-            });
+        let is_forced = schedule.policy.strategy == Strategy::Force(Variant::Winograd);
+        let threads = schedule.summing_threads(problem.k());
+        let blocks = Tiling::new(problem, self.transforms, self.microkernel)
+            .filter(|&tiling| {
+                let cost = GatherBlocks::new(threads, problem, tiling).cost();
+                is_forced || choice::beats_direct(threads, problem, &tiling, cost)
+            })
+            .map(|tiling| gather_blocks(schedule, problem, tiling))
+            .filter(|blocks| is_forced || choice::has_room(schedule, &blocks.scratch()));
         let plain = Layout { buffer: packed.buffer, ..packed_weight(problem, self.microkernel) };
         match blocks {
             Some(blocks) => schedule_gather(schedule, problem, blocks, packed),

@@ -10,6 +10,7 @@
 use cubecl::prelude::*;
 
 use super::{
+    choice::for_the_cores,
     fallback::{Share, add_taps},
     images::{Image, ImageLaunch},
     matrices::Role,
@@ -44,17 +45,18 @@ const MOST_BLOCKS: usize = 32;
 pub fn schedule_reduction(
     schedule: &mut Schedule,
     problem: &Problem,
-    mut blocks: ReductionBlocks,
+    chosen: ReductionBlocks,
 ) -> Result<()> {
-    let (tiling, microkernel) = (blocks.tiling, blocks.tiling.microkernel);
+    let (tiling, microkernel) = (chosen.tiling, chosen.tiling.microkernel);
     let request = SplitRequest {
-        splits: blocks.splits,
+        splits: chosen.splits,
         iterations: tiling.tiles(),
         least_iterations: 1,
         order: FILTERS_FASTEST,
     };
     let split = SplitK::new(schedule, &request, problem.whole_weight())?;
-    blocks.splits = split.count;
+    let blocks = |threads| ReductionBlocks::new(threads, problem, tiling, Some(split.count));
+    let blocks = for_the_cores(schedule, blocks, ReductionBlocks::scratch);
     let ([sources, gradients, sums], target) =
         (blocks.scratch().map(|layout| schedule.workspace(layout)), split.first());
     let scratch = [sources?, gradients?, sums?];
@@ -64,8 +66,14 @@ pub fn schedule_reduction(
     );
     let problem = Problem { source, output, ..*problem };
     let tensors = problem.tensors().chain(&scratch).chain([&target]);
-    let (stretches, dispatch) =
-        Stretches::new(schedule, blocks.items(), blocks.work(), tensors, tiling.index_bound())?;
+    let (stretches, dispatch) = Stretches::among(
+        blocks.threads,
+        schedule,
+        blocks.items(),
+        blocks.work(),
+        tensors,
+        tiling.index_bound(),
+    )?;
     schedule.tile = Some([microkernel.columns(), microkernel.lanes, tiling.transforms.outputs()]);
     let job = format!("sum {} over blocks of {} tiles", tiling.transforms, blocks.block_tiles());
     // SAFETY: `Operands` found every tensor inside its buffer, the scratch has room for each thread

@@ -3,7 +3,7 @@
 use super::{cost, tiling::Tiling};
 use crate::{
     gemm::problem::Problem,
-    internal::{Device, Layout, saturating_product},
+    internal::{Layout, saturating_product},
 };
 
 /// The tiles in a block, which is a GEMM's K. Each block loads and stores all of an item's sums.
@@ -20,13 +20,14 @@ pub struct ReductionBlocks {
     groups: usize,
     panels: usize,
     plain_rows: usize,
-    threads: usize,
+    pub threads: usize,
 }
 
 impl ReductionBlocks {
     /// Sharing a split's panels repeats its source's transform, and each split has sums of its own.
-    pub fn new(device: &Device, problem: &Problem, tiling: Tiling) -> Self {
-        let (microkernel, threads) = (tiling.microkernel, device.parallelism);
+    /// The `splits` are as many as suit the threads, unless they are given.
+    pub fn new(threads: usize, problem: &Problem, tiling: Tiling, splits: Option<usize>) -> Self {
+        let microkernel = tiling.microkernel;
         let panels = microkernel.panels(problem.outputs());
         let panel_bytes =
             saturating_product([tiling.transforms.points(), tiling.k(), microkernel.columns(), 4]);
@@ -37,10 +38,9 @@ impl ReductionBlocks {
         let fewest = panels.div_ceil((SUM_BYTES / panel_bytes).max(1)).min(most);
         let with = |shares: usize| Self {
             tiling,
-            splits: threads
-                .div_ceil(shares.saturating_mul(problem.groups))
-                .min(tiling.tiles())
-                .max(1),
+            splits: splits.unwrap_or(
+                threads.div_ceil(shares.saturating_mul(problem.groups)).min(tiling.tiles()).max(1),
+            ),
             shares,
             groups: problem.groups,
             panels,

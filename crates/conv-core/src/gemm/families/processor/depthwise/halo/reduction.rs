@@ -45,7 +45,7 @@ pub fn halo_wgrad(
     // Channels-last, a split must stay in the cache until its last vector of groups is done.
     let cached = if problem.source.lane_axis() == CHANNEL { tiles } else { 0 };
     let request = SplitRequest {
-        splits: (STRETCHES_A_THREAD * device.parallelism)
+        splits: (STRETCHES_A_THREAD * schedule.summing_threads(problem.rows()))
             .div_ceil(saturating_product(counts))
             .max(cached),
         iterations: tiles.saturating_mul(tiling.iterations(&problem)),

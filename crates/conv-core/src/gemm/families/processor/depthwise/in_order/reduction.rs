@@ -27,7 +27,7 @@ pub fn in_order_wgrad(schedule: &mut Schedule, problem: Problem, in_order: InOrd
     let (segments, for_a_segment) =
         (in_order.segments.spatial_tiles(), 2 * in_order.work(&problem));
     let request = SplitRequest {
-        splits: (STRETCHES_A_THREAD * device.parallelism).div_ceil(chunks),
+        splits: (STRETCHES_A_THREAD * schedule.summing_threads(problem.rows())).div_ceil(chunks),
         iterations: segments.saturating_mul(for_a_segment),
         least_iterations: for_a_segment,
         order: FILTERS_FASTEST,
