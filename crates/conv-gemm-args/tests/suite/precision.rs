@@ -1,11 +1,15 @@
 //! Small results and long sums keep their digits.
 
-use conv_core::internal::special;
-use conv_gemm_args::{Activation, Conv1d, Result, tensor};
+use conv_core::internal::{Device, special};
+use conv_gemm_args::{Activation, Conv1d, Result, Variant, tensor};
 use cubecl::prelude::*;
-use testkit::{Dtype, blank, client};
+use testkit::{
+    Dtype, Placement, Values, Window, blank,
+    cases::{ConvCase, ConvCheck, ConvKind::Plain, Direction},
+    check_all, client, coverage,
+};
 
-use super::epilogue::ACTIVATIONS;
+use super::{check, epilogue::ACTIVATIONS, forcing, processor::lacks_long_loops};
 
 /// Steps of an eighth of an octave from 2⁻¹¹⁰ to the largest f32, and of 1/64 up to 100, with both signs.
 fn whole_range() -> Vec<f32> {
@@ -77,4 +81,38 @@ fn so_have_the_error_function_and_the_logarithm_of_one_more() -> Result<()> {
     expect_precise("erf", &found[..count], libm::erf, |_| 0.0);
     expect_precise("ln_1p", &found[count..], f64::ln_1p, |_| 0.0);
     Ok(())
+}
+
+/// Equal terms round the same way at every step, so one accumulator would be off by about 1e-4.
+fn sums_in_blocks(variant: Variant, obstacle: Option<String>) {
+    let layer = |channels, kernel: usize, padding| {
+        let window = Window::new(kernel, 1, padding);
+        let case =
+            ConvCase::layer(Plain, (channels, 8), &[kernel; 2], window, Placement::CHANNELS_LAST);
+        ConvCase { batch: 1, bias: None, ..case }
+    };
+    // Many channels with and without a border, a prime number of them, and many taps.
+    let layers = [layer(1280, 3, 0), layer(1280, 3, 1), layer(11_519, 1, 0), layer(48, 15, 0)];
+    coverage::unless(obstacle, "conv long sums", variant.name(), Dtype::F32, || {
+        check_all(variant.name(), layers, |case| {
+            let sum = 0.49 * (case.channels.0 * case.windows[0].kernel.pow(2)) as f64;
+            let how = ConvCheck {
+                values: |shape, _| Values::from_elem(shape, 0.7),
+                absolute: 5e-6 * sum,
+                ..ConvCheck::new(Direction::Forward, Dtype::F32)
+            };
+            check(case, how, forcing(variant)).map(drop)
+        });
+    });
+}
+
+#[test]
+fn a_long_sum_does_not_drift_on_the_processor() {
+    sums_in_blocks(Variant::Processor, lacks_long_loops());
+}
+
+#[test]
+fn nor_on_a_software_driver() {
+    let obstacle = Device::of(client()).is_gpu().then(|| "a GPU sums in one block".into());
+    sums_in_blocks(Variant::Registers, obstacle);
 }

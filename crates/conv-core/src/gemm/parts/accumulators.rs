@@ -83,6 +83,13 @@ impl<A: Numeric, R: Size> Accumulators<A, R> {
         }
     }
 
+    pub fn add_all(&mut self, other: &Accumulators<A, R>) {
+        #[unroll]
+        for index in 0..comptime![self.rows * self.runs] {
+            self.values[index] += other.values[index];
+        }
+    }
+
     pub fn get(&self, #[comptime] row: usize, #[comptime] run: usize) -> Vector<A, R> {
         self.values[comptime![row * self.runs + run]]
     }

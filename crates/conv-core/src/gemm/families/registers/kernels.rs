@@ -11,16 +11,19 @@ use cubecl::prelude::*;
 
 use crate::{
     gemm::{
-        coordinates::{Patch, TapCounter},
+        coordinates::{Patch, Tap, TapCounter},
         parts::{
             accumulators::{Accumulators, lanes},
             epilogue::Epilogue,
             operands::{GatherOperands, ReductionOperands, read_run, run_columns},
-            tile::{Extent, Tiles},
+            tile::{Extent, Tile, Tiles},
         },
     },
     internal::CHANNEL,
 };
+
+/// The steps of a tap that a long sum adds up apart.
+pub const BLOCK_STEPS: usize = 64;
 
 /// Each unit sums a few rows by all the tile's columns.
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -30,11 +33,10 @@ pub fn register_gather<E: Numeric, A: Numeric, T: Numeric, Load: Size, R: Size, 
     epilogue: &mut Epilogue<T, Store>,
     #[comptime] units: Extent,
     #[comptime] extent: Extent,
+    #[comptime] in_blocks: bool,
     #[define(E, A, T)] _types: [ElemType; 3],
 ) {
-    let (gather, source, weights) = (&operands.gather, &operands.source, &operands.weights);
-    let run = R::value();
-    let runs = comptime![extent.columns / run];
+    let gather = &operands.gather;
     let tile = tiles.claim(gather, comptime![units.times(extent)]);
 
     let mut patches = Sequence::<Patch>::new();
@@ -43,38 +45,72 @@ pub fn register_gather<E: Numeric, A: Numeric, T: Numeric, Load: Size, R: Size, 
         patches.push(operands.patch(&tile, row * units.rows + UNIT_POS as usize));
     }
 
-    let last_step = weights.runs.len() - (Load::value() - 1) * weights.column_runs - runs;
+    let steps = gather.channels / Load::value();
     let mut accumulators = Accumulators::<A, R>::zeros(extent);
     let mut counter = TapCounter::start();
     for _ in 0..tile.phase.tap_count() {
-        let tap = gather.tap(&source.offsets, &tile.phase, &counter.counts());
-        let mut source_offset = tap.source_offset;
-        let mut weight_row =
-            weights.row(tile.group, tap.index * weights.channels) + tile.first_column / R::value();
-        for _ in 0..gather.channels / Load::value() {
-            let mut left = Sequence::<Vector<A, Load>>::new();
-            #[unroll]
-            for row in 0..extent.rows {
-                let offset = patches.index(row).offset + source_offset;
-                let inside = gather.inside(&patches[row], &tap);
-                left.push(source.read_or::<A, Load>(offset, 0, inside, A::zero()));
+        let tap = gather.tap(&operands.source.offsets, &tile.phase, &counter.counts());
+        if in_blocks {
+            for first in range_stepped(0, steps, BLOCK_STEPS) {
+                let mut block = Accumulators::<A, R>::zeros(extent);
+                let end = min(first + BLOCK_STEPS, steps);
+                add_steps::<E, A, Load, R>(&mut block, operands, &tile, &patches, &tap, first, end);
+                accumulators.add_all(&block);
             }
-            let first = min(weight_row, last_step);
-            #[unroll]
-            for channel in 0..Load::value() {
-                let column = lanes::<A, Load>(&left, channel);
-                #[unroll]
-                for run in 0..runs {
-                    let right = weights.runs[first + channel * weights.column_runs + run];
-                    accumulators.add_products(&column, run, right);
-                }
-            }
-            weight_row += Load::value() * weights.column_runs;
-            source_offset += Load::value() * source.stride(CHANNEL);
+        } else {
+            add_steps::<E, A, Load, R>(
+                &mut accumulators,
+                operands,
+                &tile,
+                &patches,
+                &tap,
+                0,
+                steps,
+            );
         }
         counter.advance(&tile.phase);
     }
     accumulators.store::<T, Store>(&tile, epilogue, (UNIT_POS as usize, 0), units, 1usize);
+}
+
+/// Adds a range of one tap's steps, each of which is one load of channels for each patch.
+#[cube]
+fn add_steps<E: Numeric, A: Numeric, Load: Size, R: Size>(
+    accumulators: &mut Accumulators<A, R>,
+    operands: &GatherOperands<E, Load, A, R>,
+    tile: &Tile,
+    patches: &Sequence<Patch>,
+    tap: &Tap,
+    first_step: usize,
+    end_step: usize,
+) {
+    let (gather, source, weights) = (&operands.gather, &operands.source, &operands.weights);
+    let (runs, first_channel) = (comptime![accumulators.runs], first_step * Load::value());
+    let last_step = weights.runs.len() - (Load::value() - 1) * weights.column_runs - runs;
+    let mut source_offset = tap.source_offset + first_channel * source.stride(CHANNEL);
+    let mut weight_row = weights.row(tile.group, tap.index * weights.channels + first_channel)
+        + tile.first_column / R::value();
+    for _ in first_step..end_step {
+        let mut left = Sequence::<Vector<A, Load>>::new();
+        #[unroll]
+        for row in 0..patches.len() {
+            let offset = patches.index(row).offset + source_offset;
+            let inside = gather.inside(&patches[row], tap);
+            left.push(source.read_or::<A, Load>(offset, 0, inside, A::zero()));
+        }
+        let first = min(weight_row, last_step);
+        #[unroll]
+        for channel in 0..Load::value() {
+            let column = lanes::<A, Load>(&left, channel);
+            #[unroll]
+            for run in 0..runs {
+                let right = weights.runs[first + channel * weights.column_runs + run];
+                accumulators.add_products(&column, run, right);
+            }
+        }
+        weight_row += Load::value() * weights.column_runs;
+        source_offset += Load::value() * source.stride(CHANNEL);
+    }
 }
 
 /// Each unit sums all the tile's output channels by a run of taps and channels.

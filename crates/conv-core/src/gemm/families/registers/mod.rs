@@ -4,7 +4,7 @@ mod kernels;
 
 use std::sync::Arc;
 
-use self::kernels::{register_gather, register_reduction};
+use self::kernels::{BLOCK_STEPS, register_gather, register_reduction};
 use super::{Family, Format};
 use crate::{
     Result,
@@ -22,6 +22,9 @@ use crate::{
     },
     internal::{Device, Layout, Schedule, dividing_width, launch},
 };
+
+/// A longer K is added in blocks, since one accumulator would drift.
+const LONGEST_SUM: usize = 1024;
 
 pub struct Registers;
 
@@ -65,7 +68,12 @@ impl Format for RegisterFormat {
         let (device, Self { matrix, share }) = (schedule.device, *self);
         let (problem, units) = (matrix.restate(problem)?, units(device));
         let tile_k = problem.load_width(device.widest_vector(matrix.dtype));
-        device.expect_loops_finish(problem.iterations(tile_k))?;
+        // A GPU has no registers for a second set of accumulators.
+        let in_blocks = problem.k() > LONGEST_SUM && !device.is_gpu();
+        let blocks = if in_blocks { problem.iterations(BLOCK_STEPS * tile_k) } else { 0 };
+        device.expect_loops_finish(
+            problem.iterations(tile_k).saturating_add(blocks.saturating_mul(2)),
+        )?;
         let tiling = Tiling { tile: share.times(Extent::new(units, 1)), tile_k, units };
         let rows = RowGrid::of(&problem, [1; 3]);
         let tiles = tiling.tiles(&problem, rows);
@@ -83,6 +91,7 @@ impl Format for RegisterFormat {
                 EpilogueLaunch::of(on, &problem, rows),
                 Extent::new(units, 1),
                 share,
+                in_blocks,
                 [problem.source.dtype, matrix.dtype, problem.output.dtype],
             );
         });

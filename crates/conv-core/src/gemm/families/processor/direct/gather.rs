@@ -66,7 +66,7 @@ pub fn schedule_gather(
         microkernel,
         capacity: gather_blocks::capacity(device, &problem),
         unroll: k.unroll,
-        single_iteration: k.count * k.iterations == 1,
+        single_iteration: k.total == 1,
         load_along_channels: problem.source.strides[CHANNEL] == 1,
         in_place: problem.finish.in_place,
     };
@@ -97,7 +97,7 @@ pub fn schedule_gather(
     let panels = packed.map_or_else(|| schedule.workspace(own), Ok)?;
 
     let block_items = gather_blocks::items(&problem, microkernel, problem.rows().max(1)).count();
-    let for_a_row = (taps * width.merged * k.count * k.iterations) as f32 / microkernel.rows as f32;
+    let for_a_row = (taps * width.merged * k.total) as f32 / microkernel.rows as f32;
     let for_an_image = for_a_row * block_items as f32;
     let weights = packed.filter(|_| problem.phases() == 1);
     let prefetches = Prefetches::new(
@@ -145,8 +145,9 @@ pub fn schedule_gather(
                 panel.size,
                 panel.tap_stride,
                 panel.step_stride,
-                k.count,
+                k.total,
                 k.iterations,
+                k.taps,
             ),
             prefetches.arg(on),
             on.bind(&problem.source),
@@ -191,8 +192,9 @@ struct Panels {
     size: usize,
     tap_stride: usize,
     step_stride: usize,
-    k_blocks: usize,
+    tap_iterations: usize,
     k_iterations: usize,
+    k_taps: usize,
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
@@ -330,7 +332,12 @@ impl Panels {
             panel_stride: if has_dots { self.step_stride } else { runs.runtime() },
         };
         KBlocks {
-            count: if blueprint.single_iteration { 1usize.runtime() } else { self.k_blocks },
+            iterations: if blueprint.single_iteration {
+                1usize.runtime()
+            } else {
+                self.tap_iterations
+            },
+            terms: self.k_taps,
             each,
         }
     }

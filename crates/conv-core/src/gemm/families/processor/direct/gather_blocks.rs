@@ -1,8 +1,11 @@
 //! The sizes of a direct gather's blocks, and the cache that each is to fit.
 
+use super::reduction_blocks::even;
 use crate::{
     gemm::{
-        families::processor::shared::{block::block_capacity, microkernel::Microkernel},
+        families::processor::shared::{
+            block::block_capacity, igemm::LONGEST_SUM, microkernel::Microkernel,
+        },
         parts::tile::{Extent, TileGrid},
         problem::Problem,
     },
@@ -20,28 +23,30 @@ const BLOCK_ITERATIONS: usize = 16;
 /// The stores of a block this short drain while the next is summed, which matters where K is short.
 const SHORT_BLOCK: usize = 24;
 
-/// A tap's channels, as `count` K blocks of `iterations` times `unroll` steps.
+/// A tap's channels, as `total` iterations of `unroll` steps, in K blocks of at most `iterations`.
 #[derive(Clone, Copy)]
 pub struct TapBlocks {
-    pub count: usize,
+    pub total: usize,
     pub iterations: usize,
     pub unroll: usize,
+    /// The most taps in a K block.
+    pub taps: usize,
     /// Whether the positions whose every tap is inside the source take all taps in one product.
     pub finds_interior: bool,
 }
 
 /// Even K blocks whose weights fit the first-level cache. A product over many taps cannot keep its
-/// weights there anyway, and so has one block.
+/// weights there anyway, and so has the longest blocks that do not drift.
 pub fn k_blocks(problem: &Problem, microkernel: Microkernel) -> TapBlocks {
     let (channels, taps) = (problem.channels(), problem.phase_taps());
     let finds_interior = taps <= MOST_TAPS && (channels < LONG_TAP || !problem.leaves_source());
     let (_, step_channels) = microkernel.step();
     let unroll = unroll(channels / step_channels, microkernel);
     let total = channels / step_channels / unroll;
-    let most = if finds_interior && taps > 1 { total } else { BLOCK_ITERATIONS };
-    let even = (most.div_ceil(2)..=most).rfind(|&iterations| total.is_multiple_of(iterations));
-    let iterations = even.unwrap_or(total);
-    TapBlocks { count: total / iterations, iterations, unroll, finds_interior }
+    let most = if finds_interior && taps > 1 { LONGEST_SUM / unroll } else { BLOCK_ITERATIONS };
+    let iterations = even(total, most);
+    let taps = even(taps, LONGEST_SUM / (iterations * unroll));
+    TapBlocks { total, iterations, unroll, taps, finds_interior }
 }
 
 /// An iteration has about the same work in every tile, so that the loop itself counts for little.

@@ -184,7 +184,7 @@ fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
     let mut terms = Terms::new(positions);
     let mut prefetcher = Prefetcher::new();
     let one_step = KLoop { iterations: 1, unroll: 1usize, left_stride: 0, panel_stride: 0 };
-    let k = KBlocks { count: 1, each: one_step };
+    let k = KBlocks { iterations: 1, terms: positions.runtime(), each: one_step };
     let phase = gather.only_phase();
 
     let mut cursor = stretch.first();

@@ -13,6 +13,9 @@ use crate::{
     internal::Strided,
 };
 
+/// The steps that an accumulator takes before it is added to the sums. Its rounding grows with them.
+pub const LONGEST_SUM: usize = 256;
+
 /// Where each left row starts in the source, and the numbers of the rows that a product takes.
 #[derive(CubeType)]
 pub struct Indirection {
@@ -47,11 +50,14 @@ impl Terms {
     }
 }
 
-/// A term's part of K. All rows take one block before the next, so that its part of the panel
-/// stays in the first-level cache.
+/// How K is cut into blocks. All rows take one block before the next, so that its part of the panel
+/// stays in the first-level cache, and each block has accumulators of its own, so that no sum drifts.
 #[derive(CubeType)]
 pub struct KBlocks {
-    pub count: usize,
+    /// Those of a whole term.
+    pub iterations: usize,
+    /// The most terms in a block, and the most that it takes of each.
+    pub terms: usize,
     pub each: KLoop,
 }
 
@@ -114,57 +120,59 @@ impl<A: Numeric, V: Size> Sums<A, V> {
             left_stride: k.left_stride,
             panel_stride: k.panel_stride,
         };
-        let rows = select(product.first_term < product.end_term, product.rows, 0);
-        for block in 0..blocks.count {
-            let steps = block * k.iterations * k.unroll;
-            for first in range_stepped(0, rows, extent.rows) {
-                let mut offsets = Sequence::<usize>::new();
-                #[unroll]
-                for row in 0..extent.rows {
-                    let number = indirection.selected[min(first + row, rows - 1)];
-                    offsets.push(indirection.offsets[number]);
-                }
-                let mut tile = Accumulators::<A, V>::zeros(extent);
-                for term in product.first_term..product.end_term {
-                    let mut shift = terms.shifts[term] + steps * step_channels * k.left_stride;
-                    let mut vector = terms.panel_rows[term] + steps * k.panel_stride;
-                    // Many prefetches in a row would fill the queue of misses, and stall the multiplier.
-                    for _ in 0..k.iterations {
-                        prefetcher.advance(prefetched);
-                        if comptime![microkernel.dots.is_some()] {
-                            multiply_dots::<E, A, V>(
-                                &mut tile,
-                                source,
-                                &offsets,
-                                panel,
-                                (shift, vector),
-                                &once,
-                            );
-                        } else {
-                            multiply::<E, A, V>(
-                                &mut tile,
-                                source.vectors(),
-                                &offsets,
-                                panel,
-                                (shift, vector),
-                                &once,
-                            );
-                        }
-                        shift += k.unroll * step_channels * k.left_stride;
-                        vector += k.unroll * k.panel_stride;
+        let rows = product.rows;
+        for first_iteration in range_stepped(0, blocks.iterations, k.iterations) {
+            let steps = first_iteration * k.unroll;
+            let iterations = min(blocks.iterations - first_iteration, k.iterations);
+            for first_term in range_stepped(product.first_term, product.end_term, blocks.terms) {
+                let end_term = min(first_term + blocks.terms, product.end_term);
+                let overwrites = product.overwrites
+                    & (first_iteration == 0)
+                    & (first_term == product.first_term);
+                for first in range_stepped(0, rows, extent.rows) {
+                    let mut offsets = Sequence::<usize>::new();
+                    #[unroll]
+                    for row in 0..extent.rows {
+                        let number = indirection.selected[min(first + row, rows - 1)];
+                        offsets.push(indirection.offsets[number]);
                     }
-                }
-                let overwrites = product.overwrites & (block == 0);
-                #[unroll]
-                for row in 0..extent.rows {
-                    let number = indirection.selected[min(first + row, rows - 1)];
-                    let to = product.first_sum + number * product.spacing;
-                    self.add_row(
-                        select(first + row < rows, to, self.capacity),
-                        &tile,
-                        row,
-                        overwrites,
-                    );
+                    let mut tile = Accumulators::<A, V>::zeros(extent);
+                    for term in first_term..end_term {
+                        let mut shift = terms.shifts[term] + steps * step_channels * k.left_stride;
+                        let mut vector = terms.panel_rows[term] + steps * k.panel_stride;
+                        // Many prefetches in a row would fill the queue of misses, and stall the multiplier.
+                        for _ in 0..iterations {
+                            prefetcher.advance(prefetched);
+                            let start = (shift, vector);
+                            if comptime![microkernel.dots.is_some()] {
+                                multiply_dots::<E, A, V>(
+                                    &mut tile, source, &offsets, panel, start, &once,
+                                );
+                            } else {
+                                multiply::<E, A, V>(
+                                    &mut tile,
+                                    source.vectors(),
+                                    &offsets,
+                                    panel,
+                                    start,
+                                    &once,
+                                );
+                            }
+                            shift += k.unroll * step_channels * k.left_stride;
+                            vector += k.unroll * k.panel_stride;
+                        }
+                    }
+                    #[unroll]
+                    for row in 0..extent.rows {
+                        let number = indirection.selected[min(first + row, rows - 1)];
+                        let to = product.first_sum + number * product.spacing;
+                        self.add_row(
+                            select(first + row < rows, to, self.capacity),
+                            &tile,
+                            row,
+                            overwrites,
+                        );
+                    }
                 }
             }
         }

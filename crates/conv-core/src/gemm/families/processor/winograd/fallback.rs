@@ -8,7 +8,7 @@ use crate::{
         coordinates::{Row, place_in},
         families::processor::shared::{
             arrays::uninitialised,
-            igemm::{Indirection, KBlocks, Product, Sums, Terms},
+            igemm::{Indirection, KBlocks, LONGEST_SUM, Product, Sums, Terms},
             microkernel::{KLoop, multiply},
             prefetch::{Bytes, Prefetcher},
         },
@@ -38,12 +38,12 @@ pub fn sum_outputs<E: Numeric, V: Size>(
     let mut terms = Terms::new(1usize);
     let mut prefetcher = Prefetcher::new();
     let each = KLoop {
-        iterations: tiles.channels,
+        iterations: min(tiles.channels, LONGEST_SUM),
         unroll: 1usize,
         left_stride: source.stride(CHANNEL),
         panel_stride: runs.runtime(),
     };
-    let k = KBlocks { count: 1, each };
+    let k = KBlocks { iterations: tiles.channels, terms: 1, each };
     sums.clear(outputs);
     for index in 0..tiles.taps() {
         let tap = tiles.tap(index);
