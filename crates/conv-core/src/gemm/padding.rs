@@ -9,10 +9,17 @@ use super::precision::accumulator_type;
 use crate::{
     PadMode, Result,
     internal::{
-        Border, Buffer, ConvGeometry, Device, Dispatch, Layout, Movement, RunCells, Runs, Schedule,
-        Strided, Transfer, WIDTH, expect_within, launch, nested_iterations,
+        Border, Buffer, CellGrid, Cells, ConvGeometry, Device, Dispatch, Layout, Movement,
+        RunCells, Runs, Schedule, Strided, Transfer, WIDTH, expect_within, launch,
+        saturating_product,
     },
 };
+
+/// The most copies that a unit of a fold adds up. A longer loop would be slow, would drift, and could
+/// be cut short by a software driver.
+const MOST_COPIES: usize = 1024;
+/// The places of a long border that a unit adds into one.
+const FAN_IN: usize = 64;
 
 /// A caller's image, and the copy with its borders that a GEMM reads or writes in its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -71,12 +78,45 @@ impl PaddedCopy {
     }
 
     /// Comes last.
-    pub fn finish(self, schedule: &mut Schedule) -> Result<()> {
+    pub fn finish(mut self, schedule: &mut Schedule) -> Result<()> {
         if self.folds {
-            self.schedule(schedule, "fold the padding back", [self.copy, self.image])
-        } else {
-            Ok(())
+            while saturating_product(self.borders.map(most_copies)) > MOST_COPIES {
+                self.shorten_longest_border(schedule)?;
+            }
+            self.schedule(schedule, "fold the padding back", [self.copy, self.image])?;
         }
+        Ok(())
+    }
+
+    /// All of a replicated border folds to one place, so its far part can be added to its near part.
+    fn shorten_longest_border(&mut self, schedule: &mut Schedule) -> Result<()> {
+        let index = (0..3).max_by_key(|&index| most_copies(self.borders[index])).unwrap_or(0);
+        let (axis, border) = (index + 2, &mut self.borders[index]);
+        let (extent, is_before) = (self.copy.shape[axis], border.before > border.after);
+        let side = if is_before { &mut border.before } else { &mut border.after };
+        let (length, kept) = (*side, side.div_ceil(FAN_IN));
+        let (strip, first_kept, rest) = match is_before {
+            true => (0..length, length - kept, length - kept..extent),
+            false => (extent - length..extent, 0, 0..extent - length + kept),
+        };
+        let strip = self.copy.narrow(axis, &strip);
+        (*side, self.copy) = (kept, self.copy.narrow(axis, &rest));
+
+        let cells = CellGrid::new(strip.narrow(axis, &(0..kept)).shape, strip.lane_axis());
+        let dispatch = Dispatch::flat(schedule.device, cells.count(), [&strip], 2 * length)?;
+        // SAFETY: the strip lies in the copy, and each unit reads and writes only its own residue.
+        schedule.push("shorten a border", dispatch, move |on| unsafe {
+            launch!(add_residues, on;
+                cells.arg(),
+                on.bind(&strip),
+                length,
+                kept,
+                first_kept,
+                index,
+                strip.dtype,
+            );
+        });
+        Ok(())
     }
 
     fn schedule(
@@ -89,12 +129,6 @@ impl PaddedCopy {
         let crosses_border = runs.axis == WIDTH && self.borders[2].mode != PadMode::Zeros;
         let movement = if crosses_border { Movement::Apart } else { Movement::Together };
         let transfer = Transfer::new(device, &runs, [&source, &target], movement);
-        let copies = |border: Border| match border.mode {
-            _ if !self.folds => 1,
-            PadMode::Replicate => 1 + border.before + border.after,
-            _ => 3,
-        };
-        device.expect_loops_finish(nested_iterations(self.borders.map(copies)))?;
         let dispatch =
             Dispatch::flat(device, transfer.cells(target.shape).count(), [&source, &target], 0)?;
         // SAFETY: `Operands` found the image inside its buffer, the widths divide the layouts, and
@@ -118,6 +152,33 @@ impl PaddedCopy {
         });
         Ok(())
     }
+}
+
+/// A bound on the places along one axis of the copy that hold one element of the image.
+fn most_copies(border: Border) -> usize {
+    if border.mode == PadMode::Replicate { 1 + border.before + border.after } else { 3 }
+}
+
+/// Each of the `kept` places from `first_kept` on, along spatial axis `axis`, becomes the sum of all
+/// that are a multiple of `kept` away from it.
+#[cube(launch_unchecked, address_type = "dynamic")]
+fn add_residues<A: Numeric>(
+    cells: &Cells,
+    strip: &mut Strided<A, Const<1>>,
+    length: usize,
+    kept: usize,
+    first_kept: usize,
+    #[comptime] axis: usize,
+    #[define(A)] _type: ElemType,
+) {
+    let (cell, stride) = (cells.claim(), strip.stride(comptime![axis + 2]));
+    let line = strip.offset(&cell) - cell.position[axis] * stride;
+    let own = first_kept + cell.position[axis];
+    let mut sum = Vector::<A, Const<1>>::zero();
+    for place in range_stepped(own % kept, length, kept) {
+        sum += strip.load(line + place * stride);
+    }
+    strip.write::<A, Const<1>>(line + own * stride, 0, sum);
 }
 
 #[derive(CubeType, CubeLaunch)]

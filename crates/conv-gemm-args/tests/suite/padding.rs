@@ -73,6 +73,20 @@ fn rows_that_make_runs_match_at_both_ends() {
     check_all("runs", MIXED, |&fill| in_all_directions(&case, [fill; 3]));
 }
 
+#[test]
+fn a_replicated_border_of_any_length_folds_back() {
+    let layer = |size: &[usize], padding, at| {
+        ConvCase::layer(Plain, (2, 1), size, Window { padding, ..Window::new(1, 1, 0) }, at)
+    };
+    let cases = [
+        layer(&[5], (70_001, 1100), Placement::CHANNELS_FIRST),
+        layer(&[1, 40], (70, 130), Placement::CHANNELS_LAST),
+        layer(&[2, 1, 3], (23, 17), Placement::CHANNELS_FIRST),
+    ];
+    let how = ConvCheck::new(Direction::Input, Dtype::F32);
+    check_all("long borders", cases, |case| check(case, [Fill::Replicate; 3], how, Policy::new()));
+}
+
 /// Sums of these values need more bits than f16 has, so a second rounding would show.
 #[test]
 fn each_family_s_16_bit_input_gradient_is_rounded_once() {
