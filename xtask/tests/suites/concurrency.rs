@@ -1,12 +1,16 @@
-//! The same bits from any thread, on any run, and from a captured graph.
+//! The same bits from any thread, on any run, and from a captured graph, and no memory left by a thread.
 
 use std::{sync::Barrier, thread};
 
 use conv_core::{
     Policy,
+    cubecl::MemoryScope,
     internal::{Device, DeviceKind},
+    tensor,
 };
-use testkit::{Dtype, Failure, Placement, Values, check_all, client, coverage};
+use testkit::{
+    Dtype, Failure, Placement, Values, blank, check_all, client, coverage, in_own_process,
+};
 
 use crate::catalogue::{self, Args, Entry, Kind, Scene};
 
@@ -55,6 +59,30 @@ fn threads_with_a_stream_each_get_the_bits_of_one_call_at_a_time() {
 }
 
 #[test]
+fn a_thread_gives_its_memory_back_when_it_ends() {
+    let reserved = || client().memory_report(MemoryScope::Device).usage().bytes_reserved;
+    let serve = move || {
+        let image = blank(&[1, 4, 256, 256], Dtype::F32);
+        tensor::download::<f32>(client(), &image).unwrap();
+        // Nothing waits for this, so it may still be queued when the thread ends.
+        pool3d::MaxPool2d::new(2).forward(client(), &image).unwrap();
+        reserved()
+    };
+    in_own_process(
+        |_| (),
+        || {
+            let first = thread::spawn(serve).join().unwrap();
+            for _ in 0..60 {
+                thread::spawn(serve).join().unwrap();
+            }
+            // A worker may still be letting go of the last thread's buffers.
+            let left = reserved();
+            assert!(left < 2 * first, "{left} bytes are left; one thread took {first}");
+        },
+    );
+}
+
+#[test]
 fn a_captured_call_writes_nothing_until_it_is_replayed() {
     let obstacle = (Device::of(client()).kind == DeviceKind::Processor)
         .then(|| "the runtime has no graphs".into());
@@ -65,6 +93,8 @@ fn a_captured_call_writes_nothing_until_it_is_replayed() {
                 [(); 2].map(|()| Scene::new(entry, &args, Placement::CHANNELS_FIRST));
             client().graph_prepare()?;
             (entry.call)(&args, &warm_up.operands())?;
+            // A thread that ends now must leave the capture the memory of its warm-up.
+            thread::spawn(|| drop(blank(&[1], Dtype::F32))).join().expect("an upload works");
             client().start_capture()?;
             (entry.call)(&args, &scene.operands())?;
             let graph = client().stop_capture()?;

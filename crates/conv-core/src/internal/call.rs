@@ -13,7 +13,7 @@ use cubecl::{
 
 use super::{
     Buffer, Device, Layout, Packed, Schedule, Stored, can_launch, expect_allocated, expect_image,
-    expect_shape, expect_type, expect_written, reserve_queue,
+    expect_shape, expect_type, expect_written, release_memory_with_thread, reserve_queue,
 };
 use crate::{
     Direction, Error, Operand, Plan, Policy, Result,
@@ -146,6 +146,7 @@ impl<'a> Operands<'a> {
 
     /// Allocates the new tensors, and gives every operand's buffer beside them.
     fn bind(&self) -> Result<(Vec<Handle>, Vec<TensorHandle>)> {
+        release_memory_with_thread(self.client);
         let mut new = Vec::new();
         let handle = |memory: &Memory| match memory {
             Memory::Checked(stored) => stored.expect_memory().map(|()| stored.aligned_handle()),

@@ -21,6 +21,7 @@ mod stencil;
 mod storage;
 pub mod stretch;
 mod strided;
+mod thread_memory;
 mod transfer;
 mod transpose;
 mod window;
@@ -29,7 +30,7 @@ mod written;
 pub use self::{
     call::*, cells::*, checks::*, copy::*, device::*, dispatch::*, fill::*, layout::*,
     linear_map::*, queue::*, ratio::adaptive_index_bound, recycling::*, runs::*, schedule::*,
-    stencil::*, storage::*, strided::*, transfer::*, window::*, written::*,
+    stencil::*, storage::*, strided::*, thread_memory::*, transfer::*, window::*, written::*,
 };
 pub use crate::{
     args::{Axis, Border, ConvGeometry, EitherArgs, Framing, WindowGeometry},

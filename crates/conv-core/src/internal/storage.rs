@@ -8,7 +8,7 @@ use cubecl::{
     zspace::{Shape, Strides},
 };
 
-use super::{Layout, allocate, element_count, expect_within};
+use super::{Layout, allocate, element_count, expect_within, release_memory_with_thread};
 use crate::{
     Error, Operand, Result,
     tensor::{MemoryOrder, TensorHandle},
@@ -227,6 +227,7 @@ impl Packed {
     }
 
     pub fn allocate(&self, client: &Client) -> TensorHandle {
+        release_memory_with_thread(client);
         // Not every runtime can allocate nothing.
         let handle = allocate(client, self.bytes.max(self.dtype.size()));
         self.clone().over(handle)

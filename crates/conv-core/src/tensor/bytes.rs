@@ -13,12 +13,15 @@ use cubecl::{bytes::Bytes, future::block_on, prelude::Client, server::Handle};
 use super::lent;
 use crate::{
     Error, Result,
-    internal::{Device, DeviceKind, expect_allocated},
+    internal::{
+        Device, DeviceKind, expect_allocated, release_memory_with_thread, with_shared_staging,
+    },
 };
 
 const STAGED_BYTES: usize = 4 << 20;
 
 pub fn write(client: &Client, bytes: &[u8]) -> Result<Handle> {
+    release_memory_with_thread(client);
     let handle = client.empty(bytes.len());
     expect_allocated(client, &handle)?;
     if Device::of(client).kind == DeviceKind::Processor {
@@ -44,9 +47,11 @@ pub async fn read(
     length: usize,
     mut take: impl FnMut(&[u8]),
 ) -> Result<()> {
+    release_memory_with_thread(client);
     for range in pieces(client, length) {
         let start = AssertUnwindSafe(|| client.read_async(vec![piece(handle, &range)]));
-        let reading = catch_unwind(start).map_err(|_| Error::OutOfMemory { bytes: range.len() })?;
+        let start = || catch_unwind(start).map_err(|_| Error::OutOfMemory { bytes: range.len() });
+        let reading = if stages(client) { with_shared_staging(client, start)? } else { start() }?;
         let bytes = reading.await.map_err(Error::device)?.remove(0);
         let [first, end] =
             [wanted.start, wanted.end].map(|at| at.clamp(range.start, range.end) - range.start);
@@ -63,9 +68,12 @@ pub fn room_for<T>(count: usize) -> Result<Vec<T>> {
 }
 
 /// A browser stages transfers in the host's memory, and could not wait between pieces.
+fn stages(client: &Client) -> bool {
+    client.name().starts_with("wgpu") && !cfg!(target_family = "wasm")
+}
+
 fn pieces(client: &Client, length: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-    let stages = client.name().starts_with("wgpu") && !cfg!(target_family = "wasm");
-    let step = if stages { STAGED_BYTES } else { length.max(1) };
+    let step = if stages(client) { STAGED_BYTES } else { length.max(1) };
     (0..length).step_by(step).map(move |start| start..length.min(start + step))
 }
 

@@ -6,7 +6,7 @@ use conv_gemm_args::{
 use testkit::{
     Dtype, Placement, Poisoned, Window, blank,
     cases::{ConvCase, ConvCheck, ConvKind::Plain, Direction},
-    client, uniform,
+    client, in_own_process, uniform,
 };
 
 use super::check;
@@ -36,6 +36,11 @@ fn allocates(plan: Result<Plan>, call: impl Fn() -> Result<()> + Sync) -> usize 
 
 #[test]
 fn a_call_allocates_the_workspace_of_its_plan_and_keeps_to_the_limit() {
+    // Any other test's thread would empty the pools as it ended.
+    in_own_process(|_| (), allocations_match_plans);
+}
+
+fn allocations_match_plans() {
     let [x, w, y] =
         [[2, 24, 40, 40], [40, 24, 3, 3], [2, 40, 20, 20]].map(|shape| blank(&shape, Dtype::F32));
     let b = blank(&[40], Dtype::F32);
