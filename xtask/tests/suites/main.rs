@@ -10,6 +10,7 @@ mod conv_gemm_args;
 #[path = "../../../crates/conv-transpose/tests/suite/main.rs"]
 mod conv_transpose;
 mod cores;
+mod drivers;
 #[path = "../../../crates/grid-sample/tests/suite/main.rs"]
 mod grid_sample;
 #[path = "../../../crates/im2col/tests/suite/main.rs"]

@@ -12,7 +12,7 @@ use cubecl::{
 };
 use half::bf16;
 
-use super::{expect_within, unavailable};
+use super::{expect_within, has_explicit_layouts, unavailable};
 use crate::{Policy, Result, Variant, tensor::Element};
 
 /// The units that fill one multiprocessor or core.
@@ -32,7 +32,7 @@ pub enum DeviceKind {
 }
 
 /// A device's properties, which it dereferences to, and what follows from them.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Device {
     properties: Arc<DeviceProperties>,
     pub kind: DeviceKind,
@@ -51,7 +51,7 @@ pub struct Device {
 #[derive(Clone, Copy, Debug)]
 pub struct Quirks {
     /// CubeCL 0.11 writes invalid SPIR-V for shared memory where a driver lacks explicit workgroup
-    /// layouts, which crashes Mesa 22.
+    /// layouts. Mesa 22 is such a driver, and crashes.
     pub shared_memory_crashes: bool,
     /// On Mesa 22 a unit that makes atomics in a loop loses what it does next.
     pub atomics_end_loops: bool,
@@ -78,7 +78,7 @@ impl Device {
             KNOWN.read().unwrap_or_else(PoisonError::into_inner).iter().copied().find(describes)
         });
         known.unwrap_or_else(|| {
-            let device = Self::new(client.properties_shared());
+            let device = Self::describe(client.properties_shared(), has_explicit_layouts(client));
             KNOWN.write().unwrap_or_else(PoisonError::into_inner).push(device);
             device
         })
@@ -86,6 +86,13 @@ impl Device {
 
     /// Describes a device that need not be present.
     pub fn new(properties: Arc<DeviceProperties>) -> &'static Self {
+        Self::describe(properties, None)
+    }
+
+    fn describe(
+        properties: Arc<DeviceProperties>,
+        shared_memory_works: Option<bool>,
+    ) -> &'static Self {
         let DeviceProperties { hardware, features, identity, .. } = &*properties;
         let (kind, parallelism) = match hardware.num_cpu_cores {
             Some(cores) => (DeviceKind::Processor, cores),
@@ -110,7 +117,7 @@ impl Device {
             // Of the CUDA compilers only NVRTC takes it, and only NVRTC reports asynchronous copies.
             has_inline_ptx: identity.fingerprint.starts_with("ptx_") && features.copy_async,
             quirks: Quirks {
-                shared_memory_crashes: is_mesa_22,
+                shared_memory_crashes: shared_memory_works.map_or(is_mesa_22, |works| !works),
                 atomics_end_loops: is_mesa_22,
                 most_iterations: if is_driver { 65_535 } else { usize::MAX },
                 binds_buffers_once: cfg!(target_family = "wasm"),
@@ -118,6 +125,13 @@ impl Device {
             },
             properties,
         }))
+    }
+
+    /// This device as a GPU with the same driver, so that tests run a GPU's plans on a software one.
+    pub fn as_gpu(&self, has_shared_memory: bool) -> &'static Self {
+        let shared_memory_crashes = self.quirks.shared_memory_crashes || !has_shared_memory;
+        let quirks = Quirks { shared_memory_crashes, ..self.quirks };
+        Box::leak(Box::new(Self { kind: DeviceKind::Gpu, quirks, ..self.clone() }))
     }
 
     /// Plans the calls that `work` makes for this device, so that tests reach other processors' tiles.
@@ -188,7 +202,10 @@ impl Device {
 
     pub fn expect_shared_memory_works(&self, variant: Variant) -> Result<()> {
         if self.quirks.shared_memory_crashes {
-            return unavailable(variant, "shared memory would crash this old software driver");
+            return unavailable(
+                variant,
+                "its shared memory needs a driver with VK_KHR_workgroup_memory_explicit_layout",
+            );
         }
         Ok(())
     }

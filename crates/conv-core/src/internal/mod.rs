@@ -24,13 +24,14 @@ mod strided;
 mod thread_memory;
 mod transfer;
 mod transpose;
+mod vulkan;
 mod window;
 mod written;
 
 pub use self::{
     call::*, cells::*, checks::*, copy::*, device::*, dispatch::*, fill::*, layout::*,
     linear_map::*, queue::*, ratio::adaptive_index_bound, recycling::*, runs::*, schedule::*,
-    stencil::*, storage::*, strided::*, thread_memory::*, transfer::*, window::*, written::*,
+    stencil::*, storage::*, strided::*, thread_memory::*, transfer::*, vulkan::*, window::*, written::*,
 };
 pub use crate::{
     args::{Axis, Border, ConvGeometry, EitherArgs, Framing, WindowGeometry},
