@@ -67,6 +67,7 @@ fn requirements(runtime: Runtime, client: &Client) -> Vec<(&'static [Requirement
     let kinds = [
         (true, EVERYWHERE, Dtype::F32),
         (true, EVERYWHERE, Dtype::F16),
+        (true, EVERYWHERE, Dtype::Bf16),
         (has_shared, WITH_SHARED_MEMORY, Dtype::F32),
         (
             has_shared && properties.hardware.max_shared_memory_size >= 32 << 10,

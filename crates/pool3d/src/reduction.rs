@@ -1,5 +1,6 @@
 //! The arithmetic that turns a window's values into one.
 
+use conv_core::internal::convert;
 use cubecl::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,7 +87,7 @@ impl RuleLaunch {
 impl Rule {
     /// What a value offers to each window that holds it.
     pub fn term<E: Numeric, A: Float, R: Size>(&self, value: Vector<E, R>) -> Vector<A, R> {
-        let value = Vector::<A, R>::cast_from(value);
+        let value = convert::<E, A, R>(value);
         if comptime![self.reduction == Reduction::Norm(Power::BelowOne)] {
             value.abs().powf(Vector::cast_from(self.exponent))
         } else if comptime![self.takes_magnitudes] {

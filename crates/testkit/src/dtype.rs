@@ -45,11 +45,10 @@ impl Dtype {
         self.elem().size()
     }
 
-    /// Whether the device can hold tensors of it. The `cpu` runtime's bf16 does not always link.
+    /// Whether the device can hold tensors of it.
     pub fn is_on(self, client: &Client) -> bool {
         let device = client.properties();
         device.type_usage(self.elem()).contains(TypeUsage::Buffer)
-            && (self != Self::Bf16 || device.hardware.num_cpu_cores.is_none())
     }
 
     /// One unit in the last place, relative to the value: a device may round towards zero.

@@ -15,7 +15,8 @@ use crate::{
         problem::Finish,
     },
     internal::{
-        BATCH, CHANNEL, CellGrid, Cells, DeviceKind, Dispatch, Layout, Schedule, Strided, launch,
+        BATCH, CHANNEL, CellGrid, Cells, DeviceKind, Dispatch, Layout, Schedule, Strided, convert,
+        launch,
     },
 };
 
@@ -86,7 +87,7 @@ fn sum_rows<E: Numeric, A: Numeric, T: Numeric, R: Size>(
         let row = shape.rows.corner(index);
         let offset = grad_output.channel_offset(row.batch, cell.channel)
             + grad_output.spatial_offset(&row.position);
-        sums += Vector::cast_from(grad_output.load(offset));
+        sums += convert::<E, A, R>(grad_output.load(offset));
     }
 
     let offset = target.channel_offset(cell.batch * shape.channels + cell.channel, 0);

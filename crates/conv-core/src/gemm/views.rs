@@ -189,7 +189,7 @@ impl Matrices {
     }
 
     fn load(&self, rows: usize, channels: usize, swizzled: bool) -> Result<Load> {
-        expect_float(Operand::Input, self.problem.source.dtype)?;
+        expect_float(Operand::Input, self.left.tensor.dtype)?;
         if !self.has_tensor_maps {
             return Err(Error::DeviceLacks { feature: "tensor maps" });
         }

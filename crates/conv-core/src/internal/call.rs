@@ -162,7 +162,8 @@ impl<'a> Operands<'a> {
     fn add(&mut self, layout: Layout, memory: Memory<'a>) -> Layout {
         self.bytes = self.bytes.saturating_add(layout.bytes());
         self.buffers.push(memory);
-        Layout { buffer: Buffer::Operand(self.buffers.len() - 1), ..layout }
+        let dtype = self.device.kernel_type(layout.dtype);
+        Layout { buffer: Buffer::Operand(self.buffers.len() - 1), dtype, ..layout }
     }
 
     fn expect_device_has(&self, operand: Operand, found: ElemType) -> Result<()> {

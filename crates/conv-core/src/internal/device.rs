@@ -12,7 +12,7 @@ use cubecl::{
 };
 use half::bf16;
 
-use super::{expect_within, has_explicit_layouts, unavailable};
+use super::{BF16_BITS, expect_within, has_explicit_layouts, unavailable};
 use crate::{Policy, Result, Variant, tensor::Element};
 
 /// The units that fill one multiprocessor or core.
@@ -59,9 +59,6 @@ pub struct Quirks {
     pub most_iterations: usize,
     /// In a browser, one launch cannot write a buffer that it also binds as another operand.
     pub binds_buffers_once: bool,
-    /// The `cpu` runtime rounds to bf16 with `__truncsfbf2`, which libgcc lacks before GCC 13.
-    /// There the kernel fails to link, and its launch returns as if it had run.
-    bf16_may_not_link: bool,
 }
 
 thread_local! {
@@ -121,7 +118,6 @@ impl Device {
                 atomics_end_loops: is_mesa_22,
                 most_iterations: if is_driver { 65_535 } else { usize::MAX },
                 binds_buffers_once: cfg!(target_family = "wasm"),
-                bf16_may_not_link: kind == DeviceKind::Processor,
             },
             properties,
         }))
@@ -196,8 +192,13 @@ impl Device {
 
     /// Whether kernels can load, convert and store the type.
     pub fn has_type(&self, dtype: ElemType) -> bool {
-        self.type_usage(dtype).is_superset(TypeUsage::Buffer | TypeUsage::Conversion)
-            && !(dtype == bf16::TYPE && self.quirks.bf16_may_not_link)
+        let usage = self.type_usage(self.kernel_type(dtype));
+        usage.is_superset(TypeUsage::Buffer | TypeUsage::Conversion)
+    }
+
+    /// The type in which kernels see the elements of a tensor.
+    pub fn kernel_type(&self, dtype: ElemType) -> ElemType {
+        if dtype == bf16::TYPE && self.kind == DeviceKind::Processor { BF16_BITS } else { dtype }
     }
 
     pub fn expect_shared_memory_works(&self, variant: Variant) -> Result<()> {

@@ -4,6 +4,7 @@ mod call;
 mod call_methods;
 mod cells;
 mod checks;
+mod conversion;
 mod copy;
 mod device;
 mod dispatch;
@@ -29,7 +30,7 @@ mod window;
 mod written;
 
 pub use self::{
-    call::*, cells::*, checks::*, copy::*, device::*, dispatch::*, fill::*, layout::*,
+    call::*, cells::*, checks::*, conversion::*, copy::*, device::*, dispatch::*, fill::*, layout::*,
     linear_map::*, queue::*, ratio::adaptive_index_bound, recycling::*, runs::*, schedule::*,
     stencil::*, storage::*, strided::*, thread_memory::*, transfer::*, vulkan::*, window::*, written::*,
 };

@@ -5,7 +5,7 @@
 
 use cubecl::prelude::*;
 
-use super::{Cell, Layout};
+use super::{Cell, Layout, convert, convert_one};
 
 /// Where a tensor's elements lie in its buffer.
 #[derive(CubeType, CubeLaunch, Clone)]
@@ -90,7 +90,7 @@ impl<E: Numeric, N: Size> Strided<E, N> {
 
     /// One element of a tensor bound with `N` = 1.
     pub fn element<T: Numeric>(&self, offset: usize) -> T {
-        T::cast_from(self.load(offset).extract(0usize))
+        convert_one::<E, T>(self.load(offset).extract(0usize))
     }
 
     pub fn read<T: Numeric, R: Size>(&self, offset: usize, step: usize) -> Vector<T, R> {
@@ -106,7 +106,7 @@ impl<E: Numeric, N: Size> Strided<E, N> {
     pub fn read_indexed<T: Numeric, R: Size>(&self, index: usize, step: usize) -> Vector<T, R> {
         let (run, width) = (R::value(), N::value());
         if comptime![run == width] {
-            Vector::cast_from(self.data[index])
+            Vector::cast_from(convert::<E, T, N>(self.data[index]))
         } else {
             self.read::<T, R>(index * width, step)
         }
@@ -174,7 +174,7 @@ impl<E: Numeric, N: Size> Strided<E, N> {
         step: usize,
         #[comptime] access: usize,
     ) {
-        let values = Vector::<T, N>::cast_from(self.data[self.index(offset, step, access)]);
+        let values = convert::<E, T, N>(self.data[self.index(offset, step, access)]);
         let width = N::value();
         #[unroll]
         for lane in 0..width {
@@ -196,7 +196,7 @@ impl<E: Numeric, N: Size> Strided<E, N> {
             values.insert(lane, run.extract(comptime![access * width + lane]));
         }
         let index = self.index(offset, step, access);
-        self.data[index] = Vector::cast_from(values);
+        self.data[index] = convert::<T, E, N>(values);
     }
 
     fn index(&self, offset: usize, step: usize, #[comptime] access: usize) -> usize {

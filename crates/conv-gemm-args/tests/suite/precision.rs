@@ -1,6 +1,9 @@
 //! Small results and long sums keep their digits.
 
-use conv_core::internal::{Device, special};
+use conv_core::{
+    half::bf16,
+    internal::{Device, special},
+};
 use conv_gemm_args::{Activation, Conv1d, Result, Variant, tensor};
 use cubecl::prelude::*;
 use testkit::{
@@ -81,6 +84,30 @@ fn so_have_the_error_function_and_the_logarithm_of_one_more() -> Result<()> {
     expect_precise("erf", &found[..count], libm::erf, |_| 0.0);
     expect_precise("ln_1p", &found[count..], f64::ln_1p, |_| 0.0);
     Ok(())
+}
+
+#[test]
+fn every_bf16_value_is_read_exactly_and_its_multiples_round_to_nearest_even() {
+    let values = Vec::from_iter(
+        (0..=u16::MAX).map(bf16::from_bits).filter(|x| x.is_normal() || !x.is_finite()),
+    );
+    coverage::unless(None, "conv", "rounding", Dtype::Bf16, || {
+        let input = tensor::upload(client(), [1, 1, values.len()], &values).unwrap();
+        let factors = [1.0, 1.5, 1.0078125];
+        let weight = tensor::upload(client(), [3, 1, 1], &factors.map(bf16::from_f32)).unwrap();
+        let output = Conv1d::new().forward(client(), &input, &weight, None).unwrap();
+        let exact =
+            factors.iter().flat_map(|factor| values.iter().map(move |x| x.to_f32() * factor));
+        for (found, exact) in
+            tensor::download::<bf16>(client(), &output).unwrap().into_iter().zip(exact)
+        {
+            let expected = bf16::from_f32(exact);
+            assert!(
+                found == expected || found.is_nan() && expected.is_nan(),
+                "{exact:e} became {found:e}"
+            );
+        }
+    });
 }
 
 /// Equal terms round the same way at every step, so one accumulator would be off by about 1e-4.

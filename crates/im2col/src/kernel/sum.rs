@@ -6,7 +6,7 @@
 #![allow(clippy::needless_range_loop, reason = "an unrolled loop can only run over a range")]
 
 use conv_core::internal::{
-    CHANNEL, Row, Stencil, Strided, Strip, first_read, moved, read_strip, write_strip,
+    CHANNEL, Row, Stencil, Strided, Strip, convert, first_read, moved, read_strip, write_strip,
 };
 use cubecl::prelude::*;
 
@@ -49,7 +49,7 @@ pub fn sum_columns<E: Numeric, A: Numeric, R: Size, Load: Size, Store: Size>(
         );
         #[unroll]
         for slot in 0..owned {
-            sums[slot] = Vector::cast_from(held[slot]);
+            sums[slot] = convert::<E, A, R>(held[slot]);
         }
     }
 
@@ -81,7 +81,7 @@ pub fn sum_columns<E: Numeric, A: Numeric, R: Size, Load: Size, Store: Size>(
                         #[unroll]
                         for pair in 0..comptime![pairs.len()] {
                             let (slot, read) = comptime![pairs[pair]];
-                            sums[slot] += Vector::cast_from(strip[read]);
+                            sums[slot] += convert::<E, A, R>(strip[read]);
                         }
                     }
                 }
@@ -94,7 +94,7 @@ pub fn sum_columns<E: Numeric, A: Numeric, R: Size, Load: Size, Store: Size>(
                         let held = exists & x_exists & (columns.row(&source) < columns.rows);
                         let offset = columns.offset(&source, first_tap + x_tap);
                         let step = columns.tensor.stride(CHANNEL);
-                        sums[0] += Vector::cast_from(
+                        sums[0] += convert::<E, A, R>(
                             columns.tensor.read_or::<E, R>(offset, step, held, zero),
                         );
                     }

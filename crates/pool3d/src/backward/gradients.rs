@@ -1,6 +1,6 @@
 //! The arithmetic of the backward passes: what a window hands back, and which taps receive it.
 
-use conv_core::internal::{Row, Strided, Strip, read_strip, write_strip};
+use conv_core::internal::{Row, Strided, Strip, convert, read_strip, write_strip};
 use cubecl::prelude::*;
 
 use crate::{
@@ -49,7 +49,7 @@ impl<E: Numeric, I: Numeric, Load: Size, SideLoad: Size> Incoming<E, I, Load, Si
         let mut amounts = Sequence::new();
         #[unroll]
         for column in 0..strip.count {
-            let gradient = Vector::<f32, R>::cast_from(gradients[column]);
+            let gradient = convert::<E, f32, R>(gradients[column]);
             amounts.push(match comptime![rule.reduction] {
                 Reduction::Mean => {
                     gradient * Vector::new(1.0 / windows.divisor(at[0], at[1], at[2] + column))
@@ -87,7 +87,7 @@ impl<E: Numeric, O: Numeric, Store: Size> Outgoing<E, O, Store> {
             let values = read_strip::<E, Store, R>(input, offset, row, E::from_int(0), strip);
             #[unroll]
             for column in 0..count {
-                inputs.push(Vector::cast_from(values[column]));
+                inputs.push(convert::<E, f32, R>(values[column]));
             }
         }
     }

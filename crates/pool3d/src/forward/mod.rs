@@ -77,7 +77,8 @@ impl Forward {
         let dtype = self.input.dtype;
         // A plain maximum is exact in its input's type, where a device takes two 16-bit ones at once.
         let is_exact = self.problem.kind == Kind::Max && self.indices.layout.is_none();
-        let computes = self.device.type_usage(dtype).contains(TypeUsage::Arithmetic);
+        let computes =
+            dtype.is_float() && self.device.type_usage(dtype).contains(TypeUsage::Arithmetic);
         let total = if is_exact && computes { dtype } else { f32::TYPE };
         [dtype, total, self.output.dtype, self.indices.held, self.indices.stored()]
     }

@@ -5,7 +5,7 @@
 //! so all loads are in flight together, and memory bounds it.
 #![allow(clippy::needless_range_loop, reason = "an unrolled loop can only run over a range")]
 
-use conv_core::internal::{Cells, Strided, read_strip};
+use conv_core::internal::{Cells, Strided, convert_one, read_strip};
 use cubecl::prelude::*;
 
 use super::{results::Results, running::Running};
@@ -45,7 +45,7 @@ pub fn pool_unrolled<
         running.start(slot, rule, windows.first_index::<P>(at[0] + z, at[1] + y, at[2] + x));
     }
 
-    let (neutral, lines) = (E::cast_from(rule.neutral), comptime![block.lines()]);
+    let (neutral, lines) = (convert_one::<f32, E>(rule.neutral), comptime![block.lines()]);
     #[unroll]
     for line in 0..comptime![lines.len()] {
         let (z, y, meetings) = comptime![lines[line].clone()];

@@ -4,7 +4,7 @@
 //! partial results a second launch merges. A unit takes a run of channels, or vectors along the
 //! width. Memory bounds it, and overlapping windows are re-read from the cache.
 
-use conv_core::internal::{Row, Strided, Strip, read_strip};
+use conv_core::internal::{Row, Strided, Strip, convert_one, read_strip};
 use cubecl::{prelude::*, std::FastDivmod};
 
 use super::{
@@ -54,7 +54,7 @@ pub fn pool_walk<
     let depth = windows.depth.taps(at[0]);
     let height = windows.height.taps(at[1]);
     let width = windows.width.taps(at[2]);
-    let (access, run, neutral) = (Load::value(), R::value(), E::cast_from(rule.neutral));
+    let (access, run, neutral) = (Load::value(), R::value(), convert_one::<f32, E>(rule.neutral));
     let strip = comptime![Strip::aligned(access.div_ceil(run))];
 
     let first_line = depth.first * windows.height.kernel + member.row;

@@ -145,6 +145,7 @@ impl<const D: usize> Convolution<D> {
             transposed: matches!(self.args, EitherArgs::Transposed(_)),
             groups: problem.groups,
             shape: weight.shape().to_vec(),
+            dtype: weight.dtype,
             layout: Layout { buffer: Buffer::Unbound, ..layout },
         })
     }

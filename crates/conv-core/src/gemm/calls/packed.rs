@@ -76,6 +76,7 @@ pub struct PackedWeight {
     pub(super) groups: usize,
     /// Of the tensor that it was packed from.
     pub(super) shape: Vec<usize>,
+    pub(super) dtype: ElemType,
     pub(super) layout: Layout,
 }
 
@@ -87,7 +88,7 @@ impl PackedWeight {
 
     /// The element type of the weight, which inputs must have too.
     pub fn dtype(&self) -> ElemType {
-        self.layout.dtype
+        self.dtype
     }
 
     /// The kernel that reads it.

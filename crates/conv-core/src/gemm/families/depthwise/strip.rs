@@ -7,7 +7,7 @@ use crate::{
         coordinates::{Gather, Patch, Tap},
         problem::Problem,
     },
-    internal::{CHANNEL, Device, Strided},
+    internal::{CHANNEL, Device, Strided, convert},
 };
 
 /// Up to this many taps of an axis cost less to try than to rule out.
@@ -149,7 +149,7 @@ pub fn load_segment<E: Numeric, N: Size, A: Numeric, R: Size>(
         if inside {
             values = source.read_indexed::<E, R>(start + place * step, group_stride);
         }
-        segment.push(Vector::cast_from(values));
+        segment.push(convert::<E, A, R>(values));
     }
     segment
 }

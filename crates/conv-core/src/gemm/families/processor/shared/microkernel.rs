@@ -4,7 +4,7 @@ use cubecl::prelude::*;
 
 use crate::{
     gemm::{parts::accumulators::Accumulators, problem::Problem},
-    internal::{Device, Strided, dividing_width},
+    internal::{Device, Strided, convert_one, dividing_width},
 };
 
 /// Each row's address takes a general register, and x86-64 has few.
@@ -111,7 +111,7 @@ pub fn multiply<E: Numeric, A: Numeric, V: Size>(
             let right = panel_row::<A, V>(panel, vector, accumulators.runs);
             #[unroll]
             for row in 0..offsets.len() {
-                let value = A::cast_from(left[offsets[row] + shift].extract(0usize));
+                let value = convert_one::<E, A>(left[offsets[row] + shift].extract(0usize));
                 accumulators.add_row_products(row, Vector::new(value), &right);
             }
             shift += k.left_stride;
