@@ -30,9 +30,10 @@ mod window;
 mod written;
 
 pub use self::{
-    call::*, cells::*, checks::*, conversion::*, copy::*, device::*, dispatch::*, fill::*, layout::*,
-    linear_map::*, queue::*, ratio::adaptive_index_bound, recycling::*, runs::*, schedule::*,
-    stencil::*, storage::*, strided::*, thread_memory::*, transfer::*, vulkan::*, window::*, written::*,
+    call::*, cells::*, checks::*, conversion::*, copy::*, device::*, dispatch::*, fill::*,
+    layout::*, linear_map::*, queue::*, ratio::adaptive_index_bound, recycling::*, runs::*,
+    schedule::*, stencil::*, storage::*, strided::*, thread_memory::*, transfer::*, vulkan::*,
+    window::*, written::*,
 };
 pub use crate::{
     args::{Axis, Border, ConvGeometry, EitherArgs, Framing, WindowGeometry},

@@ -1,7 +1,5 @@
 //! A NaN or an infinity in an image reaches exactly the results that read it, by every route.
 
-use std::sync::Arc;
-
 use conv_core::internal::Device;
 use conv_gemm_args::{Policy, VARIANTS, Variant};
 use testkit::{
@@ -70,16 +68,19 @@ fn in_every_weight_gradient() {
 /// A GPU has routes of its own for few channels, which a software driver can run too.
 #[test]
 fn in_a_gpu_s_plans_for_few_channels() {
-    let mut properties = client().properties().clone();
-    properties.identity.physical.get_or_insert_default();
     let layers = [(3, 3, 2), (1, 7, 2), (4, 4, 3)].map(|(channels, kernel, stride)| {
         let window = Window::new(kernel, stride, 1);
         ConvCase::layer(Plain, (channels, 16), &[15, 15], window, Placement::CHANNELS_LAST)
     });
     let obstacle = is_processor(client()).then(|| "it cannot run a GPU's plans".into());
     coverage::unless(obstacle, "conv non-finite", "as a GPU", Dtype::F32, || {
-        let has_shared_memory = !Device::of(client()).quirks.shared_memory_crashes;
-        Device::with_shared_memory(Arc::new(properties), has_shared_memory)
-            .stand_in(|| spreads_exactly(&layers, Direction::Input, Dtype::F32, Policy::new()));
+        let how = ConvCheck { planted: PLANTED, ..ConvCheck::new(Direction::Input, Dtype::F32) };
+        Device::of(client()).as_gpu(true).stand_in(|| {
+            check_all("few channels", &layers, |case| {
+                let plan = check(case, how, Policy::new())?;
+                assert!(plan.to_string().contains("sum each NaN again"), "{plan}");
+                Ok(())
+            });
+        });
     });
 }

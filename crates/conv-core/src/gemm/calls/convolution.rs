@@ -131,6 +131,7 @@ impl<const D: usize> Convolution<D> {
                 .eq(problem.axes[3 - D..].iter().map(|axis| axis.phases * axis.row_step)),
             // Blocks must suit every later input, which may be deeper or end inside one.
             width_blocks: D < 3 && self.args.ends_unpadded() && problem.axes[2].lead == 0,
+            zero_taps: false,
         };
 
         let mut operands = Operands::new(client);

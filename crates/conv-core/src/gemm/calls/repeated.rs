@@ -35,7 +35,7 @@ impl RepeatedGather {
     /// The problems must all have the same strides and padding.
     pub fn add_to(&mut self, schedule: &mut Schedule, problem: Problem) -> Result<()> {
         if let Self::ToPack = self {
-            let packing = Packing::schedule(schedule, &problem, Routes::ALL, None);
+            let packing = Packing::schedule(schedule, &problem, Routes::EXACT, None);
             *self =
                 packing.map_or(Self::Unpacked, |(packing, packed)| Self::Packed(packing, packed));
         }

@@ -71,10 +71,16 @@ pub trait Family {
     }
 
     fn pack_and_gather(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
-        let format = self.format(schedule, problem, Routes::ALL)?;
+        let format = self.format(schedule, problem, Routes::unpacked(schedule.device, problem))?;
         let is_empty = problem.batch() == 0;
         let packed = if is_empty { problem.weight } else { format.pack(schedule, problem)? };
-        format.gather(schedule, problem, packed)
+        format.gather(schedule, problem, packed)?;
+        let mut axes = format.merged().into_iter().zip(problem.kernel());
+        let has_zero_taps = axes.any(|(phases, kernel)| !kernel.is_multiple_of(phases));
+        if has_zero_taps && problem.accumulator_type().is_float() {
+            scalar::sum_nans_again(schedule, problem)?;
+        }
+        Ok(())
     }
 
     /// Schedules a wgrad: `problem` is a plain convolution, whose weight is to be written.
@@ -84,6 +90,11 @@ pub trait Family {
 /// A packed form of a weight. It fixes only what the weight's bytes depend on, and leaves the rest
 /// of a plan to each input.
 pub trait Format: Debug + Send + Sync + RefUnwindSafe {
+    /// The phases of each axis that a tile multiplies by the same taps.
+    fn merged(&self) -> [usize; 3] {
+        [1; 3]
+    }
+
     /// Schedules the packing of the problem's weight into workspace.
     fn pack(&self, schedule: &mut Schedule, problem: &Problem) -> Result<Layout>;
 

@@ -18,7 +18,8 @@ pub fn gather(
     is_packed: bool,
 ) -> Vec<Variant> {
     let depthwise = problem.channels() * problem.outputs() <= 4;
-    let merged = &Routes::ALL.without_blocks().restate(problem);
+    let routes = if is_packed { Routes::EXACT } else { Routes::unpacked(device, problem) };
+    let merged = &routes.without_blocks().restate(problem);
     match device.kind {
         DeviceKind::Gpu => after_depthwise(depthwise, gpu::gather(device, policy, merged)),
         DeviceKind::SoftwareDriver => after_depthwise(depthwise, software::gather(merged)),

@@ -251,6 +251,14 @@ impl<E: Numeric, N: Size> Epilogue<E, N> {
         }
     }
 
+    /// Whether the output has a NaN in the first of these columns.
+    pub fn holds_nan<A: Numeric>(&self, row: &OutputLine, columns: &OutputColumns<A, N>) -> bool {
+        let column = &columns.lines[0];
+        let exists = row.exists & self.scatter.contains(&row.position, &column.position);
+        let value = self.output.element::<f32>(select(exists, row.offset + column.offset, 0));
+        exists & value.is_nan()
+    }
+
     /// Stores a run of rows, counted from the tile's first, in one column.
     pub fn store_rows<A: Numeric, R: Size>(
         &mut self,

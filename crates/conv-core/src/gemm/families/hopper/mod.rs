@@ -47,7 +47,7 @@ impl Family for Hopper {
 
     fn gather(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
         let dtype = multiplied_type(schedule, problem)?;
-        let merges = Routes::ALL.restate(problem).merged() != [1; 3];
+        let merges = Routes::EXACT.restate(problem).merged() != [1; 3];
         match Weights::in_place(problem, dtype).filter(|_| !merges) {
             Some(weights) => schedule_gather(schedule, *problem, weights, dtype),
             None => self.pack_and_gather(schedule, problem),
@@ -65,6 +65,10 @@ impl Family for Hopper {
 struct Columns(WeightMatrix);
 
 impl Format for Columns {
+    fn merged(&self) -> [usize; 3] {
+        self.0.merged
+    }
+
     fn pack(&self, schedule: &mut Schedule, problem: &Problem) -> Result<Layout> {
         self.0.pack(schedule, self.0.restate(problem)?)
     }

@@ -45,7 +45,7 @@ impl Family for Registers {
     }
 
     fn reduction(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
-        let (device, problem) = (schedule.device, Routes::ALL.restate(problem));
+        let (device, problem) = (schedule.device, Routes::EXACT.restate(problem));
         let Extent { rows, columns: outputs } = share(device, problem.outputs());
         let run = rows.min(device.widest_vector(problem.accumulator_type()));
         let run = if problem.k() <= units(device) * run / 2 { 1 } else { run };
@@ -60,6 +60,10 @@ struct RegisterFormat {
 }
 
 impl Format for RegisterFormat {
+    fn merged(&self) -> [usize; 3] {
+        self.matrix.merged
+    }
+
     fn pack(&self, schedule: &mut Schedule, problem: &Problem) -> Result<Layout> {
         self.matrix.pack(schedule, self.matrix.restate(problem)?)
     }

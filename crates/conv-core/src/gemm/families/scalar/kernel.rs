@@ -22,11 +22,19 @@ pub fn scalar_convolution<E: Numeric, A: Numeric, T: Numeric>(
     source: &Strided<E, Const<1>>,
     weights: &WeightInPlace<E>,
     epilogue: &mut Epilogue<T, Const<1>>,
+    #[comptime] only_nans: bool,
     #[define(E, A, T)] _types: [ElemType; 3],
 ) {
     let cell = cells.claim();
     let (group, column) = by_columns.div_mod(cell.channel);
     let (row, phase) = gather.row_and_phase(cell.batch, &cell.position);
+    let columns = epilogue.columns::<A, Const<1>>(group, column, false);
+    let place = epilogue.row(group, &phase, &row, true);
+    if only_nans {
+        if !epilogue.holds_nan::<A>(&place, &columns) {
+            terminate!();
+        }
+    }
     let patch = gather.patch(&source.offsets, group, &phase, &row);
     let weight = &weights.values;
     let filter = group * weights.group_stride + weight.channel_offset(column, 0);
@@ -44,10 +52,14 @@ pub fn scalar_convolution<E: Numeric, A: Numeric, T: Numeric>(
                 weight_offset += weight.stride(CHANNEL);
             }
         }
+        if only_nans {
+            // No later tap changes that, so a gradient that has overflowed everywhere costs little.
+            if f32::cast_from(sum).is_nan() {
+                terminate!();
+            }
+        }
         counter.advance(&phase);
     }
 
-    let columns = epilogue.columns::<A, Const<1>>(group, column, false);
-    let place = epilogue.row(group, &phase, &row, true);
     epilogue.store::<A, Const<1>>(&place, &columns, Vector::new(sum));
 }

@@ -32,29 +32,43 @@ impl Family for Scalar {
         unavailable(Variant::Scalar, "it reads no packed weight")
     }
 
-    fn gather(&self, schedule: &mut Schedule, &problem: &Problem) -> Result<()> {
-        let device = schedule.device;
-        device.expect_loops_finish(problem.iterations(1))?;
-        let cells = phased_cells(&problem, problem.output.shape[CHANNEL], [1; 3]);
-        let dispatch =
-            Dispatch::flat(device, cells.count(), problem.tensors(), problem.index_bound())?;
-        // SAFETY: `Operands` found every tensor inside its buffer, the geometry matches their
-        // shapes, and the kernel skips taps outside the source.
-        schedule.push("sum one output a unit", dispatch, move |on| unsafe {
-            launch!(scalar_convolution, on;
-                cells.arg(),
-                GatherLaunch::of(&problem),
-                problem.outputs(),
-                on.bind(&problem.source),
-                WeightInPlaceLaunch::of(on, &problem),
-                EpilogueLaunch::of(on, &problem, RowGrid::of(&problem, [1; 3])),
-                [problem.source.dtype, problem.accumulator_type(), problem.output.dtype],
-            );
-        });
-        Ok(())
+    fn gather(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
+        sum_outputs(schedule, "sum one output a unit", *problem, false)
     }
 
     fn reduction(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
         registers::reduce(schedule, *problem, Extent::new(1, 1))
     }
+}
+
+/// Replaces each NaN that another kernel has written by the sum over that output's own taps.
+pub fn sum_nans_again(schedule: &mut Schedule, problem: &Problem) -> Result<()> {
+    sum_outputs(schedule, "sum each NaN again without zero taps", *problem, true)
+}
+
+fn sum_outputs(
+    schedule: &mut Schedule,
+    job: &str,
+    problem: Problem,
+    only_nans: bool,
+) -> Result<()> {
+    let device = schedule.device;
+    device.expect_loops_finish(problem.iterations(1))?;
+    let cells = phased_cells(&problem, problem.output.shape[CHANNEL], [1; 3]);
+    let dispatch = Dispatch::flat(device, cells.count(), problem.tensors(), problem.index_bound())?;
+    // SAFETY: `Operands` found every tensor inside its buffer, the geometry matches their
+    // shapes, and the kernel skips taps outside the source.
+    schedule.push(job, dispatch, move |on| unsafe {
+        launch!(scalar_convolution, on;
+            cells.arg(),
+            GatherLaunch::of(&problem),
+            problem.outputs(),
+            on.bind(&problem.source),
+            WeightInPlaceLaunch::of(on, &problem),
+            EpilogueLaunch::of(on, &problem, RowGrid::of(&problem, [1; 3])),
+            only_nans,
+            [problem.source.dtype, problem.accumulator_type(), problem.output.dtype],
+        );
+    });
+    Ok(())
 }

@@ -67,6 +67,10 @@ impl TiledFormat {
 }
 
 impl Format for TiledFormat {
+    fn merged(&self) -> [usize; 3] {
+        self.matrix.merged
+    }
+
     fn pack(&self, schedule: &mut Schedule, problem: &Problem) -> Result<Layout> {
         self.matrix.pack(schedule, self.matrix.restate(problem)?)
     }

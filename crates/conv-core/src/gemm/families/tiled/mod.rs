@@ -45,7 +45,7 @@ impl Family for TiledGemm {
         if variant.loads_halo() {
             return unavailable(variant, "a weight gradient has no halo kernel");
         }
-        let mut problem = Routes::ALL.restate(problem);
+        let mut problem = Routes::EXACT.restate(problem);
         // Units share the loads of a reduction's tile evenly only if its sides are powers of two.
         let outputs = problem.outputs().next_multiple_of(16);
         let mut shape = TileShape::new(device, &policy, problem.source.dtype, outputs, variant)?;
