@@ -186,6 +186,8 @@ pub struct Problem {
     pub groups: usize,
     /// The neighbours along the width that stand as channels. See [`Self::with_width_blocks`].
     pub width_block: usize,
+    /// Whether the width's merged phases, rather than the channels, are neighbouring columns.
+    pub phases_fastest: bool,
     pub source: Layout,
     /// One group's weight as `[columns, channels, *kernel]`.
     pub weight: Layout,
@@ -218,6 +220,7 @@ impl Problem {
             axes,
             groups,
             width_block: 1,
+            phases_fastest: false,
             source,
             weight,
             weight_group_stride,
@@ -354,6 +357,7 @@ impl Problem {
     pub fn store_width(&self, widest: usize) -> usize {
         let narrowed = |widest, layout: &Layout| layout.vector_width(CHANNEL, widest);
         let images = self.finish.residual.iter().chain([&self.output]);
+        let widest = if self.phases_fastest { 1 } else { widest };
         images.fold(dividing_width(self.outputs(), widest), narrowed)
     }
 

@@ -18,20 +18,27 @@ pub struct Interleaved {
     pub count: usize,
     /// Empty where the box has one place, so that the index is the channel.
     inner_extents: Sequence<FastDivmod<usize>>,
+    #[cube(comptime)]
+    width_fastest: bool,
 }
 
 impl InterleavedLaunch {
-    pub fn of(extents: [usize; 3], channels: usize) -> Self {
+    /// With `width_fastest` it counts through the box's width even before the channels.
+    pub fn of(extents: [usize; 3], channels: usize, width_fastest: bool) -> Self {
+        let [depth, height, width] = extents;
         if extents == [1; 3] {
-            return Self::new(channels, SequenceArg::new());
+            Self::new(channels, SequenceArg::new(), false)
+        } else if width_fastest {
+            Self::new(depth * height * width * channels, [height, channels, width].into(), true)
+        } else {
+            Self::always(extents, channels)
         }
-        Self::always(extents, channels)
     }
 
     /// With no shortcut, so that one compiled kernel serves every box.
     pub fn always(extents: [usize; 3], channels: usize) -> Self {
         let [depth, height, width] = extents;
-        Self::new(depth * height * width * channels, [height, width, channels].into())
+        Self::new(depth * height * width * channels, [height, width, channels].into(), false)
     }
 }
 
@@ -43,8 +50,9 @@ impl Interleaved {
         let mut position = Sequence::new();
         #[unroll]
         for axis in 0..3usize {
-            position.push(if comptime![last == 0] { 0usize.runtime() } else { digits[axis] });
+            let digit = comptime![axis + usize::from(self.width_fastest && axis == 2)];
+            position.push(if comptime![last == 0] { 0usize.runtime() } else { digits[digit] });
         }
-        Place { channel: digits[last], position }
+        Place { channel: digits[comptime![last - usize::from(self.width_fastest)]], position }
     }
 }

@@ -41,7 +41,7 @@ impl ScatterLaunch {
             axis.merged > 1 && (axis.crop > 0 || !axis.output.is_multiple_of(axis.merged))
         });
         let outputs = problem.outputs();
-        let columns = InterleavedLaunch::of(problem.merged(), outputs);
+        let columns = InterleavedLaunch::of(problem.merged(), outputs, problem.phases_fastest);
         Self::new(axes.into(), rows.arg(), columns, outputs, problem.batch(), 0, outputs, overhangs)
     }
 

@@ -71,8 +71,10 @@ pub fn reduction(problem: &Problem) -> Vec<Variant> {
     };
     // A narrow layer is better off with `mma.sync`, where that can copy its operands as they lie.
     let copies = problem.source.lane_axis() == CHANNEL && problem.source.dtype.size() == 2;
+    // In TF32 `mma.sync` transposes element by element, which costs more than a half-empty stage.
+    let stage_k = hopper::stage_k(problem.source.dtype);
     let wide = outputs > if copies { 64 } else { 16 }
-        && channels >= hopper::stage_k(problem.source.dtype)
+        && channels >= if problem.source.dtype.size() == 2 { stage_k } else { stage_k / 2 + 1 }
         && k >= 128
         && problem.rows() >= 1024
         && feeds_tma(problem);

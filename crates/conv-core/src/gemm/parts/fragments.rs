@@ -146,10 +146,11 @@ fn store_row_runs<A: Numeric, R: Size, E: Numeric, N: Size>(
     let mut staging =
         Shared::<[A]>::new_aligned_slice(comptime![warps * staging_size(run)], 16usize);
     let own = corner.unit / WARP * comptime![staging_size(run)];
+    // Blocks are innermost, so that a chunk's offsets are done with before the next one's take registers.
     #[unroll]
-    for block in 0..comptime![extent.rows / 16] {
+    for chunk in 0..comptime![extent.columns / (4 * run)] {
         #[unroll]
-        for chunk in 0..comptime![extent.columns / (4 * run)] {
+        for block in 0..comptime![extent.rows / 16] {
             #[unroll]
             for sum in 0..comptime![2 * run] {
                 let pair = comptime![block * extent.columns / 4 + chunk * run + sum / 2];

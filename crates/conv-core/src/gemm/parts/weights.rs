@@ -40,6 +40,7 @@ pub struct WeightMatrix {
     pub dtype: ElemType,
     pub merged: [usize; 3],
     pub width_block: usize,
+    pub phases_fastest: bool,
     /// Whether columns lie in the order that makes runs of NVIDIA's fragments.
     pub shuffled: bool,
     /// Whether the runs lie along K, so that each column is stored whole.
@@ -60,8 +61,20 @@ impl WeightMatrix {
         let rows = pad(saturating_product(problem.kernel()).saturating_mul(channels), to[1]);
         let (groups, columns) = (problem.groups, pad(problem.columns(), to[2]));
         let (merged, width_block) = (problem.merged(), problem.width_block);
-        let (shuffled, k_major) = (false, false);
-        Self { dtype, merged, width_block, shuffled, k_major, groups, channels, rows, columns, run }
+        let (phases_fastest, shuffled, k_major) = (false, false, false);
+        Self {
+            dtype,
+            merged,
+            width_block,
+            phases_fastest,
+            shuffled,
+            k_major,
+            groups,
+            channels,
+            rows,
+            columns,
+            run,
+        }
     }
 
     /// The lines of a group's matrix as it is stored, and the runs of each.
@@ -74,7 +87,10 @@ impl WeightMatrix {
     /// The problem by the routes that the matrix was made for.
     pub fn restate(&self, problem: &Problem) -> Result<Problem> {
         let problem = problem.with_merged_phases(self.merged.map(|phases| phases > 1));
-        let problem = problem.with_width_blocks(self.width_block);
+        let problem = Problem {
+            phases_fastest: self.phases_fastest,
+            ..problem.with_width_blocks(self.width_block)
+        };
         let takes_them = (problem.merged(), problem.width_block) == (self.merged, self.width_block);
         if takes_them { Ok(problem) } else { Err(Error::PackedForAnother) }
     }
@@ -101,14 +117,14 @@ impl WeightMatrix {
                 WeightInPlaceLaunch::of(on, &problem),
                 WeightShapeLaunch::new(
                     InterleavedLaunch::always(problem.kernel(), self.channels),
-                    InterleavedLaunch::of(self.merged, problem.outputs()),
+                    InterleavedLaunch::of(self.merged, problem.outputs(), self.phases_fastest),
                     self.merged.into(),
                     problem.weight.spatial().into(),
                     problem.channels(),
                     runs,
                     self.shuffled,
                     self.k_major,
-                    !self.shuffled && !self.k_major && problem.outputs().is_multiple_of(self.run),
+                    !(self.shuffled || self.k_major || self.phases_fastest) && problem.outputs().is_multiple_of(self.run),
                 ),
                 self.bind(on, &packed),
                 [problem.weight.dtype, self.dtype],

@@ -100,6 +100,18 @@ fn phases_of_every_length_share_cubes_and_splits() {
 }
 
 #[test]
+fn the_merged_phases_of_a_channels_first_result_lie_along_its_lines() {
+    on_card(2, |dtype| {
+        for (size, window) in
+            [(&[403][..], Window::new(10, 5, 3)), (&[7, 153], Window::new(6, 3, 1))]
+        {
+            let case = ConvCase::layer(Plain, (21, 72), size, window, FIRST);
+            takes("phases merged", &case, Direction::Input, dtype);
+        }
+    });
+}
+
+#[test]
 fn wgmma_matches_in_each_of_its_tiles() {
     on_card(1, |dtype| {
         let tile = |direction, (length, channels)| {

@@ -26,7 +26,7 @@ use super::{Family, Format};
 use crate::{
     Result, Variant,
     gemm::{parts::weights::WeightMatrix, problem::Problem, routes::Routes},
-    internal::{Layout, Schedule, saturating_product, unavailable},
+    internal::{Layout, Schedule, WIDTH, saturating_product, unavailable},
     tensor::Element,
 };
 
@@ -42,7 +42,9 @@ impl Family for Hopper {
         let dtype = multiplied_type(schedule, problem)?;
         let (problem, run) = (routes.without_blocks().restate(problem), 16 / dtype.size());
         let matrix = WeightMatrix::new(&problem, [run, 1, 1], run, dtype);
-        Ok(Arc::new(Columns(WeightMatrix { k_major: true, ..matrix })))
+        // A warp stores eight rows by a few columns, which should then lie along a channels-first line.
+        let phases_fastest = problem.output.lane_axis() == WIDTH && problem.axes[2].merged > 2;
+        Ok(Arc::new(Columns(WeightMatrix { k_major: true, phases_fastest, ..matrix })))
     }
 
     fn gather(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {

@@ -54,7 +54,9 @@ impl TileSchedule {
     ) -> Result<Self> {
         let (device, room) = (schedule.device, schedule.room() / size_of::<f32>());
         let mut choices = Vec::new();
-        for tile in TILES.into_iter().filter(|&tile| form.allows(tile)) {
+        // The largest tile leaves no registers for the places of such columns.
+        let tiles = &TILES[usize::from(problem.phases_fastest)..];
+        for &tile in tiles.iter().filter(|&&tile| form.allows(tile)) {
             let pipeline = Pipeline::new(device, form, tile)?;
             let grid = TileGrid::new(problem, matrix, pipeline.result_tile());
             let left_over = grid.count() % device.parallelism;
