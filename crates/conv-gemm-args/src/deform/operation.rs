@@ -105,6 +105,7 @@ impl<const D: usize> DeformConv<D> {
         offset: &[usize],
         weight: &[usize],
     ) -> Result<Vec<usize>> {
+        self.nonlinearity.expect_parameters_used()?;
         let geometry = self.args.geometry(input, weight)?;
         checks::offset_groups(&geometry, input[1], offset).map(|_| geometry.output_shape)
     }
