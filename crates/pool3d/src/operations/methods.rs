@@ -23,38 +23,25 @@ macro_rules! forward_methods {
             Ok(self.problem(input)?.output_shape)
         }
 
-        /// Pools `[N, C, *size]` into a tensor of the same type and memory order.
-        ///
-        /// # Errors
-        ///
-        /// If an argument is out of range, no window fits, or no kernel fits the device and policy.
-        pub fn forward(&self, client: &Client, input: &TensorHandle) -> Result<TensorHandle> {
-            self.forward_call(client, input, NEW, None).and_then(Call::result)
+        conv_core::call_methods! {
+            output_call(input: &TensorHandle);
+            /// Pools `[N, C, *size]` into a tensor of the same type and memory order.
+            ///
+            /// # Errors
+            ///
+            /// If an argument is out of range, no window fits, or no kernel fits the device and policy.
+            forward, plan();
+            /// As [`Self::forward`], overwriting `output`, which may share no memory with the input.
+            forward_into, plan_into(output);
         }
 
-        /// As [`Self::forward`], overwriting `output`, which may share no memory with the input.
-        pub fn forward_into(
+        fn output_call<'a>(
             &self,
-            client: &Client,
-            input: &TensorHandle,
-            output: &TensorHandle,
-        ) -> Result<()> {
-            self.forward_call(client, input, Given(output), None).and_then(Call::launch)
-        }
-
-        /// What [`Self::forward_into`] would launch.
-        pub fn plan_into(
-            &self,
-            client: &Client,
-            input: &TensorHandle,
-            output: &TensorHandle,
-        ) -> Result<Plan> {
-            self.forward_call(client, input, Given(output), None).map(Call::plan)
-        }
-
-        /// What [`Self::forward`] would launch. It allocates and runs nothing.
-        pub fn plan(&self, client: &Client, input: &TensorHandle) -> Result<Plan> {
-            self.forward_call(client, input, NEW, None).map(Call::plan)
+            client: &'a Client,
+            input: &'a TensorHandle,
+            output: Target<'a>,
+        ) -> Result<Call<'a>> {
+            self.forward_call(client, input, output, None)
         }
 
         fn forward_call<'a>(
@@ -72,55 +59,19 @@ macro_rules! forward_methods {
 /// The backward pass, whose methods take `$saved` after `grad_output` if the pool needs it.
 macro_rules! backward_methods {
     (#[$doc:meta] $saved:expr $(, $tensor:ident)?) => {
-        /// The gradient for an input whose spatial axes are `input_size`, in `grad_output`'s memory
-        /// order.
-        ///
-        #[$doc]
-        ///
-        /// # Errors
-        ///
-        /// If an operand is not what a forward pass over such an input gives.
-        pub fn backward_input(
-            &self,
-            client: &Client,
-            grad_output: &TensorHandle,
-            $($tensor: &TensorHandle,)?
-            input_size: [usize; D],
-        ) -> Result<TensorHandle> {
-            self.backward_call(client, grad_output, $($tensor,)? New(input_size)).and_then(Call::result)
-        }
-
-        /// As [`Self::backward_input`], overwriting every element of `grad_input`.
-        pub fn backward_input_into(
-            &self,
-            client: &Client,
-            grad_output: &TensorHandle,
-            $($tensor: &TensorHandle,)?
-            grad_input: &TensorHandle,
-        ) -> Result<()> {
-            self.backward_call(client, grad_output, $($tensor,)? Given(grad_input)).and_then(Call::launch)
-        }
-
-        /// What [`Self::backward_input_into`] would launch.
-        pub fn plan_backward_input_into(
-            &self,
-            client: &Client,
-            grad_output: &TensorHandle,
-            $($tensor: &TensorHandle,)?
-            grad_input: &TensorHandle,
-        ) -> Result<Plan> {
-            self.backward_call(client, grad_output, $($tensor,)? Given(grad_input)).map(Call::plan)
-        }
-
-        /// What [`Self::backward_input`] would launch. It allocates and runs nothing.
-        pub fn plan_backward_input(
-            &self,
-            client: &Client,
-            grad_output: &TensorHandle,
-            $($tensor: &TensorHandle,)?
-            input_size: [usize; D],
-        ) -> Result<Plan> {
-            self.backward_call(client, grad_output, $($tensor,)? New(input_size)).map(Call::plan)
+        conv_core::call_methods! {
+            backward_call(grad_output: &TensorHandle $(, $tensor: &TensorHandle)?);
+            /// The gradient for an input whose spatial axes are `input_size`, in `grad_output`'s memory
+            /// order.
+            ///
+            #[$doc]
+            ///
+            /// # Errors
+            ///
+            /// If an operand is not what a forward pass over such an input gives.
+            backward_input, plan_backward_input(input_size: [usize; D]);
+            /// As [`Self::backward_input`], overwriting every element of `grad_input`.
+            backward_input_into, plan_backward_input_into(grad_input);
         }
 
         fn backward_call<'a>(

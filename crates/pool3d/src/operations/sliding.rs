@@ -172,52 +172,18 @@ impl<const D: usize> LpPool<D> {
         self.p
     }
 
-    /// The gradient for `input`, in `grad_output`'s memory order. It is 0 where a norm is.
-    ///
-    /// The norms are found again, in f32 workspace, because stored 16-bit ones are too coarse.
-    ///
-    /// # Errors
-    ///
-    /// If `grad_output` is not what a forward pass gives, or the workspace limit is too low.
-    pub fn backward_input(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        input: &TensorHandle,
-    ) -> Result<TensorHandle> {
-        self.backward_call(client, grad_output, input, NEW).and_then(Call::result)
-    }
-
-    /// As [`Self::backward_input`], overwriting every element of `grad_input`.
-    pub fn backward_input_into(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        input: &TensorHandle,
-        grad_input: &TensorHandle,
-    ) -> Result<()> {
-        self.backward_call(client, grad_output, input, Given(grad_input)).and_then(Call::launch)
-    }
-
-    /// What [`Self::backward_input_into`] would launch.
-    pub fn plan_backward_input_into(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        input: &TensorHandle,
-        grad_input: &TensorHandle,
-    ) -> Result<Plan> {
-        self.backward_call(client, grad_output, input, Given(grad_input)).map(Call::plan)
-    }
-
-    /// What [`Self::backward_input`] would launch. It allocates and runs nothing.
-    pub fn plan_backward_input(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        input: &TensorHandle,
-    ) -> Result<Plan> {
-        self.backward_call(client, grad_output, input, NEW).map(Call::plan)
+    conv_core::call_methods! {
+        backward_call(grad_output: &TensorHandle, input: &TensorHandle);
+        /// The gradient for `input`, in `grad_output`'s memory order. It is 0 where a norm is.
+        ///
+        /// The norms are found again, in f32 workspace, because stored 16-bit ones are too coarse.
+        ///
+        /// # Errors
+        ///
+        /// If `grad_output` is not what a forward pass gives, or the workspace limit is too low.
+        backward_input, plan_backward_input();
+        /// As [`Self::backward_input`], overwriting every element of `grad_input`.
+        backward_input_into, plan_backward_input_into(grad_input);
     }
 
     fn backward_call<'a>(

@@ -1,11 +1,8 @@
 //! The partial inverse of a max pool.
 
 use conv_core::{
-    Operand, PerAxis, Plan, Policy, Result,
-    internal::{
-        Call, NEW,
-        Target::{self, Given},
-    },
+    Operand, PerAxis, Policy, Result,
+    internal::{Call, Target},
     tensor::TensorHandle,
 };
 use cubecl::prelude::Client;
@@ -59,98 +56,48 @@ impl<const D: usize> MaxUnpool<D> {
         resized(Operand::Input, input, Operand::Output, &self.output_size)
     }
 
-    /// Spreads `input` by `indices` of its shape, into a tensor of its type and memory order.
-    ///
-    /// # Errors
-    ///
-    /// If the index type cannot name every position, or the workspace limit is too low.
-    pub fn forward(
-        &self,
-        client: &Client,
-        input: &TensorHandle,
-        indices: &TensorHandle,
-    ) -> Result<TensorHandle> {
-        self.call(client, Direction::Forward, input, indices, NEW).and_then(Call::result)
+    conv_core::call_methods! {
+        forward_call(input: &TensorHandle, indices: &TensorHandle);
+        /// Spreads `input` by `indices` of its shape, into a tensor of its type and memory order.
+        ///
+        /// # Errors
+        ///
+        /// If the index type cannot name every position, or the workspace limit is too low.
+        forward, plan();
+        /// As [`Self::forward`], overwriting every element of `output`.
+        forward_into, plan_into(output);
     }
 
-    /// As [`Self::forward`], overwriting every element of `output`.
-    pub fn forward_into(
-        &self,
-        client: &Client,
-        input: &TensorHandle,
-        indices: &TensorHandle,
-        output: &TensorHandle,
-    ) -> Result<()> {
-        self.call(client, Direction::Forward, input, indices, Given(output)).and_then(Call::launch)
+    conv_core::call_methods! {
+        backward_call(grad_output: &TensorHandle, indices: &TensorHandle);
+        /// The gradient for the input, which has the shape of `indices`. A skipped index gets 0.
+        ///
+        /// # Errors
+        ///
+        /// If `grad_output` is not what a forward pass with these indices gives.
+        backward_input, plan_backward_input();
+        /// As [`Self::backward_input`], overwriting every element of `grad_input`.
+        backward_input_into, plan_backward_input_into(grad_input);
     }
 
-    /// What [`Self::forward_into`] would launch.
-    pub fn plan_into(
+    fn forward_call<'a>(
         &self,
-        client: &Client,
-        input: &TensorHandle,
-        indices: &TensorHandle,
-        output: &TensorHandle,
-    ) -> Result<Plan> {
-        self.call(client, Direction::Forward, input, indices, Given(output)).map(Call::plan)
+        client: &'a Client,
+        input: &'a TensorHandle,
+        indices: &'a TensorHandle,
+        output: Target<'a>,
+    ) -> Result<Call<'a>> {
+        self.call(client, Direction::Forward, input, indices, output)
     }
 
-    /// The gradient for the input, which has the shape of `indices`. A skipped index gets 0.
-    ///
-    /// # Errors
-    ///
-    /// If `grad_output` is not what a forward pass with these indices gives.
-    pub fn backward_input(
+    fn backward_call<'a>(
         &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        indices: &TensorHandle,
-    ) -> Result<TensorHandle> {
-        self.call(client, Direction::Backward, grad_output, indices, NEW).and_then(Call::result)
-    }
-
-    /// As [`Self::backward_input`], overwriting every element of `grad_input`.
-    pub fn backward_input_into(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        indices: &TensorHandle,
-        grad_input: &TensorHandle,
-    ) -> Result<()> {
-        self.call(client, Direction::Backward, grad_output, indices, Given(grad_input))
-            .and_then(Call::launch)
-    }
-
-    /// What [`Self::backward_input_into`] would launch.
-    pub fn plan_backward_input_into(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        indices: &TensorHandle,
-        grad_input: &TensorHandle,
-    ) -> Result<Plan> {
-        self.call(client, Direction::Backward, grad_output, indices, Given(grad_input))
-            .map(Call::plan)
-    }
-
-    /// What [`Self::forward`] would launch. It allocates and runs nothing.
-    pub fn plan(
-        &self,
-        client: &Client,
-        input: &TensorHandle,
-        indices: &TensorHandle,
-    ) -> Result<Plan> {
-        self.call(client, Direction::Forward, input, indices, NEW).map(Call::plan)
-    }
-
-    /// What [`Self::backward_input`] would launch. It allocates and runs nothing.
-    pub fn plan_backward_input(
-        &self,
-        client: &Client,
-        grad_output: &TensorHandle,
-        indices: &TensorHandle,
-    ) -> Result<Plan> {
-        self.call(client, Direction::Backward, grad_output, indices, NEW).map(Call::plan)
+        client: &'a Client,
+        grad_output: &'a TensorHandle,
+        indices: &'a TensorHandle,
+        grad_input: Target<'a>,
+    ) -> Result<Call<'a>> {
+        self.call(client, Direction::Backward, grad_output, indices, grad_input)
     }
 
     fn call<'a>(

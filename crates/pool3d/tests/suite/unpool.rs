@@ -1,6 +1,6 @@
 //! The max unpool against the f64 reference.
 
-use pool3d::{MaxUnpool, MaxUnpool1d, Policy, Strategy, VARIANTS, Variant};
+use pool3d::{MaxUnpool, MaxUnpool1d, Policy, Strategy, VARIANTS};
 use testkit::{
     Dtype, Failure, Placement, Poisoned, Window, blank,
     cases::{ImageCase, Layouts},
@@ -44,11 +44,7 @@ fn every_variant_matches_both_ways() {
         |name, variant, dtype| {
             let wide = dtype == Dtype::F32 && Dtype::I64.is_on(client());
             let types = [dtype, if wide { Dtype::I64 } else { Dtype::I32 }];
-            let layouts = match variant {
-                Variant::VectorChannels => Layouts::VectorChannels,
-                Variant::VectorWidth => Layouts::VectorWidth,
-                _ => Layouts::Any,
-            };
+            let layouts = Layouts::suiting(variant.name());
             check_random(name, 2, ImageCase::strategy(layouts), |case| {
                 let size =
                     Vec::from_iter(case.windows.iter().map(|window| window.kernel * window.stride));
