@@ -22,7 +22,7 @@ use cubecl::prelude::ElemType;
 use half::{bf16, f16};
 
 use crate::{
-    ConvArgs, ConvTransposeArgs, Error, PaddingMode, Result, SampleArgs, SampleMode, WindowArgs,
+    ConvArgs, ConvTransposeArgs, Error, Result, SampleArgs, SampleMode, SamplePadding, WindowArgs,
     tensor::Element,
 };
 
@@ -113,9 +113,9 @@ impl TryFrom<GridSampleOptions> for SampleArgs {
             }
         };
         let padding_mode = match options.padding_mode {
-            GridSamplePaddingMode::Zeros => PaddingMode::Zeros,
-            GridSamplePaddingMode::Border => PaddingMode::Border,
-            GridSamplePaddingMode::Reflection => PaddingMode::Reflection,
+            GridSamplePaddingMode::Zeros => SamplePadding::Zeros,
+            GridSamplePaddingMode::Border => SamplePadding::Border,
+            GridSamplePaddingMode::Reflection => SamplePadding::Reflection,
         };
         Ok(Self::new().mode(mode).padding_mode(padding_mode).align_corners(options.align_corners))
     }

@@ -18,8 +18,8 @@ pub mod tensor;
 mod variant;
 
 pub use args::{
-    ConvArgs, ConvTransposeArgs, PadMode, PadModes, Padding, PaddingMode, PerAxis, SampleArgs,
-    SampleMode, WindowArgs,
+    ConvArgs, ConvTransposeArgs, PadMode, PadModes, Padding, PerAxis, SampleArgs, SampleMode,
+    SamplePadding, WindowArgs,
 };
 pub use cubecl;
 pub use error::{Argument, Error, Operand, Result};

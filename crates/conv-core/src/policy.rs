@@ -82,21 +82,6 @@ impl Policy {
         self.directed[direction as usize].unwrap_or(self.strategy)
     }
 
-    /// How f32 operands may be multiplied.
-    pub fn get_precision(&self) -> Precision {
-        self.precision
-    }
-
-    /// Whether kernels whose results can differ between runs are ruled out.
-    pub fn get_deterministic(&self) -> bool {
-        self.deterministic
-    }
-
-    /// The limit on a call's temporary device memory in bytes, if one was set.
-    pub fn get_workspace_limit(&self) -> Option<usize> {
-        self.workspace_limit
-    }
-
     /// The policy of a call in one direction.
     pub(crate) fn towards(self, direction: Direction) -> Self {
         Self { strategy: self.get_strategy(direction), directed: [None; 3], ..self }

@@ -28,7 +28,6 @@ macro_rules! variants {
     };
 }
 
-// A new variant goes last, since a program can see the others' discriminants.
 variants! {
     /// One element an access and one output at a time. It runs on any layout and device.
     Scalar = "scalar",
@@ -42,6 +41,8 @@ variants! {
     Unrolled = "unrolled",
     /// A pool in which many units, and if need be many cubes, share each large window.
     Cooperative = "cooperative",
+    /// Partial sums that are then added in a fixed order: the one kernel of a bias gradient.
+    Sum = "sum",
     /// A GEMM tiled in registers alone, for software adapters and layers with few channels.
     Registers = "registers",
     /// A GEMM through shared memory with fused multiply-adds, in small square tiles.
@@ -72,8 +73,6 @@ variants! {
     Wgmma = "wgmma",
     /// A strip of outputs for a few groups in each unit, for groups of very few channels.
     Depthwise = "depthwise",
-    /// Partial sums that are then added in a fixed order: the one kernel of a bias gradient.
-    Sum = "sum",
     /// A GEMM for the processor, whose threads keep their tiles in vector registers.
     Processor = "processor",
     /// Winograd's algorithm on the processor, which takes fewer products for kernels of stride 1.

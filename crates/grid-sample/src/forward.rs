@@ -6,7 +6,7 @@
 //! memory on a smooth grid, and by the cache on a scattered one.
 
 use conv_core::{
-    Result,
+    Result, Variant,
     internal::{
         CHANNEL, CellGrid, Cells, DeviceKind, Dispatch, Layout, Runs, Schedule, Strided, launch,
         not_offered,
@@ -15,7 +15,6 @@ use conv_core::{
 use cubecl::prelude::*;
 
 use crate::{
-    VARIANTS,
     footprint::{Geometry, Locator},
     lines,
 };
@@ -30,7 +29,7 @@ pub fn schedule(
     output: Layout,
 ) -> Result<()> {
     let Schedule { device, variant, .. } = *schedule;
-    if !VARIANTS.contains(&variant) {
+    if variant == Variant::VectorWidth {
         return not_offered(variant);
     }
     let runs = Runs::new(variant, device, input.dtype)?;

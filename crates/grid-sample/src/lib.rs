@@ -22,15 +22,11 @@ pub use self::{
 #[cfg(feature = "burn")]
 pub use conv_core::burn;
 pub use conv_core::{
-    Argument, Direction, Error, Launch, Operand, PaddingMode, PerAxis, Plan, Policy, Precision,
-    Result, SampleArgs, SampleMode, Strategy, Variant, cubecl, half, tensor,
+    Argument, Direction, Error, Launch, Operand, PerAxis, Plan, Policy, Precision, Result,
+    SampleArgs, SampleMode, SamplePadding, Strategy, Variant, cubecl, half, tensor,
 };
 
-/// The kernels that [`Strategy::Force`] can name for a sampler. [`AffineGrid`] has only the first.
+/// The kernels that [`Strategy::Force`] can name. A [`Resize`] has all, a sampler the first two, and [`AffineGrid`] the first.
 ///
-/// With [`Variant::VectorChannels`] neighbouring units share a point and split its channels.
-pub const VARIANTS: &[Variant] = &[Variant::Scalar, Variant::VectorChannels];
-
-/// The kernels that [`Strategy::Force`] can name for a [`Resize`].
-pub const RESIZE_VARIANTS: &[Variant] =
-    &[Variant::Scalar, Variant::VectorChannels, Variant::VectorWidth];
+/// With [`Variant::VectorChannels`] a sampler's neighbouring units share a point and split its channels.
+pub const VARIANTS: &[Variant] = &[Variant::Scalar, Variant::VectorChannels, Variant::VectorWidth];

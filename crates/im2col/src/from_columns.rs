@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use conv_core::{
-    Operand, PerAxis, Plan, Policy, Result,
+    Operand, PerAxis, Policy, Result,
     internal::{
         Call,
         Target::{self, Given},
@@ -131,17 +131,6 @@ impl<const D: usize> Col2im<D> {
         output: &TensorHandle,
     ) -> Result<()> {
         self.add_rows(client, input, rows, output)?.launch()
-    }
-
-    /// What [`Self::add_rows_into`] would launch.
-    pub fn plan_add_rows_into(
-        &self,
-        client: &Client,
-        input: &TensorHandle,
-        rows: Range<usize>,
-        output: &TensorHandle,
-    ) -> Result<Plan> {
-        self.add_rows(client, input, rows, output).map(Call::plan)
     }
 
     fn add_rows<'a>(

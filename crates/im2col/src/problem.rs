@@ -66,7 +66,12 @@ impl Problem {
 
     pub fn with_rows(self, rows: Range<usize>) -> Result<Self> {
         if rows.start > rows.end || rows.end > self.rows.end {
-            return Err(Error::RowRange { start: rows.start, end: rows.end, rows: self.rows.end });
+            return Err(Error::AxisRange {
+                axis: 0,
+                start: rows.start,
+                end: rows.end,
+                extent: self.rows.end,
+            });
         }
         Ok(Self { rows, ..self })
     }

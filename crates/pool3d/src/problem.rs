@@ -33,9 +33,11 @@ impl Problem {
         input: &[usize],
     ) -> Result<Self> {
         match kind {
-            Kind::Average(Divisor::Fixed(0)) => return Err(Error::ZeroDivisor),
+            Kind::Average(Divisor::Fixed(0)) => {
+                return Err(Error::invalid("the divisor", 0, "at least 1"));
+            }
             Kind::Lp(p) if p.is_nan() || p <= 0.0 => {
-                return Err(Error::Exponent { found: p.to_string() });
+                return Err(Error::invalid("p", p, "a number above 0"));
             }
             _ => {}
         }

@@ -15,8 +15,8 @@ pub use conv_transpose::{
 #[cfg(feature = "grid-sample")]
 pub use grid_sample::{
     AffineGrid, AffineGrid2d, AffineGrid3d, AffineSample, AffineSample2d, AffineSample3d,
-    FlowSample, FlowSample2d, FlowSample3d, GridSample, GridSample2d, GridSample3d, PaddingMode,
-    Resize, Resize1d, Resize2d, Resize3d, ResizeMode, SampleArgs, SampleMode, Scale,
+    FlowSample, FlowSample2d, FlowSample3d, GridSample, GridSample2d, GridSample3d, Resize,
+    Resize1d, Resize2d, Resize3d, ResizeMode, SampleArgs, SampleMode, SamplePadding, Scale,
 };
 #[cfg(feature = "im2col")]
 pub use im2col::{

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use grid_sample::{
-    AffineSample2d, PaddingMode,
+    AffineSample2d, SamplePadding,
     cubecl::prelude::Client,
     tensor::{self, TensorHandle},
 };
@@ -103,7 +103,7 @@ pub fn warp(client: &Client, picture: &Rgb32FImage, transform: Transform) -> Res
 }
 
 fn sampler(side: usize) -> AffineSample2d {
-    AffineSample2d::new(side).padding_mode(PaddingMode::Border)
+    AffineSample2d::new(side).padding_mode(SamplePadding::Border)
 }
 
 fn planes(picture: &Rgb32FImage) -> Vec<f32> {

@@ -6,9 +6,9 @@ use conv_core::{
 };
 use conv_gemm_args::{Conv1d, Conv2d};
 use conv_transpose::{ConvTranspose1d, ConvTranspose2d};
-use grid_sample::{GridSample2d, PaddingMode, Resize2d, ResizeMode, SampleMode};
-use im2col::Fold2d;
-use pool3d::AvgPool2d;
+use grid_sample::{AffineGrid2d, GridSample2d, Resize2d, ResizeMode, SampleMode, SamplePadding};
+use im2col::{Fold2d, Im2col2d};
+use pool3d::{AvgPool2d, LpPool2d};
 use testkit::{Dtype, blank, client};
 
 #[test]
@@ -27,10 +27,10 @@ fn getters_return_what_was_set() {
     assert_eq!(ends(ConvTranspose2d::new().output_padding([0, 1])), (Some([0, 1]), None));
     assert_eq!(ends(ConvTranspose2d::new().output_size([7, 8])), (None, Some([7, 8])));
 
-    let sample = GridSample2d::new().mode(SampleMode::Cubic).padding_mode(PaddingMode::Border);
+    let sample = GridSample2d::new().mode(SampleMode::Cubic).padding_mode(SamplePadding::Border);
     assert_eq!(
         (sample.get_mode(), sample.get_padding_mode()),
-        (SampleMode::Cubic, PaddingMode::Border)
+        (SampleMode::Cubic, SamplePadding::Border)
     );
     let resize = Resize2d::to_size([3, 4]).mode(ResizeMode::Cubic).antialias(true);
     assert_eq!((resize.get_output_size(), resize.get_scale()), (Some([3, 4]), None));
@@ -38,6 +38,10 @@ fn getters_return_what_was_set() {
         (resize.get_mode(), resize.get_antialias(), resize.get_align_corners()),
         (ResizeMode::Cubic, true, false)
     );
+    let policy = Policy::new().deterministic(true);
+    let average = AvgPool2d::new(2).count_include_pad(false).divisor(3).policy(policy);
+    assert_eq!((average.get_count_include_pad(), average.get_divisor()), (false, Some(3)));
+    assert_eq!((average.get_policy(), LpPool2d::new(1.5, 2).get_p()), (policy, 1.5));
     let fold = Fold2d::new([9, 8], [2, 3]).stride(2);
     assert_eq!(
         (fold.get_output_size(), fold.get_kernel(), fold.get_stride()),
@@ -119,6 +123,52 @@ fn a_plan_for_an_overwriting_call_sees_the_callers_output() -> Result<()> {
     let residual =
         |shape| conv.plan_with_residual(client(), &gradient, &weight, None, &image(shape, first)?);
     assert!(residual(&[1, 4, 4, 4]).is_ok() && residual(&[1, 4, 4, 5]).is_err());
+    Ok(())
+}
+
+#[test]
+fn a_plan_for_a_packed_output_is_that_of_the_call_that_allocates_and_a_wrong_one_is_refused()
+-> Result<()> {
+    let [image, weight, bias, wrong] =
+        [&[1, 4, 4, 4][..], &[4, 4, 1, 1], &[4], &[3]].map(|shape| blank(shape, Dtype::F32));
+    let (other, residual) = (blank(image.shape(), Dtype::F32), blank(image.shape(), Dtype::F32));
+    macro_rules! check {
+        ($conv:expr) => {
+            let for_weight = |into| $conv.plan_backward_weight_into(client(), &image, &other, into);
+            assert_eq!(
+                for_weight(&weight)?,
+                $conv.plan_backward_weight(client(), &image, &other, [1; 2])?
+            );
+            let for_bias = |into| $conv.plan_backward_bias_into(client(), &image, into);
+            assert_eq!(for_bias(&bias)?, $conv.plan_backward_bias(client(), &image)?);
+            let added = |into| {
+                $conv.plan_with_residual_into(client(), &image, &weight, None, &residual, into)
+            };
+            assert_eq!(
+                added(&other)?,
+                $conv.plan_with_residual(client(), &image, &weight, None, &residual)?
+            );
+            assert!(
+                for_weight(&wrong).is_err() && for_bias(&wrong).is_err() && added(&wrong).is_err()
+            );
+        };
+    }
+    check!(Conv2d::new());
+    check!(ConvTranspose2d::new());
+
+    let [grid, grad_grid, theta] =
+        [&[1, 4, 4, 2][..], &[1, 4, 4, 2], &[1, 2, 3]].map(|shape| blank(shape, Dtype::F32));
+    let (sample, affine) = (GridSample2d::new(), AffineGrid2d::new([4; 2]));
+    let both = |into| sample.plan_backward_into(client(), &residual, &image, &grid, &other, into);
+    assert_eq!(both(&grad_grid)?, sample.plan_backward(client(), &residual, &image, &grid)?);
+    let for_theta = |into| affine.plan_backward_theta_into(client(), &grid, into);
+    assert_eq!(for_theta(&theta)?, affine.plan_backward_theta(client(), &grid)?);
+    let (columns, rows) = (Im2col2d::new(1), blank(&[3, 4], Dtype::F32));
+    assert_eq!(
+        columns.plan_rows_into(client(), &image, 2..5, &rows)?,
+        columns.plan_rows(client(), &image, 2..5)?
+    );
+    assert!(both(&wrong).is_err() && for_theta(&wrong).is_err());
     Ok(())
 }
 

@@ -159,7 +159,7 @@ fn what_cannot_stream_is_named_and_a_bad_chunk_changes_nothing() -> Result<(), F
         Conv1d::new().stride(2).padding(Padding::Same).stream(client(), &signal, &signal, None),
         ConvTranspose1d::new().output_size(3).stream(client(), &signal, &signal, None),
     ] {
-        assert!(matches!(refusal, Err(Error::NotStreamable { .. })), "{refusal:?}");
+        assert!(matches!(refusal, Err(Error::Incompatible { .. })), "{refusal:?}");
     }
 
     let mut stream =

@@ -76,7 +76,7 @@ impl<const D: usize> ConvArgs<D> {
 
     pub(crate) fn validate(&self) -> Result<()> {
         if self.groups == 0 {
-            return Err(Error::ZeroGroups);
+            return Err(Error::invalid("groups", 0, "at least 1"));
         }
         self.slide.validate()
     }

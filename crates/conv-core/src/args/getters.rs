@@ -49,7 +49,7 @@ macro_rules! getters {
         $crate::getters!(@write get_mode, $crate::SampleMode, "How a point between pixels gets its value.", $($read)+);
     };
     (@get_padding_mode $($read:tt)+) => {
-        $crate::getters!(@write get_padding_mode, $crate::PaddingMode, "What lies outside the input.", $($read)+);
+        $crate::getters!(@write get_padding_mode, $crate::SamplePadding, "What lies outside the input.", $($read)+);
     };
     (@get_align_corners $($read:tt)+) => {
         $crate::getters!(@write get_align_corners, bool, "Whether -1 and 1 are the corner pixels' centres.", $($read)+);

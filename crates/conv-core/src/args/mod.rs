@@ -13,7 +13,7 @@ mod window;
 pub use conv::{ConvArgs, ConvGeometry, ConvTransposeArgs, EitherArgs};
 pub use pad_mode::{Border, PadMode, PadModes};
 pub use per_axis::{Padding, PerAxis};
-pub use sample::{PaddingMode, SampleArgs, SampleMode};
+pub use sample::{SampleArgs, SampleMode, SamplePadding};
 pub use slide::Axis;
 pub use stream::Framing;
 pub use window::{WindowArgs, WindowGeometry};

@@ -16,7 +16,7 @@ pub enum SampleMode {
 /// What a sample outside the input reads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum PaddingMode {
+pub enum SamplePadding {
     /// Zero.
     #[default]
     Zeros,
@@ -31,7 +31,7 @@ pub enum PaddingMode {
 #[must_use]
 pub struct SampleArgs {
     mode: SampleMode,
-    padding_mode: PaddingMode,
+    padding_mode: SamplePadding,
     align_corners: bool,
 }
 
@@ -53,7 +53,7 @@ impl SampleArgs {
     }
 
     /// Sets what lies outside the input. The default is zeros.
-    pub fn padding_mode(self, padding_mode: PaddingMode) -> Self {
+    pub fn padding_mode(self, padding_mode: SamplePadding) -> Self {
         Self { padding_mode, ..self }
     }
 
@@ -63,7 +63,7 @@ impl SampleArgs {
     }
 
     #[doc(hidden)]
-    pub fn parts(&self) -> (SampleMode, PaddingMode, bool) {
+    pub fn parts(&self) -> (SampleMode, SamplePadding, bool) {
         (self.mode, self.padding_mode, self.align_corners)
     }
 }

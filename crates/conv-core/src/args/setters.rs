@@ -59,7 +59,7 @@ macro_rules! setters {
             "Sets how a point between pixels gets its value. The default is linear.");
     };
     (@padding_mode $field:ident) => {
-        $crate::setters!(@pass $field, padding_mode, $crate::PaddingMode,
+        $crate::setters!(@pass $field, padding_mode, $crate::SamplePadding,
             "Sets what lies outside the input. The default is zeros.");
     };
     (@align_corners $field:ident) => {

@@ -56,10 +56,10 @@ fn sliding<const D: usize>(
     let (hop, mode, receptive_field) =
         (args.slide.stride[0], args.modes[0], span(&args.slide, kernel)?);
     if mode == PadMode::Circular {
-        return Err(Error::NotStreamable { option: "circular padding" });
+        return Err(needs_whole_signal("circular padding"));
     }
     if hop > 1 && args.slide.padding[0].is_none() {
-        return Err(Error::NotStreamable { option: "`Same` padding with a stride" });
+        return Err(needs_whole_signal("`Same` padding with a stride"));
     }
     let (before, after) = args.slide.sliding_padding(0, 1, receptive_field);
     (args.slide.padding[0], args.modes[0]) = (Some((0, 0)), PadMode::Zeros);
@@ -76,7 +76,7 @@ fn spreading<const D: usize>(
 ) -> Result<(EitherArgs<D>, Framing)> {
     args.validate()?;
     let End::Padding(extra) = args.ends[0] else {
-        return Err(Error::NotStreamable { option: "an output size" });
+        return Err(needs_whole_signal("an output size"));
     };
     let slide = &mut args.conv.slide;
     let (stride, span) = (slide.stride[0], span(slide, kernel)?);
@@ -102,4 +102,11 @@ fn spreading<const D: usize>(
 
 fn span<const D: usize>(slide: &Slide<D>, kernel: usize) -> Result<usize> {
     slide.span(0, kernel).ok_or(OVERFLOW)
+}
+
+fn needs_whole_signal(option: &'static str) -> Error {
+    Error::Incompatible {
+        option,
+        with: "a stream's first spatial axis, whose end is not yet known",
+    }
 }

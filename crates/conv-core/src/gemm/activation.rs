@@ -111,7 +111,8 @@ impl Nonlinearity {
             (found == i32::TYPE, found == i32::TYPE || found == f64::TYPE);
         let expected = match self.activation {
             Activation::Clamp if (least..=most).is_empty() => {
-                return Err(Error::ClampBounds { found: format!("{least} and {most}") });
+                let found = format!("{least}..={most}");
+                return Err(Error::invalid("clamp_bounds", found, "two numbers, the lower first"));
             }
             Activation::LeakyRelu if is_integer => "a float under a leaky ReLU",
             Activation::HardSwish | Activation::Clamp if is_integer => {

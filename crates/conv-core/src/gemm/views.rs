@@ -14,8 +14,8 @@ use crate::{
         tensor_maps::{Im2colMap, Load, MappedTensor},
     },
     internal::{
-        Device, Dispatch, Layout, OffsetsLaunch, Target, expect_float, expect_memory, rewound,
-        saturating_product,
+        Device, Dispatch, Layout, OffsetsLaunch, Operands, Target, expect_float, expect_memory,
+        rewound, saturating_product,
     },
     tensor::TensorHandle,
 };
@@ -51,7 +51,7 @@ impl Matrices {
     ) -> Result<Self> {
         convolution.nonlinearity.expect_identity()?;
         let (_, problem) = convolution.check_forward(
-            crate::internal::Operands::new(client),
+            Operands::new(client),
             input,
             weight.into(),
             [bias, None],
@@ -98,11 +98,12 @@ impl Matrices {
         [source, weight, output]: [&TensorHandle; 3],
         bias: Option<&TensorHandle>,
     ) -> Result<Self> {
-        let borders = problem.padded.iter().flat_map(|padded| &padded.borders[3 - D..]);
-        if let Some((axis, border)) =
-            (2..).zip(borders).find(|(_, border)| border.mode != PadMode::Zeros)
-        {
-            return Err(Error::PaddedGemmArgs { axis, mode: border.mode });
+        let mut borders = problem.padded.iter().flat_map(|padded| &padded.borders[3 - D..]);
+        if borders.any(|border| border.mode != PadMode::Zeros) {
+            return Err(Error::Incompatible {
+                option: "a padding mode other than zeros",
+                with: "GEMM arguments",
+            });
         }
         let mut tensors = [source, weight, output].into_iter().chain(bias);
         tensors.try_for_each(|tensor| expect_memory(Operand::Tensor, tensor))?;

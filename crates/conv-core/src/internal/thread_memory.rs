@@ -58,12 +58,12 @@ fn ends_with_the_process() -> bool {
 
 impl Drop for UsedDevices {
     fn drop(&mut self) {
-        self.0.get_mut().iter().for_each(release);
+        self.0.get_mut().iter().for_each(release_unused_memory);
     }
 }
 
 /// Whatever cannot be freed now goes when the next thread ends.
-fn release(client: &Client) {
+pub fn release_unused_memory(client: &Client) {
     // A runtime that has died panics, and here that would end the process.
     let _ = catch_unwind(AssertUnwindSafe(|| {
         // The thread's queued launches still hold their buffers.

@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use crate::{PaddingMode, SampleArgs, SampleMode, internal::is_processor};
+use crate::{SampleArgs, SampleMode, SamplePadding, internal::is_processor};
 
 /// The free parameter of cubic convolution, as in PyTorch and OpenCV.
 pub const A: f32 = -0.75;
@@ -20,7 +20,7 @@ pub fn pixel_span(size: usize, align_corners: bool) -> f64 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Rule {
     pub mode: SampleMode,
-    padding_mode: PaddingMode,
+    padding_mode: SamplePadding,
     /// Coordinates are displacements in pixels, and not normalised.
     in_pixels: bool,
 }
@@ -49,7 +49,7 @@ impl Rule {
     fn margin(self) -> f32 {
         match (self.mode, self.padding_mode) {
             (SampleMode::Cubic, _) => 2.0,
-            (_, PaddingMode::Zeros) => 1.0,
+            (_, SamplePadding::Zeros) => 1.0,
             _ => 0.0,
         }
     }
@@ -111,18 +111,18 @@ impl InputAxis {
         let rule = comptime![self.rule];
         let last = f32::cast_from(self.size - 1);
         let mut samples = !coordinate.is_nan();
-        if comptime![rule.padding_mode != PaddingMode::Border] {
+        if comptime![rule.padding_mode != SamplePadding::Border] {
             samples &= coordinate.abs() <= f32::MAX;
         }
         let mut coordinate = select(samples, coordinate, 0.0f32);
-        if comptime![rule.padding_mode == PaddingMode::Reflection && !rule.in_pixels] {
+        if comptime![rule.padding_mode == SamplePadding::Reflection && !rule.in_pixels] {
             // The mirrored input repeats every 4, and taking off whole periods is exact at any size.
             coordinate -= (coordinate * 0.25).round() * 4.0;
         }
         let origin = if comptime![rule.in_pixels] { output } else { last * 0.5f32 };
         let mut pixel = fma(clamp(coordinate, comptime![-FAR], FAR), self.scale, origin);
         let mut rate = self.scale;
-        if comptime![rule.padding_mode == PaddingMode::Reflection] {
+        if comptime![rule.padding_mode == SamplePadding::Reflection] {
             let mirror = f32::cast_from(self.gap) * -0.5f32;
             let periods = ((pixel - mirror) * self.frequency).round();
             let from_mirror = fma(-periods, self.period, pixel - mirror);
@@ -131,7 +131,7 @@ impl InputAxis {
         }
 
         let margin = comptime![rule.margin()].runtime();
-        if comptime![rule.padding_mode == PaddingMode::Zeros] {
+        if comptime![rule.padding_mode == SamplePadding::Zeros] {
             samples &= (pixel >= -margin) & (pixel < last + margin);
         } else {
             rate = select((pixel > -margin) & (pixel < last + margin), rate, 0.0f32);
@@ -177,7 +177,7 @@ impl Place {
 
     fn pad(&self, pixel: isize) -> (usize, bool) {
         let rule = comptime![self.rule];
-        if comptime![rule.mode != SampleMode::Cubic || rule.padding_mode == PaddingMode::Zeros] {
+        if comptime![rule.mode != SampleMode::Cubic || rule.padding_mode == SamplePadding::Zeros] {
             if is_processor() {
                 // There `usize` always has 64 bits, which would halve the points in a vector.
                 let index = clamp(pixel, isize::cast_from(0usize), isize::cast_from(self.size - 1));
@@ -190,7 +190,7 @@ impl Place {
         } else {
             let (last, gap) = (isize::cast_from(self.size - 1), isize::cast_from(self.gap));
             let mut padded = pixel;
-            if comptime![rule.padding_mode == PaddingMode::Reflection] {
+            if comptime![rule.padding_mode == SamplePadding::Reflection] {
                 // The point itself was reflected, so its taps cross each mirror once at most.
                 padded = select(padded > last, last + gap - (padded - last), padded);
                 padded = max(padded, -gap - padded);

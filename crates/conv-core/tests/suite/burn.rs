@@ -8,8 +8,8 @@ use burn_backend::{
     },
 };
 use conv_core::{
-    Argument, ConvArgs, ConvTransposeArgs, Error, PaddingMode, SampleArgs, SampleMode, WindowArgs,
-    burn, half::bf16, tensor::Element,
+    Argument, ConvArgs, ConvTransposeArgs, Error, SampleArgs, SampleMode, SamplePadding,
+    WindowArgs, burn, half::bf16, tensor::Element,
 };
 
 #[test]
@@ -60,7 +60,7 @@ fn every_field_is_carried_over() {
             padding_mode: GridSamplePaddingMode::Reflection,
             align_corners: true,
         };
-        let args = SampleArgs::new().mode(mode).padding_mode(PaddingMode::Reflection);
+        let args = SampleArgs::new().mode(mode).padding_mode(SamplePadding::Reflection);
         assert_eq!(sample.try_into(), Ok(args.align_corners(true)));
     }
     assert_eq!(burn::element_type(DType::BF16), Ok(bf16::TYPE));

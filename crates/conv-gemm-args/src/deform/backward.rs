@@ -41,7 +41,9 @@ pub fn call<'a, const D: usize>(
     let deformation = checks::deformation(&mut operands, &geometry, &tensors)?;
     expect_type(Operand::Weight, dtype, weight.dtype)?;
     let mask = match (grad_mask, mask) {
-        (Some(_), None) => return Err(Error::NoMask),
+        (Some(_), None) => {
+            return Err(Error::Incompatible { option: "grad_mask", with: "no mask" });
+        }
         (_, mask) => mask.unwrap_or(offset),
     };
     let (shape, order) = (&geometry.output_shape, MemoryOrder::of(input));

@@ -30,7 +30,7 @@ pub fn call<'a, const D: usize>(
 
     operands.schedule(engine.policy, |schedule| {
         let whole = rigid.problem();
-        let columns = (deformation.channels, input.dtype);
+        let columns = (deformation.channels, whole.source.dtype);
         let blocks =
             Blocks::fitting(schedule, &geometry, columns, usize::MAX).allocate(schedule)?;
         let (input, all) = (staged(schedule, &deformation, whole.source)?, blocks.all());

@@ -60,14 +60,15 @@ fn sample_patches<E: Numeric, O: Numeric, M: Numeric, R: Size, Load: Size>(
 ) {
     let site = sites.claim();
     let (target, length) = (site.among::<E, R>(&*patches), min(share, sites.group_channels));
-    let mut group = site.share * share / sites.group_channels;
-    for first in range_stepped(site.share * share, (site.share + 1) * share, length) {
+    let start = site.share * share;
+    let first_group = start / sites.group_channels;
+    for index in 0..share / length {
+        let (group, first) = (first_group + index, start + index * length);
         let (footprint, mask) = (sites.footprint(&site, group), sites.mask(&site, group));
         for channel in range_stepped(first, first + length, R::value()) {
             let volume = input.channel_offset(site.batch, channel);
             let values = footprint.interpolate::<E, Load, R>(input, volume);
             patches.write::<f32, R>(target + channel, 1usize, values * Vector::new(mask));
         }
-        group += 1;
     }
 }

@@ -326,7 +326,10 @@ fn other_types_and_gradients_that_do_not_exist_are_refused() {
         let gradients = DeformGradients { mask: Some(gradient.clone()), ..Default::default() };
         conv.backward_into(client(), operands, &image, &gradients)
     };
-    assert_eq!(refusal(&[1, 1, 4], for_mask), Error::NoMask);
+    assert_eq!(
+        refusal(&[1, 1, 4], for_mask),
+        Error::Incompatible { option: "grad_mask", with: "no mask" }
+    );
     let fused = conv.activation(Activation::Relu).backward(client(), operands, &image);
     assert_eq!(fused.unwrap_err(), Error::FusedActivation);
 }

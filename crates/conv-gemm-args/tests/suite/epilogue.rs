@@ -79,7 +79,7 @@ fn nan_and_large_values_pass_through_and_the_parameters_can_be_set() -> Result<(
         let conv = conv.activation(Activation::Clamp).clamp_bounds(bounds);
         assert!(matches!(
             conv.forward(client(), &input, &weight, None),
-            Err(Error::ClampBounds { .. })
+            Err(Error::InvalidOption { option: "clamp_bounds", .. })
         ));
     }
     Ok(())

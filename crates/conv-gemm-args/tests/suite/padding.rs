@@ -147,5 +147,8 @@ fn padding_that_a_mode_cannot_serve_names_its_axis() {
     let conv = Conv2d::new().padding([0, 1]).padding_mode(PadMode::Replicate);
     let error =
         refusal(&[1, 1, 5, 5], |y| GemmArgs::forward(&conv, client(), &x, &w, None, y).map(drop));
-    assert_eq!(error, Error::PaddedGemmArgs { axis: 3, mode: PadMode::Replicate });
+    assert_eq!(
+        error,
+        Error::Incompatible { option: "a padding mode other than zeros", with: "GEMM arguments" }
+    );
 }

@@ -23,7 +23,7 @@ fn bad_arguments() {
         error(conv.dilation(0)),
         Error::ZeroArgument { argument: Argument::Dilation, spatial_axis: 0 }
     );
-    assert_eq!(error(conv.groups(0)), Error::ZeroGroups);
+    assert_eq!(error(conv.groups(0)), Error::invalid("groups", 0, "at least 1"));
     assert_eq!(
         error(conv.groups(3)),
         Error::Groups { operand: Operand::Input, axis: 1, channels: 4, groups: 3 }
@@ -94,7 +94,7 @@ fn gradients_that_fit_no_forward_pass() {
     };
     assert_eq!(weight(conv, &[6, 4, 2]), extent(Operand::GradOutput, 2, 7, 6));
     assert_eq!(weight(conv, &[5, 4, 3]), extent(Operand::GradWeight, 0, 6, 5));
-    assert_eq!(weight(conv.groups(0), &[6, 4, 3]), Error::ZeroGroups);
+    assert_eq!(weight(conv.groups(0), &[6, 4, 3]), Error::invalid("groups", 0, "at least 1"));
     assert_eq!(
         weight(conv.groups(4), &[6, 1, 3]),
         Error::Groups { operand: Operand::GradOutput, axis: 1, channels: 6, groups: 4 }

@@ -104,7 +104,7 @@ impl<const D: usize> ResizeArgs<D> {
             [("align_corners", self.align_corners), ("antialias", self.antialias)]
         {
             if is_set && filter.is_nearest() {
-                return Err(Error::NearestOption { option });
+                return Err(Error::Incompatible { option, with: "a nearest mode" });
             }
         }
         expect_image(Operand::Input, input, D)?;
@@ -125,7 +125,8 @@ impl<const D: usize> ResizeArgs<D> {
             Extent::Scale(bits) => {
                 let scale = f64::from_bits(bits);
                 if !(scale.is_finite() && scale > 0.0) {
-                    return Err(Error::Scale { spatial_axis, found: scale.to_string() });
+                    let found = format!("{scale} on spatial axis {spatial_axis}");
+                    return Err(Error::invalid("the scale", found, "a finite number above 0"));
                 }
                 if input as f64 * scale >= usize::MAX as f64 {
                     return Err(Error::Overflow {

@@ -1,6 +1,6 @@
 //! One sampling problem, run on the device and on the reference.
 
-use grid_sample::{AffineSample, FlowSample, GridSample, PaddingMode, Plan, Policy, SampleMode};
+use grid_sample::{AffineSample, FlowSample, GridSample, Plan, Policy, SampleMode, SamplePadding};
 use testkit::{
     Dtype, Failure, Placement, Poisoned, Values, client, eighths, per_axis,
     reference::{self, Between, Outside, Sampler},
@@ -50,16 +50,16 @@ macro_rules! with_operation {
     }};
 }
 
-fn modes(sampler: Sampler) -> (SampleMode, PaddingMode) {
+fn modes(sampler: Sampler) -> (SampleMode, SamplePadding) {
     let mode = match sampler.between {
         Between::Nearest => SampleMode::Nearest,
         Between::Linear => SampleMode::Linear,
         Between::Cubic => SampleMode::Cubic,
     };
     let padding_mode = match sampler.outside {
-        Outside::Zeros => PaddingMode::Zeros,
-        Outside::Border => PaddingMode::Border,
-        Outside::Reflection => PaddingMode::Reflection,
+        Outside::Zeros => SamplePadding::Zeros,
+        Outside::Border => SamplePadding::Border,
+        Outside::Reflection => SamplePadding::Reflection,
     };
     (mode, padding_mode)
 }

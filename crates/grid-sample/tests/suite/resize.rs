@@ -1,8 +1,8 @@
 //! Resizing and its gradient against the f64 reference.
 
 use grid_sample::{
-    Error, Operand, Plan, Policy, RESIZE_VARIANTS, Resize, Resize1d, Resize2d, ResizeMode,
-    Strategy, Variant, tensor,
+    Error, Operand, Plan, Policy, Resize, Resize1d, Resize2d, ResizeMode, Strategy, VARIANTS,
+    Variant, tensor,
 };
 use proptest::prelude::{Strategy as _, any, prop};
 use testkit::{
@@ -102,7 +102,7 @@ fn cases(layouts: Layouts) -> impl proptest::strategy::Strategy<Value = Case> {
 fn each_variant_matches_on_drawn_shapes_and_layouts() {
     coverage::each_variant(
         "resize",
-        RESIZE_VARIANTS,
+        VARIANTS,
         |_, _| None,
         |name, variant, dtype| {
             let layouts = Layouts::suiting(variant.name());
@@ -286,7 +286,11 @@ fn bad_arguments_are_named() {
         refusal(&[1, 1, 8, 8], |output| resize.forward_into(client(), &input, output))
     };
     for scale in [0.0, -1.0, f64::NAN, f64::INFINITY] {
-        let expected = Error::Scale { spatial_axis: 1, found: scale.to_string() };
+        let expected = Error::invalid(
+            "the scale",
+            format!("{scale} on spatial axis 1"),
+            "a finite number above 0",
+        );
         assert_eq!(error(Resize2d::by_scale([2.0, scale])), expected);
     }
     let operand = Operand::Output;
@@ -295,10 +299,13 @@ fn bad_arguments_are_named() {
     assert_eq!(error(Resize2d::by_scale(1e300)), Error::Overflow { operand, axis: 2 });
     for mode in [ResizeMode::Nearest, ResizeMode::NearestExact] {
         let nearest = Resize2d::to_size(8).mode(mode);
-        assert_eq!(error(nearest.antialias(true)), Error::NearestOption { option: "antialias" });
+        assert_eq!(
+            error(nearest.antialias(true)),
+            Error::Incompatible { option: "antialias", with: "a nearest mode" }
+        );
         assert_eq!(
             error(nearest.align_corners(true)),
-            Error::NearestOption { option: "align_corners" }
+            Error::Incompatible { option: "align_corners", with: "a nearest mode" }
         );
     }
     let halved = refusal(&[1, 1, 4, 4], |result| {

@@ -80,7 +80,7 @@ fn rows_outside_the_matrix() {
         let error = refusal(&[2, 6], |output| {
             Im2col1d::new(2).forward_rows_into(client(), &image, start..end, output)
         });
-        assert_eq!(error, Error::RowRange { start, end, rows: 8 });
+        assert_eq!(error, Error::AxisRange { axis: 0, start, end, extent: 8 });
     }
     let error = refusal(&[2, 3, 5], |output| {
         Col2im1d::new(5, 2).add_rows_into(client(), &matrix, 1..4, output)

@@ -126,17 +126,6 @@ macro_rules! max_methods {
             self.forward_call(client, input, Given(output), Some(Given(indices))).and_then(Call::launch)
         }
 
-        /// What [`Self::forward_with_indices_into`] would launch.
-        pub fn plan_with_indices_into(
-            &self,
-            client: &Client,
-            input: &TensorHandle,
-            output: &TensorHandle,
-            indices: &TensorHandle,
-        ) -> Result<Plan> {
-            self.forward_call(client, input, Given(output), Some(Given(indices))).map(Call::plan)
-        }
-
         /// What [`Self::forward_with_indices`] would launch. It allocates and runs nothing.
         pub fn plan_with_indices(
             &self,

@@ -87,9 +87,12 @@ fn a_window_that_one_byte_cannot_count() {
 #[test]
 fn bad_divisors_exponents_and_sizes() {
     let input = [1, 1, 4];
-    assert_eq!(AvgPool1d::new(2).divisor(0).output_shape(&input), Err(Error::ZeroDivisor));
+    assert_eq!(
+        AvgPool1d::new(2).divisor(0).output_shape(&input),
+        Err(Error::invalid("the divisor", 0, "at least 1"))
+    );
     for p in [0.0, -1.0, f32::NEG_INFINITY, f32::NAN] {
-        let error = Error::Exponent { found: p.to_string() };
+        let error = Error::invalid("p", p, "a number above 0");
         assert_eq!(LpPool1d::new(p, 2).output_shape(&input), Err(error));
     }
     let empty = Err(Error::EmptyAxis { operand: Operand::Output, axis: 2 });

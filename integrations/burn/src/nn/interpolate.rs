@@ -88,7 +88,13 @@ macro_rules! interpolate_layer {
                 let sized = match (self.output_size, scale) {
                     (Some(size), None) => Resize::<$d>::to_size(size),
                     (None, Some(scale)) => sized_by(scale, &input.dims())?,
-                    _ => return Err(Error::SizeOrScale),
+                    _ => {
+                        return Err(Error::invalid(
+                            "the output",
+                            "given twice or not at all",
+                            "either a size or a scale",
+                        ));
+                    }
                 };
                 let operation = in_mode(sized, &self.mode, self.align_corners);
                 crate::try_resize(input, operation.antialias(self.antialias).policy(self.policy))

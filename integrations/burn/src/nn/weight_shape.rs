@@ -25,7 +25,7 @@ impl<const R: usize> WeightShape<R> {
         transposed: bool,
     ) -> Result<Self> {
         if groups == 0 {
-            return Err(Error::ZeroGroups);
+            return Err(Error::invalid("groups", 0, "at least 1"));
         }
         for (operand, channels) in [Operand::Input, Operand::Output].into_iter().zip(channels) {
             if !channels.is_multiple_of(groups) {

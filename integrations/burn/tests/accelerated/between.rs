@@ -4,9 +4,10 @@ use burn::{
     nn::{BatchNormConfig, GroupNormConfig, LayerNormConfig},
     tensor::{DType, Device, Tensor, activation, module, ops::ConvOptions, s},
 };
-use testkit::{Values, uniform};
+use conv_core::half::bf16;
+use testkit::{Dtype, Values, compare, eighths, uniform};
 
-use crate::{Counted, constant, is_on_processor, turn, values, with_burn_s_kernels};
+use crate::{Counted, constant, is_on_processor, on_processor, turn, values, with_burn_s_kernels};
 
 fn leaf<const R: usize>(shape: [usize; R], device: &Device) -> Tensor<R> {
     let seed = shape.iter().sum::<usize>() as u64;
@@ -134,7 +135,29 @@ fn halves_and_masks_match_flex() {
             values(&(rounded * 100.0)),
         ]
     };
-    Counted::compared_to_flex(1e-6, program).unwrap();
+    on_processor("casts and masks", || drop(Counted::compared_to_flex(1e-6, program).unwrap()));
+}
+
+#[test]
+fn a_layer_in_bf16_is_within_its_roundings_of_f32() {
+    let _turn = turn();
+    let layer = |dtype: DType| {
+        let drawn = |shape: &[usize]| {
+            constant::<4>(&(eighths(shape, 0) / 4.0), &Device::default()).cast(dtype)
+        };
+        let (input, options) = (drawn(&[1, 8, 5, 20]), ConvOptions::new([1; 2], [1; 2], [1; 2], 1));
+        let sums = module::conv2d(input.clone(), drawn(&[8, 8, 3, 3]), None, options);
+        values(&(sums.tanh() * input).mean_dim(2).cast(DType::F32))
+    };
+    on_processor("bf16", || {
+        compare(
+            &layer(DType::F32),
+            &layer(DType::BF16),
+            Dtype::Bf16,
+            0.5 * f64::from(bf16::EPSILON),
+        )
+        .unwrap();
+    });
 }
 
 #[test]

@@ -38,7 +38,13 @@ fn is_on_processor() -> bool {
     matches!(device.as_dispatch(), DispatchDevice::Cube(device) if is_processor(&device.client()))
 }
 
-/// Runs a test that needs those kernels, or says that it was left out.
+/// Runs a test of what only the processor takes over, or says that it was left out.
+fn on_processor(what: &str, test: impl FnOnce()) {
+    let obstacle = (!is_on_processor()).then(|| "it stays Burn's on this device".into());
+    coverage::unless_prevented(obstacle, "accelerate", what, Dtype::F32, test);
+}
+
+/// Runs a test that needs Burn's reductions or matmuls, or says that it was left out.
 fn with_burn_s_kernels(what: &str, test: impl FnOnce()) {
     let obstacle = burn_s_kernels_crash().then(|| "Burn's own kernels crash Mesa 22".into());
     coverage::unless_prevented(obstacle, "accelerate", what, Dtype::F32, test);

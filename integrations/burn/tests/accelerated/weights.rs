@@ -3,12 +3,13 @@
 use std::{cell::RefCell, thread};
 
 use burn::{
+    backend::DispatchDevice,
     module::Module,
     nn::conv::{Conv2d, Conv2dConfig},
     optim::{GradientsParams, SgdConfig},
     tensor::{Device, Tensor, capture, module, ops::ConvOptions},
 };
-use conv_core::cubecl::dry_run::DryRun;
+use conv_core::cubecl::{MemoryScope, dry_run::DryRun};
 use testkit::{Dtype, Values, Window, compare, in_own_process, reference};
 
 use crate::{constant, drawn, settled, turn, values};
@@ -160,6 +161,27 @@ fn a_weight_that_goes_without_an_operation_loses_its_copy_at_the_next_one() {
         expect_all(&convolved(&input, &other), 36.0);
         assert_eq!(settled().packed_bytes(), start.packed_bytes());
     }
+}
+
+#[test]
+fn threads_that_have_ended_leave_no_memory() {
+    in_own_process(
+        |_| (),
+        || {
+            let _turn = turn();
+            let (input, weight) = (filled([1, 8, 200, 200], 1.0), filled([8, 8, 3, 3], 0.5));
+            let device = Device::default();
+            let DispatchDevice::Cube(device) = device.as_dispatch() else { panic!("{device:?}") };
+            let serve = |_| {
+                thread::scope(|scope| {
+                    _ = scope.spawn(|| expect_all(&convolved(&input, &weight), 36.0))
+                });
+                device.client().memory_report(MemoryScope::Device).usage().bytes_reserved
+            };
+            let reserved = Vec::from_iter((0..20).map(serve));
+            assert!(reserved[19] < 2 * reserved[1], "{reserved:?}");
+        },
+    );
 }
 
 #[test]

@@ -11,7 +11,7 @@ use burn::{
 use cubeconv_burn::{
     AccelerateError,
     nn::{Fold5dConfig, Unfold3dConfig, conv::*, pool::*, sample::*},
-    ops::{self, Padding, PaddingMode, SampleMode},
+    ops::{self, Padding, SampleMode, SamplePadding},
 };
 use testkit::eighths;
 
@@ -141,7 +141,7 @@ fn configs_become_the_operations_that_they_describe() {
         .with_align_corners(true);
     let expected = ops::AffineSample3d::new([4, 5, 6])
         .mode(SampleMode::Cubic)
-        .padding_mode(PaddingMode::Reflection);
+        .padding_mode(SamplePadding::Reflection);
     assert_eq!(affine.init().operation, expected.align_corners(true));
     assert_eq!(GridSample2dConfig::new().init().operation, ops::GridSample2d::new());
 }

@@ -72,7 +72,10 @@ fn another_backend_is_named_with_its_operand() {
 #[test]
 fn bad_configs_are_refused() {
     let refusal = |config: Conv2dConfig| config.try_init(&device()).unwrap_err();
-    assert_eq!(refusal(Conv2dConfig::new([4, 6], [3; 2]).with_groups(0)), Error::ZeroGroups);
+    assert_eq!(
+        refusal(Conv2dConfig::new([4, 6], [3; 2]).with_groups(0)),
+        Error::invalid("groups", 0, "at least 1")
+    );
     assert_eq!(
         refusal(Conv2dConfig::new([4, 6], [3; 2]).with_groups(4)),
         Error::Groups { operand: Operand::Output, axis: 1, channels: 6, groups: 4 }

@@ -5,7 +5,6 @@ use burn::{
     optim::{AdamConfig, GradientsParams},
 };
 use cubeconv_burn::{
-    Error,
     nn::{conv::*, interpolate::*},
     ops::{PadMode, Resize2d, ResizeMode},
     resize,
@@ -97,7 +96,7 @@ fn the_layer_gives_what_burns_does() {
         expect(&ours.forward(constant(&x, &device())), &expected, ROUNDED);
     }
     let sizeless = Interpolate2dConfig::new().init().try_forward(constant(&x, &device()));
-    assert_eq!(sizeless.unwrap_err(), Error::SizeOrScale);
+    assert!(sizeless.unwrap_err().to_string().ends_with("expected either a size or a scale"));
 }
 
 /// Flex has no gradient for Lanczos, so that is the reference's.

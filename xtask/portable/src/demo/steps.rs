@@ -5,7 +5,7 @@ use conv_core::tensor::{self, MemoryOrder, TensorHandle};
 use conv_gemm_args::Conv2d;
 use conv_transpose::ConvTranspose2d;
 use cubecl::prelude::Client;
-use grid_sample::{GridSample2d, PaddingMode};
+use grid_sample::{GridSample2d, SamplePadding};
 use im2col::Im2col2d;
 use image::Rgb32FImage;
 use pool3d::MaxPool3d;
@@ -75,7 +75,7 @@ fn warp(client: &Client, picture: &Rgb32FImage) -> Result<Step> {
     });
     let expected = Sampler::new(Between::Linear, Outside::Reflection).forward(&image, &grid);
 
-    let operation = GridSample2d::new().padding_mode(PaddingMode::Reflection);
+    let operation = GridSample2d::new().padding_mode(SamplePadding::Reflection);
     let (x, grid) = (
         upload_as(client, &image, MemoryOrder::ChannelsFirst)?,
         upload_as(client, &grid, MemoryOrder::ChannelsFirst)?,

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use conv_core::{Plan, Policy};
 use cubecl::prelude::Client;
-use grid_sample::{AffineGrid, AffineSample, FlowSample, GridSample, PaddingMode, SampleMode};
+use grid_sample::{AffineGrid, AffineSample, FlowSample, GridSample, SampleMode, SamplePadding};
 use serde::Deserialize;
 use serde_json::Value;
 use testkit::with_rank;
@@ -21,8 +21,8 @@ enum SampleModeName {
 }
 
 #[derive(Deserialize)]
-#[serde(remote = "PaddingMode", rename_all = "lowercase")]
-enum PaddingModeName {
+#[serde(remote = "SamplePadding", rename_all = "lowercase")]
+enum SamplePaddingName {
     Zeros,
     Border,
     Reflection,
@@ -32,8 +32,8 @@ enum PaddingModeName {
 struct Options {
     #[serde(with = "SampleModeName")]
     mode: SampleMode,
-    #[serde(with = "PaddingModeName")]
-    padding_mode: PaddingMode,
+    #[serde(with = "SamplePaddingName")]
+    padding_mode: SamplePadding,
     align_corners: bool,
 }
 

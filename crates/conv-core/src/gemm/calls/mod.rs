@@ -4,6 +4,7 @@ mod choice;
 pub mod convolution;
 pub mod job;
 mod memo;
+mod methods;
 pub mod packed;
 pub mod repeated;
 mod tuning;

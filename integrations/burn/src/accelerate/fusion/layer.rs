@@ -106,7 +106,7 @@ impl Layer {
         );
         let pack = |weight: TensorHandle| {
             terms.scale.iter().try_for_each(|scale| expect_foldable(stage, scale))?;
-            kernel.pack(client, &input, &weight).map(Kept::Weight)
+            kernel.pack(client, &input, &weight).map(|packed| Kept::Weight(packed.into()))
         };
         let packed = weights::kept(stage, &weight, pack);
         if packed.is_none() && terms.scale.is_some() {
@@ -118,7 +118,8 @@ impl Layer {
         let output = tensor::empty(client, &self.output_shape, input.dtype, order)?;
         let addends = [bias.as_ref(), residual.as_ref()];
         let launch = |weight: Weight| kernel.launch(client, [&input, &output], weight, addends);
-        if !matches!(&packed, Some(Kept::Weight(packed)) if launch(packed.into()).is_ok()) {
+        if !matches!(&packed, Some(Kept::Weight(packed)) if launch(Weight::Packed(packed)).is_ok())
+        {
             launch((&weight.tensor(client)?).into())?;
         }
         Ok(Value::stored(output))

@@ -29,6 +29,7 @@ mod search;
 mod segment;
 mod stage;
 mod steps;
+mod threads;
 mod weights;
 
 use std::sync::{Arc, OnceLock};

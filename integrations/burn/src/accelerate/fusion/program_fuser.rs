@@ -52,7 +52,7 @@ fn is_layer(operation: &OperationIr) -> bool {
 
 /// Whether it has a type that only Burn's fusers can compute with.
 fn is_foreign(operation: &OperationIr) -> bool {
-    let is_foreign = |dtype| matches!(dtype, DType::F64 | DType::BF16 | DType::QFloat(_));
+    let is_foreign = |dtype| matches!(dtype, DType::F64 | DType::QFloat(_));
     operation.nodes().iter().any(|tensor| is_foreign(tensor.dtype))
 }
 

@@ -16,7 +16,7 @@ use super::{
     is_processor, ledger, names,
     stage::Stage,
     steps::{Action, Step, Steps},
-    weights,
+    threads, weights,
 };
 
 type Fallback<'a> = &'a dyn Fn(usize) -> Box<dyn FallbackOperation>;
@@ -117,6 +117,7 @@ impl FusedOperation for Segment {
     }
 
     fn run(&mut self, context: &mut Context<CubeFusionHandle>, fallback: Fallback) {
+        threads::release_memory_for_new_thread(&self.client);
         let mut run = || self.run_steps(context, fallback);
         let outcomes = if self.is_processor { on_runtime_thread(&self.client, run) } else { run() };
         // Burn hands a panic's message to whoever reads one of the segment's results.

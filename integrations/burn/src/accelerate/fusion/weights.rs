@@ -34,7 +34,7 @@ const MOST_COPIES: usize = 8;
 
 #[derive(Clone)]
 pub enum Kept {
-    Weight(PackedWeight),
+    Weight(Arc<PackedWeight>),
     Bias(TensorHandle),
     /// The largest magnitude in a scale, or NaN if it has one.
     Magnitude(f32),

@@ -1,6 +1,9 @@
 //! What a kernel can compute of its operands. All is in f32, where a mask is 0 or 1.
 
-use conv_core::half::{bf16, f16};
+use conv_core::{
+    half::f16,
+    internal::{convert, special},
+};
 use cubecl::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,14 +54,14 @@ pub fn apply<V: Size>(
     match function {
         Function::Copy => x,
         Function::RoundToF16 => Vector::cast_from(Vector::<f16, V>::cast_from(x)),
-        Function::RoundToBf16 => Vector::cast_from(Vector::<bf16, V>::cast_from(x)),
+        Function::RoundToBf16 => convert::<u16, f32, V>(convert::<f32, u16, V>(x)),
         Function::Abs => x.abs(),
         Function::Sqrt => x.sqrt(),
         Function::Exp => x.exp(),
         Function::Log => x.ln(),
-        Function::Log1p => x.log1p(),
-        Function::Erf => x.erf(),
-        Function::Tanh => x.tanh(),
+        Function::Log1p => special::ln_1p::<V>(x),
+        Function::Erf => special::erf::<V>(x),
+        Function::Tanh => special::tanh::<V>(x),
         Function::Sin => x.sin(),
         Function::Cos => x.cos(),
         Function::Add => x + y,

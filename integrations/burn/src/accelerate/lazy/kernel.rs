@@ -7,7 +7,7 @@
 use conv_core::{
     Error, Operand, Result,
     half::{bf16, f16},
-    internal::stretch::Stretch,
+    internal::{convert, stretch::Stretch},
     tensor::Element,
 };
 use cubecl::prelude::*;
@@ -105,7 +105,8 @@ struct Buffer<E: Numeric> {
 pub struct Buffers {
     singles: Sequence<Buffer<f32>>,
     halves: Sequence<Buffer<f16>>,
-    brains: Sequence<Buffer<bf16>>,
+    /// As bits, since a processor cannot convert bf16.
+    brains: Sequence<Buffer<u16>>,
     bytes: Sequence<Buffer<u8>>,
     words: Sequence<Buffer<u32>>,
     strides: Sequence<Strides>,
@@ -399,11 +400,11 @@ impl<E: Numeric> Buffer<E> {
                 values.insert(lane, self.data[offset + lane * stride]);
             }
         }
-        Vector::cast_from(values)
+        convert::<E, f32, V>(values)
     }
 
     fn write<V: Size>(&mut self, offset: usize, stride: usize, values: Vector<f32, V>) {
-        let values = Vector::<E, V>::cast_from(values);
+        let values = convert::<f32, E, V>(values);
         #[unroll]
         for lane in 0..V::value() {
             self.data[offset + lane * stride] = values.extract(lane);

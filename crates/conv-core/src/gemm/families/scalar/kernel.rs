@@ -30,10 +30,9 @@ pub fn scalar_convolution<E: Numeric, A: Numeric, T: Numeric>(
     let (row, phase) = gather.row_and_phase(cell.batch, &cell.position);
     let columns = epilogue.columns::<A, Const<1>>(group, column, false);
     let place = epilogue.row(group, &phase, &row, true);
-    if only_nans {
-        if !epilogue.holds_nan::<A>(&place, &columns) {
-            terminate!();
-        }
+    let is_due = if only_nans { epilogue.holds_nan::<A>(&place, &columns) } else { true.runtime() };
+    if !is_due {
+        terminate!();
     }
     let patch = gather.patch(&source.offsets, group, &phase, &row);
     let weight = &weights.values;
