@@ -118,11 +118,11 @@ impl Schedule {
     /// The bytes of workspace that can still be had, in one buffer.
     pub fn room(&self) -> usize {
         let buffer = usize::try_from(self.device.memory.max_page_size).unwrap_or(usize::MAX);
-        buffer.min(self.allowance - self.taken_bytes())
+        buffer.min(self.allowance - self.spent_bytes())
     }
 
     pub fn expect_room(&self, bytes: usize) -> Result<()> {
-        let (needed, allowed) = (self.taken_bytes().saturating_add(bytes), self.allowance);
+        let (needed, allowed) = (self.spent_bytes().saturating_add(bytes), self.allowance);
         let variant = self.variant;
         if needed <= allowed {
             Ok(())
@@ -137,12 +137,11 @@ impl Schedule {
         self.expect_room(layout.bytes())?;
         let (bytes, slots) = (layout.bytes(), &mut self.workspace);
         let free = (0..slots.len()).filter(|&index| !slots[index].is_taken);
-        let nearest = free.min_by_key(|&index| slots[index].bytes.abs_diff(bytes));
-        let index = nearest.unwrap_or(slots.len());
+        let growth_and_size =
+            |&index: &usize| (bytes.saturating_sub(slots[index].bytes), slots[index].bytes);
+        let index = free.min_by_key(growth_and_size).unwrap_or(slots.len());
         slots.resize(slots.len().max(index + 1), Slot::default());
         slots[index] = Slot { bytes: slots[index].bytes.max(bytes), is_taken: true };
-        // Slots that are free count too.
-        self.expect_room(self.workspace_bytes() - self.taken_bytes())?;
         Ok(Layout { buffer: Buffer::Workspace(index), ..layout })
     }
 
@@ -184,8 +183,10 @@ impl Schedule {
         self.workspace.iter().map(|slot| slot.bytes).sum()
     }
 
-    fn taken_bytes(&self) -> usize {
-        self.workspace.iter().filter(|slot| slot.is_taken).map(|slot| slot.bytes).sum()
+    /// The bytes that one more buffer cannot share: all but those of the largest free slot.
+    fn spent_bytes(&self) -> usize {
+        let free = self.workspace.iter().filter(|slot| !slot.is_taken);
+        self.workspace_bytes() - free.map(|slot| slot.bytes).max().unwrap_or(0)
     }
 }
 
