@@ -10,6 +10,8 @@ use crate::Result;
 
 /// The most units side by side along the target's fastest axis.
 const MOST_ACROSS: usize = 8;
+/// A block of 16 by 16 bytes does not fit the registers.
+const LONGEST_RUN: usize = 8;
 
 /// For tensors whose fastest axes are `axis` and the width.
 pub(super) fn transpose(
@@ -19,7 +21,7 @@ pub(super) fn transpose(
     axis: usize,
 ) -> Result<()> {
     let (device, length) = (schedule.device, target.shape[WIDTH]);
-    let widest = device.widest_vector(target.dtype);
+    let widest = device.widest_vector(target.dtype).min(LONGEST_RUN);
     let (load, store) = (source.vector_width(axis, widest), target.vector_width(WIDTH, widest));
     let across = (length / store).next_power_of_two().min(MOST_ACROSS);
     let cells = CellGrid::new(target.shape, axis).with_runs(axis, load);
