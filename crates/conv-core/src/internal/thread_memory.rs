@@ -10,7 +10,7 @@ use std::{
     thread,
 };
 
-use cubecl::prelude::Client;
+use cubecl::{MemoryScope, prelude::Client};
 use cubecl_environment::stream::StreamId;
 
 use crate::{Error, Result};
@@ -66,12 +66,15 @@ impl Drop for UsedDevices {
 pub fn release_unused_memory(client: &Client) {
     // A runtime that has died panics, and here that would end the process.
     let _ = catch_unwind(AssertUnwindSafe(|| {
-        // The thread's queued launches still hold their buffers.
-        client.flush()?;
         let mut captures = CAPTURES.lock().unwrap_or_else(PoisonError::into_inner);
         captures.retain(|(client, stream)| stream.executes(|| client.is_capturing()));
-        let is_captured =
-            captures.iter().any(|(other, _)| other.service_id() == client.service_id());
-        if is_captured { Ok(()) } else { client.memory_cleanup() }
+        if captures.iter().any(|(other, _)| other.service_id() == client.service_id()) {
+            return Ok(());
+        }
+        // The launches that any thread has left in its queue still hold their buffers.
+        for report in client.memory_report(MemoryScope::Device).streams {
+            report.stream.executes(|| client.flush())?;
+        }
+        client.memory_cleanup()
     }));
 }

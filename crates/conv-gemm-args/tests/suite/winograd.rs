@@ -129,19 +129,19 @@ fn placed(values: &Values) -> tensor::TensorHandle {
     Poisoned::input(client(), values, Dtype::F32, LAST).tensor
 }
 
-/// Holds each result to the bound that the operands would have `without` their odd values.
+/// Holds each result that reads no odd value to the bound that the operands would have `without` those.
+/// The others have the usual bound, of which the odd values are part.
 #[track_caller]
 fn expect_unspoiled(found: &tensor::TensorHandle, expected: &Values, without: &Values) {
     let values = tensor::download::<f32>(client(), found).unwrap().into_iter().map(f64::from);
     let found = Values::from_shape_vec(expected.shape(), values.collect()).unwrap();
-    let allowed = WINOGRAD_ERROR * without.fold(0.0, |most, sum| sum.abs().max(most));
-    // A sum that has such a value is rounded at its size.
-    let shrunk = |values: &Values| {
-        values
-            / &expected.mapv(|sum| {
-                if sum.is_finite() { (sum.abs() * WINOGRAD_ERROR / allowed).max(1.0) } else { 1.0 }
-            })
+    let largest = |sums: &Values| {
+        sums.iter().filter(|sum| sum.is_finite()).fold(0.0, |most, sum| sum.abs().max(most))
     };
+    let (allowed, growth) =
+        (WINOGRAD_ERROR * largest(without), (largest(expected) / largest(without)).max(1.0));
+    let scales = (expected - without).mapv(|change| if change == 0.0 { 1.0 } else { growth });
+    let shrunk = |values: &Values| values / &scales;
     compare(&shrunk(expected), &shrunk(&found), Dtype::F32, allowed).unwrap();
 }
 
@@ -153,7 +153,8 @@ fn an_odd_input_spoils_no_result_that_does_not_read_it() {
     on_the_processor(|| {
         for (size, kernel) in layers {
             let case = layer((16, 16), size, kernel, LAST);
-            let (x, dy) = (eighths(&case.input_shape(), 1), eighths(&case.output_shape(), 2));
+            let (x, dy) =
+                (eighths(&case.input_shape(), 1), eighths(&case.output_shape(), 2) + 1.0 / 16.0);
             // A weight of zero would leave the sums that read a spike small, and still round them.
             let (w, windows) = (eighths(&case.weight_shape(), 3) + 1.0 / 16.0, &case.windows);
             let usual = (
@@ -166,7 +167,6 @@ fn an_odd_input_spoils_no_result_that_does_not_read_it() {
             {
                 let mut x = x.clone();
                 x[&[&[0, 5], &vec![place; size.len()][..]].concat()[..]] = oddity;
-                let dy = dy.mapv(|value| value + 1.0 / 16.0);
                 with_rank!(size.len(), D in [1, 2, 3] => {
                     let conv = with_windows!(Conv::<D>::new(), D, case).policy(forced());
                     let output = conv.forward(client(), &placed(&x), &placed(&w), None).unwrap();

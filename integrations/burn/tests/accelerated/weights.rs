@@ -178,8 +178,9 @@ fn threads_that_have_ended_leave_no_memory() {
                 });
                 device.client().memory_report(MemoryScope::Device).usage().bytes_reserved
             };
-            let reserved = Vec::from_iter((0..20).map(serve));
-            assert!(reserved[19] < 2 * reserved[1], "{reserved:?}");
+            // CubeCL has 128 streams, and later threads get them again.
+            let reserved = Vec::from_iter((0..200).map(serve));
+            assert!(reserved[199] < 2 * reserved[1], "{reserved:?}");
         },
     );
 }
