@@ -19,7 +19,7 @@ const FLAGS: u32 = POSITIVE | NEGATIVE;
 const STEP: f32 = 4.0;
 const WORD: f32 = 4_294_967_296.0;
 
-/// The scales of a gradient, which a kernel measures with [`raise_exponent`].
+/// The scales of a gradient, which a kernel measures with `raise_exponent`.
 #[derive(Clone, Copy)]
 pub struct Exponents {
     /// One for each channel of each image.
