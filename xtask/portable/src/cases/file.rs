@@ -122,11 +122,11 @@ mod tests {
     #[test]
     fn a_float_keeps_its_last_bit() {
         let scale = 120.0 / 97.0;
-        let metadata = [("case".into(), format!(r#"{{"op": "resize", "scale": {scale}}}"#))];
+        let metadata = [("case".into(), format!(r#"{{"op": "resize", "scale": [{scale}]}}"#))];
         let view = TensorView::new(safetensors::Dtype::F32, vec![2], &[0; 8]).unwrap();
         let bytes = safetensors::serialize([("case/input", view)], Some(metadata.into())).unwrap();
         let cases = outcome(&bytes).unwrap();
-        assert_eq!(cases["case"].as_ref().unwrap().options["scale"].as_f64(), Some(scale));
+        assert_eq!(cases["case"].as_ref().unwrap().options["scale"][0].as_f64(), Some(scale));
     }
 
     #[test]
