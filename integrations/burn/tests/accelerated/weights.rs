@@ -7,7 +7,7 @@ use burn::{
     module::Module,
     nn::conv::{Conv2d, Conv2dConfig},
     optim::{GradientsParams, SgdConfig},
-    tensor::{Device, Tensor, capture, module, ops::ConvOptions},
+    tensor::{Device, Tensor, capture, module, ops::ConvOptions, s},
 };
 use conv_core::cubecl::{MemoryScope, dry_run::DryRun};
 use testkit::{Dtype, Values, Window, compare, in_own_process, reference};
@@ -173,9 +173,9 @@ fn threads_that_have_ended_leave_no_memory() {
             let device = Device::default();
             let DispatchDevice::Cube(device) = device.as_dispatch() else { panic!("{device:?}") };
             let serve = |_| {
-                thread::scope(|scope| {
-                    _ = scope.spawn(|| expect_all(&convolved(&input, &weight), 36.0))
-                });
+                // On wgpu, each stream keeps the buffer through which Burn has read, so little is read.
+                let corner = || convolved(&input, &weight).slice(s![.., .., ..1, ..1]) + 0.0;
+                thread::scope(|scope| _ = scope.spawn(|| expect_all(&corner(), 36.0)));
                 device.client().memory_report(MemoryScope::Device).usage().bytes_reserved
             };
             // CubeCL has 128 streams, and later threads get them again.
