@@ -113,13 +113,15 @@ fn wgsl_client() -> Client {
         let client = WgpuRuntime::<WgslCompiler>::client(&Default::default());
         let shared = client.properties_shared();
         // SAFETY: the client is new and has no work, so nothing else is reading its properties.
-        let DeviceProperties { features, hardware, .. } =
+        let DeviceProperties { features, hardware, identity, .. } =
             unsafe { &mut *Arc::as_ptr(&shared).cast_mut() };
         features.types.elem.retain(|&dtype, _| {
             let integer = matches!(dtype, ElemType::Int(_) | ElemType::UInt(_));
             !(integer && dtype.size() < 4 || dtype == Dtype::Bf16.elem())
         });
         features.matmul = Default::default();
+        // CubeCL still calls this client SPIR-V's, so plans would ask the adapter of its name for SPIR-V's needs.
+        identity.name = format!("{} in WGSL", identity.name);
         // WebGPU's default limits, which CubeCL then holds every kernel to.
         hardware.max_shared_memory_size = 16 << 10;
         (hardware.max_units_per_cube, hardware.max_cube_dim) = (256, (256, 256, 64));

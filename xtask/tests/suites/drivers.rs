@@ -12,7 +12,8 @@ use crate::catalogue::{self, Args, Kind, Scene};
 #[test]
 fn a_spirv_client_s_driver_is_asked_and_no_other() {
     let answer = has_explicit_layouts(client());
-    assert_eq!(answer.is_some(), client().name() == "wgpu<spirv>");
+    let is_spirv = client().name() == "wgpu<spirv>" && Dtype::U8.is_on(client());
+    assert_eq!(answer.is_some(), is_spirv);
     assert_eq!(Device::of(client()).quirks.shared_memory_crashes, answer == Some(false));
 }
 
