@@ -3,8 +3,8 @@
 use conv_core::{
     Result, Variant,
     internal::{
-        CHANNEL, Device, Dispatch, Layout, Runs, Schedule, Stencil, WIDTH, counted, dividing_width,
-        launch, nested_iterations, repays_unrolling, unavailable,
+        CHANNEL, Device, DeviceKind, Dispatch, Layout, Runs, Schedule, Stencil, WIDTH, counted,
+        dividing_width, launch, nested_iterations, repays_unrolling, unavailable,
     },
 };
 use cubecl::prelude::ElemType;
@@ -108,7 +108,11 @@ impl Planner {
         let (stencil, windows) = if self.direction == Direction::Spread {
             (Stencil::forward(axis, columns), columns)
         } else {
-            let windows = Stencil::aligning_windows(axis, image).min(longest).max(columns);
+            // A processor's thread finds each unit's place alone, so its strips are long.
+            let is_processor = self.device.kind == DeviceKind::Processor;
+            let windows =
+                if is_processor { longest } else { Stencil::aligning_windows(axis, image) };
+            let windows = windows.min(longest).max(columns);
             (Stencil::backward(axis, windows), windows)
         };
         let image = dividing_width(windows * axis.stride, image);

@@ -8,7 +8,7 @@ use conv_core::{
     tensor::{self, MemoryOrder, TensorHandle},
 };
 use conv_gemm_args::Conv2d;
-use cubecl::{future::block_on, prelude::Client};
+use cubecl::{future::block_on, launched::LaunchedKernels, prelude::Client};
 
 use super::steady::steady_micros;
 use crate::DeviceArgs;
@@ -21,15 +21,11 @@ type Shape = (usize, usize, usize);
 const BOTTLENECKS: [(usize, usize, usize); 6] =
     [(96, 2, 24), (144, 2, 32), (192, 2, 64), (384, 1, 96), (576, 2, 160), (960, 1, 320)];
 const OTHER_SIDES: [usize; 7] = [32, 64, 96, 127, 160, 256, 385];
-/// No kernel compiles faster, and no layer here varies by as much from call to call.
-const LEAST_COMPILATION: Duration = Duration::from_millis(30);
 const TRANSFER_SHAPE: [usize; 4] = [8, 64, 128, 128];
 
 struct Network<'a> {
     client: &'a Client,
     layers: Vec<(Conv2d, PackedWeight, TensorHandle)>,
-    /// The calls so far that had to compile a kernel.
-    compilations: usize,
 }
 
 fn filled(client: &Client, shape: &[usize], value: f32) -> Result<TensorHandle> {
@@ -48,7 +44,7 @@ fn timed<T>(client: &Client, call: impl FnOnce() -> conv_core::Result<T>) -> Res
 impl<'a> Network<'a> {
     /// Packs and runs each layer once, and gives the time of that too.
     fn new(client: &'a Client, input: &TensorHandle, shapes: &[Shape]) -> Result<(Self, Duration)> {
-        let mut network = Self { client, layers: Vec::new(), compilations: 0 };
+        let mut network = Self { client, layers: Vec::new() };
         let (mut image, mut total) = (input.clone(), Duration::ZERO);
         for &(outputs, kernel, stride) in shapes {
             let inputs = image.shape()[1];
@@ -63,22 +59,13 @@ impl<'a> Network<'a> {
             let weight =
                 tensor::upload(client, shape, &vec![1.0 / fan_in as f32; outputs * fan_in])?;
             let bias = tensor::upload(client, [outputs], &vec![0.1f32; outputs])?;
-            let (packed, packing) =
-                network.counted(|| conv.pack_weight(client, &image, &weight))?;
+            let (packed, packing) = timed(client, || conv.pack_weight(client, &image, &weight))?;
             let (output, running) =
-                network.counted(|| conv.forward(client, &image, &packed, Some(&bias)))?;
+                timed(client, || conv.forward(client, &image, &packed, Some(&bias)))?;
             (image, total) = (output, total + packing + running);
             network.layers.push((conv, packed, bias));
         }
         Ok((network, total))
-    }
-
-    /// Makes a call twice, to see whether the first compiled, and gives the first's time.
-    fn counted<T>(&mut self, call: impl Fn() -> conv_core::Result<T>) -> Result<(T, Duration)> {
-        let ((result, first), (_, second)) =
-            (timed(self.client, &call)?, timed(self.client, &call)?);
-        self.compilations += usize::from(first > second + LEAST_COMPILATION);
-        Ok((result, first))
     }
 
     fn forward(&self, input: &TensorHandle) -> conv_core::Result<TensorHandle> {
@@ -89,14 +76,6 @@ impl<'a> Network<'a> {
 
     fn steady_micros(&self, input: &TensorHandle) -> Result<f64> {
         micros(self.client, || self.forward(input))
-    }
-
-    fn compilations_for(&mut self, input: TensorHandle) -> Result<usize> {
-        let (client, before, mut image) = (self.client, self.compilations, input);
-        for (conv, weight, bias) in self.layers.clone() {
-            image = self.counted(|| conv.forward(client, &image, &weight, Some(&bias)))?.0;
-        }
-        Ok(self.compilations - before)
     }
 }
 
@@ -110,16 +89,18 @@ fn mobile_network(client: &Client) -> Result<()> {
         .map(|(wide, stride, outputs)| [(wide, 1, 1), (wide, 3, stride), (outputs, 1, 1)]);
     let shapes = [&[(32, 3, 2), (32, 3, 1), (16, 1, 1)], blocks.as_flattened()].concat();
     let picture = |side| filled(client, &[1, 3, side, side], 1.0);
-    let (mut network, first) = Network::new(client, &picture(224)?, &shapes)?;
+    let (input, launched) = (picture(224)?, LaunchedKernels::new());
+    let (network, first) = Network::new(client, &input, &shapes)?;
+    let compiled = launched.finish();
     println!("{} depthwise and 1x1 layers on 224x224:", shapes.len());
-    println!("  first result after {first:.2?}, with {} calls that compiled", network.compilations);
-    println!("  then {:.0} µs", network.steady_micros(&picture(224)?)?);
-    let later = OTHER_SIDES.into_iter().map(|side| network.compilations_for(picture(side)?));
-    println!(
-        "  {} calls compiled for {} other sizes",
-        later.sum::<Result<usize>>()?,
-        OTHER_SIDES.len()
-    );
+    println!("  first result after {first:.2?}, with {} kernels compiled", compiled.len());
+    println!("  then {:.0} µs", network.steady_micros(&input)?);
+    let (others, launched) = (OTHER_SIDES.map(picture), LaunchedKernels::new());
+    for other in others {
+        network.forward(&other?)?;
+    }
+    let more = launched.finish().difference(&compiled).count();
+    println!("  {more} more kernels for {} other sizes", OTHER_SIDES.len());
     Ok(())
 }
 

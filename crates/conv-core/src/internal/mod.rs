@@ -10,6 +10,7 @@ mod device;
 mod dispatch;
 mod fill;
 pub mod instructions;
+mod known;
 mod layout;
 mod linear_map;
 mod queue;

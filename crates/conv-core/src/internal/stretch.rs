@@ -7,7 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use cubecl::prelude::*;
 
-use super::{Bindings, DeviceKind, Dispatch, Layout, Schedule, instructions::flush_subnormals};
+use super::{
+    Bindings, DeviceKind, Dispatch, Layout, Schedule,
+    instructions::{flush_subnormals, keep_loops_as_written},
+};
 use crate::Result;
 
 /// The multiply-adds or moves of a vector that repay handing work to one more thread.
@@ -124,6 +127,7 @@ impl Cursor {
 impl Stretch {
     /// This unit's first item. It flushes subnormal values until [`Self::has`] finds no more items.
     pub fn first(&self) -> Cursor {
+        keep_loops_as_written();
         flush_subnormals(true);
         let first = min(thread(), self.threads) * self.share;
         let mut cursor =

@@ -2,10 +2,11 @@
 //!
 //! A run is `R` elements, `step` apart, held in a vector of any type. It moves in `R / N` accesses
 //! of `N` elements, where `N` is above 1 only if the planner found `step` to be 1 and the run aligned.
+//! On a processor, a run whose `step` is a constant 1 is one access at any alignment.
 
 use cubecl::prelude::*;
 
-use super::{Cell, Layout, convert, convert_one};
+use super::{Cell, Layout, convert, convert_one, instructions, known::has_lane};
 
 /// Where a tensor's elements lie in its buffer.
 #[derive(CubeType, CubeLaunch, Clone)]
@@ -94,12 +95,7 @@ impl<E: Numeric, N: Size> Strided<E, N> {
     }
 
     pub fn read<T: Numeric, R: Size>(&self, offset: usize, step: usize) -> Vector<T, R> {
-        let mut run = Vector::<T, R>::empty();
-        #[unroll]
-        for access in 0..accesses::<R, N>() {
-            self.read_access::<T, R>(&mut run, offset, step, access);
-        }
-        run
+        self.read_first::<T, R>(offset, step, R::value().runtime())
     }
 
     /// As [`Self::read`], from an offset that is already divided by `N`.
@@ -119,14 +115,43 @@ impl<E: Numeric, N: Size> Strided<E, N> {
         step: usize,
         count: usize,
     ) -> Vector<T, R> {
-        let mut run = Vector::<T, R>::zero();
-        #[unroll]
-        for access in 0..accesses::<R, N>() {
-            if access * N::value() < count {
-                self.read_access::<T, R>(&mut run, offset, step, access);
+        let width = N::value();
+        if self.moves_at_once::<R>(step) {
+            convert::<E, T, R>(instructions::load::<Vector<E, N>, E, R>(&self.data[offset], count))
+        } else {
+            let mut run = Vector::<T, R>::zero();
+            #[unroll]
+            for access in 0..accesses::<R, N>() {
+                if has_lane(comptime![access * width], count) {
+                    self.read_access::<T, R>(&mut run, offset, step, access);
+                }
             }
+            run
         }
-        run
+    }
+
+    /// The neighbours from coordinate `first` on, with `fill` for those outside a line of `length`
+    /// that starts at `line`. A coordinate below zero wraps around.
+    pub fn read_within<R: Size>(
+        &self,
+        line: usize,
+        first: usize,
+        length: usize,
+        fill: E,
+    ) -> Vector<E, R> {
+        if self.moves_at_once::<R>(1) {
+            let start = &self.data[line];
+            instructions::load_within::<Vector<E, N>, E, R>(start, first, length, Vector::new(fill))
+        } else {
+            let mut run = Vector::<E, R>::new(fill);
+            #[unroll]
+            for lane in 0..R::value() {
+                if first + lane < length {
+                    run.insert(lane, self.load(line + first + lane).extract(0usize));
+                }
+            }
+            run
+        }
     }
 
     /// The run if `inside`, and `fill` in every lane if not.
@@ -145,10 +170,7 @@ impl<E: Numeric, N: Size> Strided<E, N> {
     }
 
     pub fn write<T: Numeric, R: Size>(&mut self, offset: usize, step: usize, run: Vector<T, R>) {
-        #[unroll]
-        for access in 0..accesses::<R, N>() {
-            self.write_access::<T, R>(run, offset, step, access);
-        }
+        self.write_first::<T, R>(offset, step, run, R::value().runtime());
     }
 
     /// Writes the run's first `count` elements, a multiple of `N`.
@@ -159,12 +181,23 @@ impl<E: Numeric, N: Size> Strided<E, N> {
         run: Vector<T, R>,
         count: usize,
     ) {
-        #[unroll]
-        for access in 0..accesses::<R, N>() {
-            if access * N::value() < count {
-                self.write_access::<T, R>(run, offset, step, access);
+        let width = N::value();
+        if self.moves_at_once::<R>(step) {
+            let values = convert::<T, E, R>(run);
+            instructions::store::<Vector<E, N>, E, R>(&mut self.data[offset], count, values);
+        } else {
+            #[unroll]
+            for access in 0..accesses::<R, N>() {
+                if has_lane(comptime![access * width], count) {
+                    self.write_access::<T, R>(run, offset, step, access);
+                }
             }
         }
+    }
+
+    fn moves_at_once<R: Size>(&self, step: usize) -> comptime_type!(bool) {
+        let (width, has_instruction) = (N::value(), instructions::moves_at_once::<R>(step));
+        comptime![width == 1 && has_instruction]
     }
 
     fn read_access<T: Numeric, R: Size>(

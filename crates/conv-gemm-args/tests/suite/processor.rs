@@ -3,11 +3,15 @@
 use std::sync::Arc;
 
 use conv_core::internal::Device;
-use conv_gemm_args::{Conv1d, Variant, tensor};
+use conv_gemm_args::{
+    Conv1d, Conv2d, Variant,
+    cubecl::launched::LaunchedKernels,
+    tensor::{self, MemoryOrder},
+};
 use testkit::{
     Dtype, Placement, Window,
     cases::{ConvCase, ConvCheck, ConvKind::Plain, Direction},
-    check_all, check_random, client, coverage, is_processor,
+    check_all, check_random, client, coverage, in_own_process, is_processor,
 };
 
 use super::{check, forcing, probe};
@@ -100,6 +104,74 @@ fn many_channels_that_lie_apart_are_copied_first() {
     let cases = [ConvCase { groups: 2, ..layer.clone() }, layer];
     take("copy the source channels-last", Direction::Forward, cases.clone());
     take("copy the source in blocks", Direction::Weight, cases);
+}
+
+#[test]
+fn a_1x1_layer_is_a_plain_gemm_where_its_images_are_matrices() {
+    let layer = |(channels, size): ((usize, usize), &[usize])| {
+        ConvCase::layer(Plain, channels, size, Window::new(1, 1, 0), Placement::CHANNELS_LAST)
+    };
+    // Blocks of rows and then panels outermost, several K blocks, an odd K, and less than a vector of columns.
+    let layers: [(_, &[usize]); 4] =
+        [((24, 40), &[13, 11]), ((300, 150), &[67]), ((7, 70), &[3, 5, 5]), ((6, 3), &[1])];
+    for direction in [Direction::Forward, Direction::Input] {
+        take("multiply matrices", direction, layers.map(layer));
+    }
+    let (one_image, pitched) = (
+        ConvCase { batch: 1, ..layer(((20, 19), &[9, 15])) },
+        Placement { offset: 1, gap: 3, ..Placement::CHANNELS_LAST },
+    );
+    let by_channel = Placement { broadcast: Some(1), ..pitched };
+    let cases = [
+        ConvCase { input: pitched, output: pitched, residual: Some(pitched), ..one_image.clone() },
+        ConvCase {
+            residual: Some(by_channel),
+            bias: Some(Placement::STRIDED),
+            ..one_image.clone()
+        },
+        ConvCase { input: ORDERS[0], output: ORDERS[0], residual: Some(ORDERS[0]), ..one_image },
+    ];
+    take("multiply matrices", Direction::Forward, cases);
+}
+
+#[test]
+fn a_network_that_has_run_compiles_nothing_for_other_sizes() {
+    let filled = |shape: &[usize]| {
+        let values = vec![0.5f32; shape.iter().product()];
+        tensor::upload_as(client(), shape, &values, MemoryOrder::ChannelsLast).unwrap()
+    };
+    let check = || {
+        let mut image = filled(&[1, 3, 64, 64]);
+        let layers =
+            [(3, 32, 3, 1), (32, 32, 3, 32), (32, 24, 1, 1), (24, 96, 1, 1), (96, 96, 3, 96)];
+        let launched = LaunchedKernels::new();
+        let layers = layers.map(|(inputs, outputs, kernel, groups)| {
+            let conv = Conv2d::new().stride(1 + kernel / 2).padding(kernel / 2).groups(groups);
+            let weight = filled(&[outputs, inputs / groups, kernel, kernel]);
+            let packed = conv.pack_weight(client(), &image, &weight).unwrap();
+            image = conv.forward(client(), &image, &packed, None).unwrap();
+            (conv, packed)
+        });
+        let compiled = launched.finish();
+        for (batch, side) in [(1, 17), (3, 33), (1, 225)] {
+            let (input, launched) = (filled(&[batch, 3, side, side]), LaunchedKernels::new());
+            let run =
+                |image, (conv, packed): &(Conv2d, _)| conv.forward(client(), &image, packed, None);
+            layers.iter().try_fold(input, run).unwrap();
+            let kernels = launched.finish();
+            assert!(
+                !kernels.is_empty() && kernels.is_subset(&compiled),
+                "{batch} of {side}x{side}"
+            );
+        }
+    };
+    // With more cores, a larger image takes more threads, and each count of those has its own kernel.
+    let mut properties = client().properties().clone();
+    properties.hardware.num_cpu_cores = Some(2);
+    on_the_processor("other sizes", || {
+        // The launches of all of a process's threads are collected.
+        in_own_process(|_| (), || Device::new(Arc::new(properties)).stand_in(check));
+    });
 }
 
 #[test]

@@ -59,7 +59,6 @@ fn sample_line<E: Numeric, G: Numeric>(
     let targets = line.offsets_in::<E, Const<1>>(&*output);
     let pixels =
         Pixels::find::<E, G, Const<1>>(locator, input, &line, ComptimeOption::new_None(), corners);
-    let mut sums = Array::<f32>::new(LINE);
     for channel in cell.channel..min(cell.channel + BLOCK, size.channels) {
         let volume = input.channel_offset(cell.batch, channel);
         let image = output.channel_offset(cell.batch, channel);
@@ -71,14 +70,10 @@ fn sample_line<E: Numeric, G: Numeric>(
                 let value = pixels.read::<E, Const<1>>(input, volume, slot).extract(0usize);
                 sum = fma(pixels.weights[slot], value, sum);
             }
-            sums[point] = sum;
-        }
-        // A loop of its own, so that the one above writes only an array, and can gather.
-        for point in 0..line.length {
             output.write::<f32, Const<1>>(
                 image + usize::cast_from(targets[point]),
                 0usize,
-                Vector::new(sums[point]),
+                Vector::new(sum),
             );
         }
     }

@@ -7,7 +7,9 @@ mod forward;
 mod grad_points;
 
 use conv_core::{
-    internal::{CHANNEL, Cell, Layout, Strided, WIDTH, moved, saturating_product},
+    internal::{
+        CHANNEL, Cell, Layout, Strided, WIDTH, instructions::keep_order, moved, saturating_product,
+    },
     sampling::Footprint,
 };
 use cubecl::prelude::*;
@@ -178,6 +180,8 @@ impl Pixels {
         volume: usize,
         slot: usize,
     ) -> Vector<f32, R> {
+        // On some processors a gather instruction takes five times as long as its single loads.
+        keep_order();
         input.read_or::<f32, R>(volume + self.offset(slot), 0, self.is_inside(slot), 0.0f32)
     }
 }

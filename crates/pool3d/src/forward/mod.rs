@@ -1,5 +1,6 @@
 //! Checking and launching the forward pass of any pool.
 
+mod lines;
 mod plan;
 mod results;
 mod running;

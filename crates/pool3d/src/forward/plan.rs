@@ -12,6 +12,7 @@ use cubecl::prelude::*;
 
 use super::{
     Forward,
+    lines::pool_lines,
     running::BLOCK_STEPS,
     team::{Seating, TeamShape},
     unrolled::pool_unrolled,
@@ -26,12 +27,18 @@ use crate::{
 const FEWEST_ACCESSES: usize = 8;
 /// More than this in one unit would take long, and cost its sum precision.
 const MOST_ACCESSES: usize = 4096;
+/// With a longer stride or fewer windows, a line's vectors would hold little that is used.
+const LONGEST_LINE_STRIDE: usize = 4;
+const FEWEST_LINE_WINDOWS: usize = 4;
 
 impl Forward {
     pub fn preferred(&self) -> Vec<Variant> {
+        // Whole aligned vectors are shared among the windows of an unrolled block, and read only once.
+        let is_aligned = self.input.vector_width(WIDTH, self.widest()) >= 8;
+        let unrolls = is_aligned || !self.suits_lines();
         let wanted = |variant: &Variant| match variant {
             Variant::Cooperative => self.shared().is_ok_and(|share| self.members(&share) >= 4),
-            Variant::Unrolled => self.problem.repays_unrolling(&self.input),
+            Variant::Unrolled => unrolls && self.problem.repays_unrolling(&self.input),
             _ => true,
         };
         let order = [
@@ -59,6 +66,7 @@ impl Forward {
                 let share = self.shared()?;
                 self.walk(schedule, share, self.members(&share).max(2))
             }
+            Variant::VectorWidth if self.suits_lines() => self.lines(schedule),
             Variant::VectorWidth => self.walk(schedule, self.along_width()?, 1),
             variant => {
                 let share = Share::of_channels(variant, self.device, &self.input)?;
@@ -91,6 +99,40 @@ impl Forward {
                 pass.results(on),
                 block,
                 pass.types(),
+            );
+        });
+        Ok(())
+    }
+
+    fn suits_lines(&self) -> bool {
+        let width = self.problem.axes[2];
+        self.device.kind == DeviceKind::Processor
+            && self.indices.layout.is_none()
+            && !self.problem.adaptive
+            && !self.is_long(self.problem.taps())
+            && [self.input, self.output].iter().all(|image| image.strides[WIDTH] == 1)
+            && width.stride <= LONGEST_LINE_STRIDE
+            && width.output >= FEWEST_LINE_WINDOWS
+    }
+
+    fn lines(&self, schedule: &mut Schedule) -> Result<()> {
+        let (pass, lanes) = (self.clone(), self.device.register_lanes(f32::TYPE));
+        let cells = CellGrid::new(self.output.shape, WIDTH).with_runs(WIDTH, lanes);
+        let dispatch =
+            Dispatch::flat(self.device, cells.count(), self.tensors(), self.problem.index_bound())?;
+        let [read, reduced, written, ..] = self.types();
+        // SAFETY: `Operands` found both tensors inside their buffers, and the kernel masks what lies
+        // outside their lines.
+        schedule.push(format!("pool lines of {lanes} windows"), dispatch, move |on| unsafe {
+            launch!(pool_lines, on;
+                lanes,
+                cells.arg(),
+                pass.rule(),
+                pass.windows(),
+                on.bind(&pass.input),
+                on.bind(&pass.output),
+                pass.problem.axes[2].stride,
+                [read, reduced, written],
             );
         });
         Ok(())

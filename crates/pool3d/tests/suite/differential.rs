@@ -9,7 +9,7 @@ use proptest::{
 use testkit::{
     Dtype, Placement, Window,
     cases::{ImageCase, Layouts},
-    check_all, check_random, client, coverage,
+    check_all, check_random, client, coverage, is_processor,
     reference::Divisor,
 };
 
@@ -160,6 +160,24 @@ fn every_small_geometry_matches_along_the_width() {
     let images = Window::all(4, 4, 2, 2)
         .map(|window| ImageCase::new(&[1, 1, 12], &[window], Placement::CHANNELS_FIRST));
     check_listed(images, &[POSITIONS], Strategy::Heuristic, Dtype::F32);
+}
+
+#[test]
+fn a_processor_pools_lines_of_any_length_and_alignment() {
+    let obstacle = (!is_processor(client())).then(|| "only a processor has that kernel".into());
+    let unaligned = Placement { offset: 1, gap: 3, ..Placement::CHANNELS_FIRST };
+    let line = |window| ImageCase::new(&[1, 2, 71], &[window], unaligned);
+    let windows = [Window::new(3, 2, 1), Window::new(2, 1, 1), Window::new(3, 2, 1)];
+    let volume = ImageCase::new(&[2, 3, 5, 4, 29], &windows, unaligned);
+    // No other kernel has vectors along such a width.
+    let forced = Strategy::Force(Variant::VectorWidth);
+    for dtype in [Dtype::F32, Dtype::F16] {
+        coverage::unless(obstacle.clone(), "pools", "lines", dtype, || {
+            let images = Vec::from_iter(Window::all(3, 4, 2, 2).map(line).chain([volume.clone()]));
+            check_listed(images.clone(), &[Pool::Max(None)], forced, dtype);
+            check_listed(images, &[AVERAGES[0], AVERAGES[1], NORMS[1]], Strategy::Heuristic, dtype);
+        });
+    }
 }
 
 #[test]

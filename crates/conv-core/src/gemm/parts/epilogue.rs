@@ -93,6 +93,28 @@ impl<E: Numeric, N: Size> Finisher<E, N> {
         }
     }
 
+    /// The first `count` of those, and then zeros. Only neighbours are loaded quickly.
+    pub fn first_biases<A: Numeric, R: Size>(
+        &self,
+        channel: usize,
+        step: usize,
+        count: usize,
+    ) -> Vector<A, R> {
+        let mut values = Vector::<A, R>::zero();
+        #[comptime]
+        if let ComptimeOption::Some(bias) = &self.bias {
+            let (offset, step) = (bias.channel_offset(channel, 0), step * bias.stride(BATCH));
+            if step == 1 {
+                values = bias.read_first::<A, R>(offset, 1, count);
+            } else {
+                for lane in 0..min(count, R::value()) {
+                    values.insert_dynamic(lane, bias.element::<A>(offset + lane * step));
+                }
+            }
+        }
+        values
+    }
+
     /// How far a place lies from the residual's first element.
     pub fn residual_offset(
         &self,
@@ -113,10 +135,20 @@ impl<E: Numeric, N: Size> Finisher<E, N> {
 
     /// The residual's run at such a distance, with its elements `step` apart.
     pub fn residuals<A: Numeric, R: Size>(&self, offset: usize, step: usize) -> Vector<A, R> {
+        self.first_residuals::<A, R>(offset, step, R::value().runtime())
+    }
+
+    /// The first `count` elements of that run, and then zeros.
+    pub fn first_residuals<A: Numeric, R: Size>(
+        &self,
+        offset: usize,
+        step: usize,
+        count: usize,
+    ) -> Vector<A, R> {
         #[comptime]
         match &self.residual {
             ComptimeOption::Some(residual) => {
-                residual.read::<A, R>(residual.channel_offset(0, 0) + offset, step)
+                residual.read_first::<A, R>(residual.channel_offset(0, 0) + offset, step, count)
             }
             ComptimeOption::None => Vector::<A, R>::zero(),
         }

@@ -7,7 +7,11 @@
 use conv_core::{
     Error, Operand, Result,
     half::{bf16, f16},
-    internal::{convert, stretch::Stretch},
+    internal::{
+        convert,
+        instructions::{load, moves_at_once, shuffle, store},
+        stretch::Stretch,
+    },
     tensor::Element,
 };
 use cubecl::prelude::*;
@@ -280,12 +284,8 @@ fn across_lanes<V: Size>(#[comptime] reduction: Reduction, values: Vector<f32, V
     let (lanes, mut totals) = (V::value(), values);
     #[unroll]
     for round in 0..comptime![lanes.ilog2() as usize] {
-        let mut swapped = Vector::<f32, V>::empty();
-        #[unroll]
-        for lane in 0..lanes {
-            swapped.insert(lane, totals.extract(comptime![lane ^ (1 << round)]));
-        }
-        totals = combine::<V>(reduction, totals, swapped);
+        let partners = comptime![Vec::from_iter((0..lanes).map(|lane| lane ^ (1 << round)))];
+        totals = combine::<V>(reduction, totals, shuffle::<f32, V>(totals, totals, partners));
     }
     totals.extract(0usize)
 }
@@ -393,21 +393,29 @@ impl<E: Numeric> Buffer<E> {
         stride: usize,
         #[comptime] lanes: Lanes,
     ) -> Vector<f32, V> {
-        let mut values = Vector::<E, V>::new(self.data[offset]);
-        if comptime![lanes != Lanes::Same] {
-            #[unroll]
-            for lane in 1..V::value() {
-                values.insert(lane, self.data[offset + lane * stride]);
+        if moves_at_once::<V>(stride) {
+            convert::<E, f32, V>(load::<E, E, V>(&self.data[offset], V::value().runtime()))
+        } else {
+            let mut values = Vector::<E, V>::new(self.data[offset]);
+            if comptime![lanes != Lanes::Same] {
+                #[unroll]
+                for lane in 1..V::value() {
+                    values.insert(lane, self.data[offset + lane * stride]);
+                }
             }
+            convert::<E, f32, V>(values)
         }
-        convert::<E, f32, V>(values)
     }
 
     fn write<V: Size>(&mut self, offset: usize, stride: usize, values: Vector<f32, V>) {
         let values = convert::<f32, E, V>(values);
-        #[unroll]
-        for lane in 0..V::value() {
-            self.data[offset + lane * stride] = values.extract(lane);
+        if moves_at_once::<V>(stride) {
+            store::<E, E, V>(&mut self.data[offset], V::value().runtime(), values);
+        } else {
+            #[unroll]
+            for lane in 0..V::value() {
+                self.data[offset + lane * stride] = values.extract(lane);
+            }
         }
     }
 }

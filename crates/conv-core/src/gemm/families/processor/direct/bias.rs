@@ -95,7 +95,7 @@ fn processor_bias<E: Numeric, A: Numeric, T: Numeric, V: Size>(
             let offset = image.channel_offset(corner.batch, channel)
                 + image.spatial_offset(&corner.position);
             let line = Line { rows, columns, offset, residual: 0, vector: 0, pitch: 1 };
-            lines.load::<E, Const<1>, A, V>(image, &line, values.as_mut_slice());
+            lines.load::<E, A, V>(image, &line, values.as_mut_slice());
             let mut chains = Array::<Vector<A, V>>::new(CHAINS);
             #[unroll]
             for chain in 0..CHAINS {

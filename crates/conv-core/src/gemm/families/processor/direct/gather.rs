@@ -9,6 +9,7 @@ use cubecl::prelude::*;
 
 use super::{
     gather_blocks::{self, MOST_TAPS, PanelLayout},
+    pointwise::Matrices,
     unpacked::{Unpacked, UnpackedLaunch},
 };
 use crate::{
@@ -17,7 +18,7 @@ use crate::{
         coordinates::{Gather, GatherLaunch, RowGrid, Scatter, ScatterLaunch, TapCounter},
         families::processor::shared::{
             block::{Places, Windows, block_capacity, last_tap},
-            destination::{Destination, DestinationLaunch, store_width},
+            destination::{Destination, DestinationLaunch},
             igemm::{Indirection, KBlocks, Product, Sums, Terms},
             lines::{Lines, Steps},
             microkernel::{KLoop, Microkernel},
@@ -56,6 +57,9 @@ pub fn schedule_gather(
     let (device, kernel, taps) = (schedule.device, problem.kernel(), problem.phase_taps());
     let k = gather_blocks::k_blocks(problem, microkernel);
     let problem = stage_for_gather(schedule, problem)?;
+    if let Some((matrices, packed)) = Matrices::of(device, &problem, microkernel).zip(packed) {
+        return matrices.schedule(schedule, packed);
+    }
     // The width's phases are summed side by side, so that a channels-first line is stored whole.
     let merges = problem.output.lane_axis() == WIDTH
         && problem.axes[2].phases * 2 * microkernel.rows <= block_capacity(device);
@@ -127,7 +131,6 @@ pub fn schedule_gather(
     schedule.push(job, dispatch, move |on| unsafe {
         launch!(processor_gather, on;
             microkernel.lanes,
-            store_width(&problem, problem.outputs(), microkernel.lanes),
             stretches.arg(on),
             BlocksLaunch::new(
                 tiles.arg(),
@@ -198,7 +201,7 @@ struct Panels {
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-fn processor_gather<E: Numeric, W: Numeric, A: Numeric, T: Numeric, V: Size, N: Size>(
+fn processor_gather<E: Numeric, W: Numeric, A: Numeric, T: Numeric, V: Size>(
     stretch: &Stretch,
     blocks: &Blocks,
     panels: &Panels,
@@ -206,7 +209,7 @@ fn processor_gather<E: Numeric, W: Numeric, A: Numeric, T: Numeric, V: Size, N: 
     source: &Strided<E, Const<1>>,
     unpacked: &ComptimeOption<Unpacked<W>>,
     weights: &mut [Vector<A, V>],
-    output: &mut Destination<T, N>,
+    output: &mut Destination<T>,
     #[comptime] blueprint: Blueprint,
     #[define(E, W, A, T)] _types: [ElemType; 4],
 ) {
@@ -225,7 +228,7 @@ fn processor_gather<E: Numeric, W: Numeric, A: Numeric, T: Numeric, V: Size, N: 
     while stretch.has(&cursor) {
         let tile = blocks.tiles.tile(cursor.item, gather, blocks.rows, width);
         if cursor.starts() | (tile.first_column == 0) {
-            blocks.fill::<T, N>(
+            blocks.fill::<T>(
                 &tile,
                 &source.offsets,
                 &*output,
@@ -244,7 +247,7 @@ fn processor_gather<E: Numeric, W: Numeric, A: Numeric, T: Numeric, V: Size, N: 
         sums.clear(select(overwrites, 0, places.rows));
         if comptime![blueprint.in_place] {
             let values = sums.values.as_mut_slice();
-            places.load::<T, N, A, V>(&blocks.lines, &output.tensor, columns, values, runs);
+            places.load::<T, A, V>(&blocks.lines, &output.tensor, columns, values, runs);
         }
         for residue in 0..merged {
             let mut counter = TapCounter::start();
@@ -306,7 +309,7 @@ fn processor_gather<E: Numeric, W: Numeric, A: Numeric, T: Numeric, V: Size, N: 
             }
         }
         let (channel, values) = (tile.group * scatter.group_channels, sums.values.as_slice());
-        places.store::<T, N, A, V>(&blocks.lines, output, columns, channel, values, runs);
+        places.store::<T, A, V>(&blocks.lines, output, columns, channel, values, runs);
         stretch.advance(&mut cursor);
     }
 }
@@ -351,11 +354,11 @@ impl Panels {
 #[cube]
 impl Blocks {
     /// Finds where each of a tile's rows reads, and where each of their phases is stored.
-    fn fill<T: Numeric, N: Size>(
+    fn fill<T: Numeric>(
         &self,
         tile: &Tile,
         source: &Offsets,
-        output: &Destination<T, N>,
+        output: &Destination<T>,
         windows: &mut Windows,
         places: &mut Places,
         sources: &mut Array<usize>,

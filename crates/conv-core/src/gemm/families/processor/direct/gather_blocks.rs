@@ -1,6 +1,5 @@
 //! The sizes of a direct gather's blocks, and the cache that each is to fit.
 
-use super::reduction_blocks::even;
 use crate::{
     gemm::{
         families::processor::shared::{
@@ -9,7 +8,7 @@ use crate::{
         parts::tile::{Extent, TileGrid},
         problem::Problem,
     },
-    internal::{CHANNEL, Device, dividing_width, stretch::STRETCHES_A_THREAD},
+    internal::{CHANNEL, Device, dividing_width, even_length, stretch::STRETCHES_A_THREAD},
 };
 
 /// The most taps in one product. A larger kernel goes tap by tap.
@@ -21,7 +20,7 @@ const ITERATION_VECTORS: usize = 16;
 /// The iterations whose weights stay in the first-level cache.
 const BLOCK_ITERATIONS: usize = 16;
 /// The stores of a block this short drain while the next is summed, which matters where K is short.
-const SHORT_BLOCK: usize = 24;
+pub const SHORT_BLOCK: usize = 24;
 
 /// A tap's channels, as `total` iterations of `unroll` steps, in K blocks of at most `iterations`.
 #[derive(Clone, Copy)]
@@ -44,8 +43,8 @@ pub fn k_blocks(problem: &Problem, microkernel: Microkernel) -> TapBlocks {
     let unroll = unroll(channels / step_channels, microkernel);
     let total = channels / step_channels / unroll;
     let most = if finds_interior && taps > 1 { LONGEST_SUM / unroll } else { BLOCK_ITERATIONS };
-    let iterations = even(total, most);
-    let taps = even(taps, LONGEST_SUM / (iterations * unroll));
+    let iterations = even_length(total, most);
+    let taps = even_length(taps, LONGEST_SUM / (iterations * unroll));
     TapBlocks { total, iterations, unroll, taps, finds_interior }
 }
 

@@ -3,6 +3,7 @@
 pub mod bias;
 mod gather;
 mod gather_blocks;
+mod pointwise;
 mod reduction;
 mod reduction_blocks;
 mod unpacked;

@@ -8,7 +8,7 @@
 use cubecl::prelude::*;
 use cubecl_std::FastDivmod;
 
-use super::reduction_blocks::{Blueprint, ItemShape, even};
+use super::reduction_blocks::{Blueprint, ItemShape};
 use crate::{
     Result,
     gemm::{
@@ -27,8 +27,8 @@ use crate::{
         problem::{Finish, Problem},
     },
     internal::{
-        BATCH, CHANNEL, OffsetsLaunch, Schedule, Strided, StridedLaunch, WIDTH, launch,
-        saturating_product,
+        BATCH, CHANNEL, OffsetsLaunch, Schedule, Strided, StridedLaunch, WIDTH, even_length,
+        launch, saturating_product,
         stretch::{Stretch, Stretches},
         unravel,
     },
@@ -80,7 +80,7 @@ pub fn schedule_reduction(
     };
     let split = SplitK::new(schedule, &request, problem.whole_weight())?;
     let (target, split_rows) = (split.first(), rows.count().div_ceil(split.count.max(1)));
-    let block_rows = even(split_rows.max(1), positions);
+    let block_rows = even_length(split_rows.max(1), positions);
 
     let item_rows = item_taps * item_channels * item_panels;
     let work = saturating_product([items, rows.count(), item_rows, microkernel.runs]);
@@ -165,7 +165,7 @@ fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
     prefetched: &Sequence<Bytes>,
     images: &Images<E, O>,
     target_lines: &Lines,
-    target: &mut Destination<T, Const<1>>,
+    target: &mut Destination<T>,
     #[comptime] blueprint: Blueprint,
     #[define(E, O, A, T)] _types: [ElemType; 4],
 ) {
@@ -227,13 +227,7 @@ fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
             for own in 0..panels {
                 let (columns, values) =
                     ((first_column + own * width, images.outputs), panel.as_mut_slice());
-                places.load::<O, Const<1>, A, V>(
-                    &images.lines,
-                    &images.output,
-                    columns,
-                    values,
-                    runs,
-                );
+                places.load::<O, A, V>(&images.lines, &images.output, columns, values, runs);
 
                 // The interior comes after the last tap, and shares the loop so that the GEMM is compiled once.
                 for step in 0..taps + 1 {
@@ -285,7 +279,7 @@ fn processor_reduction<E: Numeric, O: Numeric, A: Numeric, T: Numeric, V: Size>(
             let (columns, first) =
                 ((first_column + own * width, images.outputs), own * filters.rows * runs);
             let values = &sums.values[first..first + filters.rows * runs];
-            filters.store::<T, Const<1>, A, V>(target_lines, target, columns, 0, values, runs);
+            filters.store::<T, A, V>(target_lines, target, columns, 0, values, runs);
         }
         stretch.advance(&mut cursor);
     }

@@ -5,7 +5,7 @@ use crate::{
         families::processor::shared::{block::block_capacity, microkernel::Microkernel},
         problem::Problem,
     },
-    internal::{CHANNEL, Device},
+    internal::{CHANNEL, Device, even_length},
 };
 
 /// The positions in a block, whose panel must stay in the first-level cache.
@@ -51,14 +51,14 @@ impl ItemShape {
 /// All taps, unless that leaves too few channels to fill the tiles.
 fn item_taps(problem: &Problem, blueprint: Blueprint) -> usize {
     let least_channels = problem.channels().min(2 * blueprint.microkernel.rows);
-    even(problem.phase_taps(), blueprint.capacity / least_channels)
+    even_length(problem.phase_taps(), blueprint.capacity / least_channels)
 }
 
 /// All channels, or else whole tiles of them.
 fn item_channels(problem: &Problem, most: usize, microkernel: Microkernel) -> usize {
     let (channels, rows) = (problem.channels(), microkernel.rows);
     if channels > most {
-        even(channels, most / rows * rows).next_multiple_of(rows)
+        even_length(channels, most / rows * rows).next_multiple_of(rows)
     } else {
         channels
     }
@@ -68,10 +68,5 @@ fn item_channels(problem: &Problem, most: usize, microkernel: Microkernel) -> us
 fn item_panels(problem: &Problem, blueprint: Blueprint) -> usize {
     let is_short = problem.output.lane_axis() == CHANNEL && 4 * problem.k() <= blueprint.held;
     let panels = blueprint.microkernel.panels(problem.outputs());
-    if is_short { even(panels, blueprint.held / problem.k()) } else { 1 }
-}
-
-/// The size of the fewest even parts of `length` that are at most `most`.
-pub fn even(length: usize, most: usize) -> usize {
-    length.div_ceil(length.div_ceil(most))
+    if is_short { even_length(panels, blueprint.held / problem.k()) } else { 1 }
 }

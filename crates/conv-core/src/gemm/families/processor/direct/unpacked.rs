@@ -80,6 +80,6 @@ impl<W: Numeric> Unpacked<W> {
             vector: to,
             pitch: runs,
         };
-        self.lines.load_panel::<W, Const<1>, A, V>(&self.weight, &line, runs, true, panels);
+        self.lines.load_panel::<W, A, V>(&self.weight, &line, runs, true, panels);
     }
 }

@@ -71,25 +71,25 @@ impl Places {
     }
 
     /// Loads the panel whose first column is `first`, of `columns`.
-    pub fn load<E: Numeric, N: Size, A: Numeric, V: Size>(
+    pub fn load<E: Numeric, A: Numeric, V: Size>(
         &self,
         lines: &Lines,
-        tensor: &Strided<E, N>,
+        tensor: &Strided<E, Const<1>>,
         range: (usize, usize),
         panel: &mut [Vector<A, V>],
         #[comptime] runs: usize,
     ) {
         for index in 0..self.lines {
             let line = self.line(lines, index, range, runs);
-            lines.load_panel::<E, N, A, V>(tensor, &line, runs, true, panel);
+            lines.load_panel::<E, A, V>(tensor, &line, runs, true, panel);
         }
     }
 
     /// Finishes and stores such a panel, where column 0 has the bias of `channel`.
-    pub fn store<E: Numeric, N: Size, A: Numeric, V: Size>(
+    pub fn store<E: Numeric, A: Numeric, V: Size>(
         &self,
         lines: &Lines,
-        target: &mut Destination<E, N>,
+        target: &mut Destination<E>,
         range: (usize, usize),
         channel: usize,
         sums: &[Vector<A, V>],
@@ -104,10 +104,10 @@ impl Places {
     }
 
     /// Prefetches a range of columns, if they are neighbours, in part `n` of so many `parts` of each line.
-    pub fn prefetch<E: Numeric, N: Size>(
+    pub fn prefetch<E: Numeric>(
         &self,
         lines: &Lines,
-        tensor: &Strided<E, N>,
+        tensor: &Strided<E, Const<1>>,
         columns: (usize, usize),
         n: usize,
         #[comptime] parts: usize,
@@ -118,7 +118,7 @@ impl Places {
                 for row in range_stepped(n, self.ends[index] - self.firsts[index], parts) {
                     for column in range_stepped(first, end, LINE_ELEMENTS) {
                         let offset = self.offsets[index] + row * lines.row + column;
-                        prefetch::<Vector<E, N>>(tensor.vectors(), offset / N::value());
+                        prefetch::<Vector<E, Const<1>>>(tensor.vectors(), offset);
                     }
                 }
             }

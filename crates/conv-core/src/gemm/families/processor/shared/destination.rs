@@ -3,42 +3,33 @@
 use cubecl::prelude::*;
 
 use super::{
-    lines::{Contiguous, Line, Lines, lane_offsets, run_column},
+    arrays::uninitialised,
+    lines::{Contiguous, Line, Lines, run_column},
     shuffles::transposed,
 };
 use crate::{
     gemm::{
         parts::epilogue::{Finisher, FinisherLaunch},
-        problem::{Finish, Problem},
+        problem::Finish,
     },
-    internal::{Bindings, CHANNEL, Layout, Strided},
+    internal::{Bindings, Layout, Strided},
 };
 
 /// A tensor that sums are stored in, and what is done to them first.
 #[derive(CubeType, CubeLaunch)]
-pub struct Destination<E: Numeric, N: Size> {
-    pub tensor: Strided<E, N>,
-    pub finisher: Finisher<E, N>,
+pub struct Destination<E: Numeric> {
+    pub tensor: Strided<E, Const<1>>,
+    pub finisher: Finisher<E, Const<1>>,
 }
 
-/// The elements of each access to a gather's output, in which `channels` at a time are neighbours.
-///
-/// LLVM joins single elements too, but on some hosts only into half a register, and twice as many
-/// stores then wait for memory.
-pub fn store_width(problem: &Problem, channels: usize, lanes: usize) -> usize {
-    let mut images = problem.finish.residual.iter().chain([&problem.output]);
-    let is_aligned = images.all(|image| image.vector_width(CHANNEL, lanes) == lanes);
-    if is_aligned && channels.is_multiple_of(lanes) { lanes } else { 1 }
-}
-
-impl<E: Numeric, N: Size> DestinationLaunch<E, N> {
+impl<E: Numeric> DestinationLaunch<E> {
     pub fn of(on: &Bindings, tensor: &Layout, finish: &Finish) -> Self {
         Self::new(on.bind(tensor), FinisherLaunch::of(on, finish, tensor.dtype))
     }
 }
 
 #[cube]
-impl<E: Numeric, N: Size> Destination<E, N> {
+impl<E: Numeric> Destination<E> {
     /// An element's offset in the tensor and in the residual, or twice in the tensor if there is none.
     pub fn offsets(
         &self,
@@ -66,29 +57,27 @@ impl<E: Numeric, N: Size> Destination<E, N> {
         let mut biases = Array::<Vector<A, V>>::new(runs);
         for run in 0..runs {
             let column = run_column::<V>(run, columns);
-            let channels = lane_offsets::<V>(channel + column * apart, apart, columns - column);
-            let mut values = Vector::<A, V>::empty();
-            #[unroll]
-            for lane in 0..V::value() {
-                let bias = self.finisher.biases::<A, Const<1>>(channels[lane], 0);
-                values.insert(lane, bias.extract(0usize));
-            }
-            biases[run] = values;
+            biases[run] = self.finisher.first_biases::<A, V>(
+                channel + column * apart,
+                apart,
+                columns - column,
+            );
         }
         biases
     }
 
-    /// Finishes and stores sums that are neighbours in the tensor and in the residual.
+    /// Finishes and stores the first `count` sums, which are neighbours in the tensor and in the residual.
     pub fn store<A: Numeric, V: Size>(
         &mut self,
         offset: usize,
         residual: usize,
+        count: usize,
         sums: Vector<A, V>,
         biases: Vector<A, V>,
     ) {
-        let residuals = self.finisher.residuals::<A, V>(residual, 1);
+        let residuals = self.finisher.first_residuals::<A, V>(residual, 1, count);
         let values = self.finisher.apply::<A, V>(sums, biases, residuals);
-        self.tensor.write::<A, V>(offset, 1, values);
+        self.tensor.write_first::<A, V>(offset, 1, values, count);
     }
 
     /// Finishes and stores a panel's line, in memory's order where the layout has one.
@@ -100,28 +89,45 @@ impl<E: Numeric, N: Size> Destination<E, N> {
         biases: &Array<Vector<A, V>>,
         #[comptime] runs: usize,
     ) {
-        let width = N::value();
-        if lines.moves_rows::<V>(line.columns) {
-            for row in 0..line.rows {
-                #[unroll]
-                for run in 0..runs {
-                    let column = run_column::<V>(run, line.columns);
-                    self.store::<A, V>(
-                        line.offset + row * lines.row + column,
-                        line.residual + row * lines.residual_row + column,
-                        sums[line.vector + row * line.pitch + run],
-                        biases[run],
-                    );
-                }
+        if comptime![lines.contiguous == Contiguous::Columns] {
+            if line.columns >= V::value() {
+                self.store_rows::<A, V>(lines, line, V::value().runtime(), sums, biases, runs);
+            } else {
+                self.store_rows::<A, V>(lines, line, line.columns, sums, biases, 1usize);
             }
-        } else if comptime![width == 1] {
+        } else {
             for run in 0..min(line.columns.div_ceil(V::value()), runs) {
                 let vector = lines.run(line, run, run_column::<V>(run, line.columns));
-                if !lines.moves_vectors::<V>(&vector) {
-                    self.scatter::<A, V>(lines, &vector, sums, biases[run]);
-                } else if comptime![lines.contiguous == Contiguous::Rows] {
+                if comptime![lines.contiguous == Contiguous::Rows] {
                     self.store_transposed::<A, V>(lines, &vector, sums, biases[run]);
+                } else {
+                    self.scatter::<A, V>(lines, &vector, sums, biases[run]);
                 }
+            }
+        }
+    }
+
+    /// Stores `count` lanes of each of a row's `runs`.
+    fn store_rows<A: Numeric, V: Size>(
+        &mut self,
+        lines: &Lines,
+        line: &Line,
+        count: usize,
+        sums: &[Vector<A, V>],
+        biases: &Array<Vector<A, V>>,
+        #[comptime] runs: usize,
+    ) {
+        for row in 0..line.rows {
+            #[unroll]
+            for run in 0..runs {
+                let column = run_column::<V>(run, line.columns);
+                self.store::<A, V>(
+                    line.offset + row * lines.row + column,
+                    line.residual + row * lines.residual_row + column,
+                    count,
+                    sums[line.vector + row * line.pitch + run],
+                    biases[run],
+                );
             }
         }
     }
@@ -134,24 +140,26 @@ impl<E: Numeric, N: Size> Destination<E, N> {
         biases: Vector<A, V>,
     ) {
         let lanes = V::value();
-        let columns = lane_offsets::<V>(line.offset, lines.column, line.columns);
-        let residuals = lane_offsets::<V>(line.residual, lines.residual_column, line.columns);
+        let mut by_column = uninitialised::<Vector<A, V>>(lanes);
         for square in 0..line.rows.div_ceil(lanes) {
-            let first = min(square * lanes, line.rows - lanes);
+            let first = run_column::<V>(square, line.rows);
             let mut rows = Sequence::<Vector<A, V>>::new();
             #[unroll]
             for row in 0..lanes {
-                rows.push(sums[line.vector + (first + row) * line.pitch]);
+                rows.push(sums[line.vector + min(first + row, line.rows - 1) * line.pitch]);
             }
-            let by_column = transposed::<A, V>(rows, lines.row - 1);
+            let columns = transposed::<A, V>(rows);
             #[unroll]
             for lane in 0..lanes {
-                let bias = Vector::<A, V>::new(biases.extract(lane));
+                by_column[lane] = columns[lane];
+            }
+            for lane in 0..min(line.columns, lanes) {
                 self.store::<A, V>(
-                    columns[lane] + first,
-                    residuals[lane] + first,
+                    line.offset + lane * lines.column + first,
+                    line.residual + lane * lines.residual_column + first,
+                    line.rows,
                     by_column[lane],
-                    bias,
+                    Vector::new(biases.extract_dynamic(lane)),
                 );
             }
         }
@@ -164,23 +172,21 @@ impl<E: Numeric, N: Size> Destination<E, N> {
         sums: &[Vector<A, V>],
         biases: Vector<A, V>,
     ) {
-        let columns = lane_offsets::<V>(line.offset, lines.column, line.columns);
-        let residuals = lane_offsets::<V>(line.residual, lines.residual_column, line.columns);
         for row in 0..line.rows {
-            let mut gathered = Vector::<A, V>::empty();
-            #[unroll]
-            for lane in 0..V::value() {
-                let offset = residuals[lane] + row * lines.residual_row;
-                let residual = self.finisher.residuals::<A, Const<1>>(offset, 0);
-                gathered.insert(lane, residual.extract(0usize));
-            }
+            let residual = line.residual + row * lines.residual_row;
+            let residuals = self.finisher.first_residuals::<A, V>(
+                residual,
+                lines.residual_column,
+                line.columns,
+            );
             let row_sums = sums[line.vector + row * line.pitch];
-            let values = self.finisher.apply::<A, V>(row_sums, biases, gathered);
-            #[unroll]
-            for lane in 0..V::value() {
-                let value = Vector::<A, Const<1>>::new(values.extract(lane));
-                self.tensor.write::<A, Const<1>>(columns[lane] + row * lines.row, 0, value);
-            }
+            let values = self.finisher.apply::<A, V>(row_sums, biases, residuals);
+            self.tensor.write_first::<A, V>(
+                line.offset + row * lines.row,
+                lines.column,
+                values,
+                line.columns,
+            );
         }
     }
 }

@@ -8,6 +8,8 @@ use crate::internal::instructions::prefetch;
 
 /// The f32 values in a cache line.
 pub const LINE_ELEMENTS: usize = 16;
+/// What a K block's weights may take of the first-level cache.
+pub const FIRST_LEVEL: usize = 16 << 10;
 
 /// Where a matrix starts in its buffer, and how far apart its rows lie.
 #[derive(CubeType)]
@@ -42,21 +44,20 @@ pub fn short_tile(microkernel: Microkernel) -> usize {
 #[cube]
 pub fn gemm<V: Size>(
     product: &PanelProduct,
-    left: &[Vector<f32, V>],
+    left: &[Vector<f32, Const<1>>],
     panel: &[Vector<f32, V>],
     result: &mut [Vector<f32, V>],
     k: &KLoop,
     #[comptime] microkernel: Microkernel,
 ) {
-    let (elements, short) =
-        (left.with_vector_size::<Const<1>>(), comptime![short_tile(microkernel)]);
+    let short = comptime![short_tile(microkernel)];
     for first in range_stepped(0, product.rows, microkernel.rows) {
         if product.rows - first > short {
             let extent = comptime![Extent::new(microkernel.rows, microkernel.columns())];
-            tile::<V>(product, first, elements, panel, result, k, extent);
+            tile::<V>(product, first, left, panel, result, k, extent);
         } else {
             let extent = comptime![Extent::new(short, microkernel.columns())];
-            tile::<V>(product, first, elements, panel, result, k, extent);
+            tile::<V>(product, first, left, panel, result, k, extent);
         }
     }
 }
@@ -77,12 +78,6 @@ fn tile<V: Size>(
         offsets.push(min(first + row, product.rows - 1) * product.left.pitch);
     }
     let mut sums = Accumulators::<f32, V>::zeros(extent);
-    let once = KLoop {
-        iterations: 1,
-        unroll: k.unroll,
-        left_stride: k.left_stride,
-        panel_stride: k.panel_stride,
-    };
     // The first tile prefetches one half of the next panel, and the others the rest.
     let half = comptime![k.unroll * sums.runs / 2];
     let ahead = product.next_panel + select(first == 0, 0, k.iterations * half);
@@ -97,7 +92,7 @@ fn tile<V: Size>(
         let steps = iteration * k.unroll;
         let start =
             (product.left.first + steps * k.left_stride, product.panel + steps * k.panel_stride);
-        multiply::<f32, f32, V>(&mut sums, left, &offsets, panel, start, &once);
+        multiply::<f32, f32, V>(&mut sums, left, &offsets, panel, start, k);
     }
     let (start, pitch) =
         (product.result.first + first * product.result.pitch, product.result.pitch);

@@ -114,12 +114,6 @@ impl<A: Numeric, V: Size> Sums<A, V> {
         let (microkernel, k) = (comptime![self.microkernel], &blocks.each);
         let (vectors, step_channels) = comptime![microkernel.step()];
         let extent = comptime![Extent::new(microkernel.rows, vectors * microkernel.lanes)];
-        let once = KLoop {
-            iterations: 1,
-            unroll: k.unroll,
-            left_stride: k.left_stride,
-            panel_stride: k.panel_stride,
-        };
         let rows = product.rows;
         for first_iteration in range_stepped(0, blocks.iterations, k.iterations) {
             let steps = first_iteration * k.unroll;
@@ -146,7 +140,7 @@ impl<A: Numeric, V: Size> Sums<A, V> {
                             let start = (shift, vector);
                             if comptime![microkernel.dots.is_some()] {
                                 multiply_dots::<E, A, V>(
-                                    &mut tile, source, &offsets, panel, start, &once,
+                                    &mut tile, source, &offsets, panel, start, k,
                                 );
                             } else {
                                 multiply::<E, A, V>(
@@ -155,7 +149,7 @@ impl<A: Numeric, V: Size> Sums<A, V> {
                                     &offsets,
                                     panel,
                                     start,
-                                    &once,
+                                    k,
                                 );
                             }
                             shift += k.unroll * step_channels * k.left_stride;

@@ -1,6 +1,6 @@
 //! Moving a line of rows between a tensor and a thread's vectors, whose lanes are columns.
 //!
-//! Lanes past the last column repeat it, so they compute and store the same values again.
+//! Lanes past the last column hold zeros or repeat it, and are never stored.
 
 use cubecl::prelude::*;
 
@@ -43,7 +43,7 @@ impl Steps {
         steps(problem.output).beside(problem.finish.residual.map(steps))
     }
 
-    fn beside(self, residual: Option<Self>) -> LinesLaunch {
+    pub fn beside(self, residual: Option<Self>) -> LinesLaunch {
         let other = residual.unwrap_or(self);
         let contiguous = match ((self.column, other.column), (self.row, other.row)) {
             ((1, 1), _) => Contiguous::Columns,
@@ -81,28 +81,34 @@ pub struct Line {
 #[cube]
 impl Lines {
     /// Packs a line into a panel of `runs` vectors. Where too few columns are left for them, either
-    /// the vectors overlap as [`run_column`] has it, or the last column repeats.
-    pub fn load_panel<E: Numeric, N: Size, A: Numeric, V: Size>(
+    /// the vectors overlap as [`run_column`] has it, or each column keeps its place.
+    pub fn load_panel<E: Numeric, A: Numeric, V: Size>(
         &self,
-        tensor: &Strided<E, N>,
+        tensor: &Strided<E, Const<1>>,
         line: &Line,
         runs: usize,
         vectors_overlap: bool,
         panel: &mut [Vector<A, V>],
     ) {
-        if self.moves_rows::<V>(line.columns) & vectors_overlap {
-            for row in 0..line.rows {
-                for run in 0..runs {
-                    let offset = line.offset + row * self.row + run_column::<V>(run, line.columns);
-                    panel[line.vector + row * line.pitch + run] = tensor.read::<A, V>(offset, 1);
+        let mut loaded = 0usize;
+        if comptime![self.contiguous == Contiguous::Columns] {
+            // Whole rows go in memory's order.
+            if (line.columns >= V::value()) & vectors_overlap {
+                for row in 0..line.rows {
+                    for run in 0..runs {
+                        let offset =
+                            line.offset + row * self.row + run_column::<V>(run, line.columns);
+                        panel[line.vector + row * line.pitch + run] =
+                            tensor.read::<A, V>(offset, 1);
+                    }
                 }
+                loaded = runs;
             }
-        } else {
-            for run in 0..runs {
-                let in_place = min(run * V::value(), line.columns - 1);
-                let column = select(vectors_overlap, run_column::<V>(run, line.columns), in_place);
-                self.load::<E, N, A, V>(tensor, &self.run(line, run, column), panel);
-            }
+        }
+        for run in loaded..runs {
+            let in_place = min(run * V::value(), line.columns - 1);
+            let column = select(vectors_overlap, run_column::<V>(run, line.columns), in_place);
+            self.load::<E, A, V>(tensor, &self.run(line, run, column), panel);
         }
     }
 
@@ -119,38 +125,37 @@ impl Lines {
     }
 
     /// Loads a line of one vector.
-    pub fn load<E: Numeric, N: Size, A: Numeric, V: Size>(
+    pub fn load<E: Numeric, A: Numeric, V: Size>(
         &self,
-        tensor: &Strided<E, N>,
+        tensor: &Strided<E, Const<1>>,
         line: &Line,
         vectors: &mut [Vector<A, V>],
     ) {
         let lanes = V::value();
-        let width = N::value();
-        let columns = lane_offsets::<V>(line.offset, self.column, line.columns);
-        if self.moves_vectors::<V>(line) {
-            if comptime![self.contiguous == Contiguous::Columns] {
-                for row in 0..line.rows {
-                    vectors[line.vector + row * line.pitch] =
-                        tensor.read::<A, V>(line.offset + row * self.row, 1);
+        if comptime![self.contiguous == Contiguous::Columns] {
+            for row in 0..line.rows {
+                vectors[line.vector + row * line.pitch] =
+                    tensor.read_first::<A, V>(line.offset + row * self.row, 1, line.columns);
+            }
+        } else if comptime![self.contiguous == Contiguous::Rows] {
+            let columns = lane_offsets::<V>(line.offset, self.column, line.columns);
+            for square in 0..line.rows.div_ceil(lanes) {
+                let first = run_column::<V>(square, line.rows);
+                let mut values = Sequence::<Vector<A, V>>::new();
+                #[unroll]
+                for lane in 0..lanes {
+                    values.push(tensor.read_first::<A, V>(columns[lane] + first, 1, line.rows));
                 }
-            } else if comptime![self.contiguous == Contiguous::Rows] {
-                for square in 0..line.rows.div_ceil(lanes) {
-                    // The last square overlaps the one before it.
-                    let first = min(square * lanes, line.rows - lanes);
-                    let mut values = Sequence::<Vector<A, V>>::new();
-                    #[unroll]
-                    for lane in 0..lanes {
-                        values.push(tensor.read::<A, V>(columns[lane] + first, 1));
-                    }
-                    let rows = transposed::<A, V>(values, self.row - 1);
-                    #[unroll]
-                    for row in 0..lanes {
-                        vectors[line.vector + (first + row) * line.pitch] = rows[row];
-                    }
+                let rows = transposed::<A, V>(values);
+                // From the last, so that a short line's last row overwrites those that do not exist.
+                #[unroll]
+                for later in 0..lanes {
+                    let row = comptime![lanes - 1 - later];
+                    vectors[line.vector + min(first + row, line.rows - 1) * line.pitch] = rows[row];
                 }
             }
-        } else if comptime![width == 1] {
+        } else {
+            let columns = lane_offsets::<V>(line.offset, self.column, line.columns);
             for row in 0..line.rows {
                 let mut values = Vector::<A, V>::empty();
                 #[unroll]
@@ -159,23 +164,6 @@ impl Lines {
                 }
                 vectors[line.vector + row * line.pitch] = values;
             }
-        }
-    }
-
-    /// Whether a panel with this many columns can move a whole row at a time, in memory's order.
-    pub fn moves_rows<V: Size>(&self, columns: usize) -> bool {
-        if comptime![self.contiguous == Contiguous::Columns] {
-            columns >= V::value()
-        } else {
-            false.runtime()
-        }
-    }
-
-    pub fn moves_vectors<V: Size>(&self, line: &Line) -> bool {
-        match comptime![self.contiguous] {
-            Contiguous::Columns => line.columns >= V::value(),
-            Contiguous::Rows => line.rows >= V::value(),
-            Contiguous::Neither => false.runtime(),
         }
     }
 }

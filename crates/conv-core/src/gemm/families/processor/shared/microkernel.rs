@@ -4,7 +4,7 @@ use cubecl::prelude::*;
 
 use crate::{
     gemm::{parts::accumulators::Accumulators, problem::Problem},
-    internal::{Device, Strided, convert_one, dividing_width},
+    internal::{Device, Strided, convert_one, dividing_width, instructions::keep_order},
 };
 
 /// Each row's address takes a general register, and x86-64 has few.
@@ -70,6 +70,11 @@ impl Microkernel {
         self.dots.map_or((self.runs, 1), |columns| (columns, self.lanes))
     }
 
+    /// The steps in an iteration of a plain GEMM, which divide a vector's lanes.
+    pub fn unroll(&self) -> usize {
+        if self.runs > 2 { 2 } else { 4 }
+    }
+
     pub fn columns(&self) -> usize {
         self.runs * self.lanes
     }
@@ -90,9 +95,9 @@ pub struct KLoop {
     pub panel_stride: usize,
 }
 
-/// Adds the product of the left rows at `offsets` and a panel to the accumulators.
+/// Adds one iteration's product of the left rows at `offsets` and a panel to the accumulators.
 ///
-/// `start` is where K begins: its distance from each of the offsets, and its vector in the panel.
+/// `start` is where its K begins: its distance from each of the offsets, and its vector in the panel.
 #[cube]
 pub fn multiply<E: Numeric, A: Numeric, V: Size>(
     accumulators: &mut Accumulators<A, V>,
@@ -102,20 +107,18 @@ pub fn multiply<E: Numeric, A: Numeric, V: Size>(
     start: (usize, usize),
     k: &KLoop,
 ) {
-    let (first_shift, first_vector) = start;
-    let mut shift = first_shift;
-    let mut vector = first_vector;
-    for _ in 0..k.iterations {
+    let (shift, vector) = start;
+    #[unroll]
+    for step in 0..k.unroll {
+        if comptime![step > 0] {
+            keep_order();
+        }
+        let right = panel_row::<A, V>(panel, vector + step * k.panel_stride, accumulators.runs);
+        let shift = shift + step * k.left_stride;
         #[unroll]
-        for _ in 0..k.unroll {
-            let right = panel_row::<A, V>(panel, vector, accumulators.runs);
-            #[unroll]
-            for row in 0..offsets.len() {
-                let value = convert_one::<E, A>(left[offsets[row] + shift].extract(0usize));
-                accumulators.add_row_products(row, Vector::new(value), &right);
-            }
-            shift += k.left_stride;
-            vector += k.panel_stride;
+        for row in 0..offsets.len() {
+            let value = convert_one::<E, A>(left[offsets[row] + shift].extract(0usize));
+            accumulators.add_row_products(row, Vector::new(value), &right);
         }
     }
 }
@@ -130,20 +133,18 @@ pub fn multiply_dots<E: Numeric, A: Numeric, V: Size>(
     start: (usize, usize),
     k: &KLoop,
 ) {
-    let (first_shift, first_vector) = start;
-    let mut shift = first_shift;
-    let mut vector = first_vector;
-    for _ in 0..k.iterations {
+    let (shift, vector) = start;
+    #[unroll]
+    for step in 0..k.unroll {
+        if comptime![step > 0] {
+            keep_order();
+        }
+        let right = panel_row::<A, V>(panel, vector + step * k.panel_stride, accumulators.runs);
+        let shift = shift + step * V::value() * k.left_stride;
         #[unroll]
-        for _ in 0..k.unroll {
-            let right = panel_row::<A, V>(panel, vector, accumulators.runs);
-            #[unroll]
-            for row in 0..offsets.len() {
-                let values = left.read::<A, V>(offsets[row] + shift, k.left_stride);
-                accumulators.add_row_products(row, values, &right);
-            }
-            shift += V::value() * k.left_stride;
-            vector += k.panel_stride;
+        for row in 0..offsets.len() {
+            let values = left.read::<A, V>(offsets[row] + shift, k.left_stride);
+            accumulators.add_row_products(row, values, &right);
         }
     }
 }

@@ -28,7 +28,7 @@ const MOST_ROWS: usize = 256;
 /// How the last panel is filled, where too few columns are left for it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LastPanel {
-    /// With copies of the last column, so that every column keeps its place.
+    /// With padding, so that every column keeps its place.
     Padded,
     /// As `run_column` has it: its last vector overlaps the one before.
     VectorsOverlap,
@@ -231,8 +231,8 @@ impl PanelCopy {
             [&packed],
             index_bound.saturating_add(from),
         )?;
-        // SAFETY: `Operands` found the tensor inside its buffer, a line repeats its last column in
-        // place of those after it, and the panels have a place for every row of every item.
+        // SAFETY: `Operands` found the tensor inside its buffer, a line reads nothing past its last
+        // column, and the panels have a place for every row of every item.
         schedule.push(job, dispatch, move |on| unsafe {
             let steps = |step: fn(Loop) -> usize| loops.map(step).into();
             launch!(pack_panels, on;
@@ -299,13 +299,7 @@ fn pack_panels<E: Numeric, A: Numeric, V: Size>(
         let (from, columns) = (from - (first_column - start) * lines.column, loops.columns - start);
         let line =
             Line { rows, columns, offset: from, residual: 0, vector: to, pitch: loops.pitch };
-        lines.load_panel::<E, Const<1>, A, V>(
-            tensor,
-            &line,
-            loops.runs,
-            loops.vectors_overlap != 0,
-            panels,
-        );
+        lines.load_panel::<E, A, V>(tensor, &line, loops.runs, loops.vectors_overlap != 0, panels);
         stretch.advance(&mut cursor);
     }
 }

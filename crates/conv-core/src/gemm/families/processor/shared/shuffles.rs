@@ -2,16 +2,12 @@
 
 use cubecl::prelude::*;
 
+use crate::internal::instructions::shuffle;
+
 /// A square of vectors with its rows and columns swapped, in a shuffle for each row and halving.
-///
-/// `zero` must be unknown at compile time. Subtracting it hides each step from LLVM, which would
-/// otherwise fold all of them into gathers of single elements.
 #[cube]
-pub fn transposed<A: Numeric, V: Size>(
-    square: Sequence<Vector<A, V>>,
-    zero: usize,
-) -> Sequence<Vector<A, V>> {
-    let (zero, lanes) = (Vector::<A, V>::new(A::cast_from(zero)), V::value());
+pub fn transposed<A: Numeric, V: Size>(square: Sequence<Vector<A, V>>) -> Sequence<Vector<A, V>> {
+    let lanes = V::value();
     let mut rows = Array::<Vector<A, V>>::new(lanes);
     #[unroll]
     for row in 0..lanes {
@@ -23,7 +19,7 @@ pub fn transposed<A: Numeric, V: Size>(
         #[unroll]
         for row in 0..lanes {
             if comptime![row & side == 0] {
-                let (upper, lower) = (rows[row] - zero, rows[comptime![row + side]] - zero);
+                let (upper, lower) = (rows[row], rows[comptime![row + side]]);
                 rows[row] = butterfly::<A, V>(upper, lower, side, 0usize);
                 rows[comptime![row + side]] = butterfly::<A, V>(upper, lower, side, side);
             }
@@ -37,7 +33,7 @@ pub fn transposed<A: Numeric, V: Size>(
     columns
 }
 
-/// The sum of each vector's lanes, in the lane of its number. Lanes past the last vector repeat it.
+/// The sum of each vector's lanes, in the lane of its number.
 #[cube]
 pub fn sums_of_lanes<A: Numeric, V: Size>(vectors: Sequence<Vector<A, V>>) -> Vector<A, V> {
     let (count, lanes) = (vectors.len(), V::value());
@@ -58,12 +54,7 @@ pub fn sums_of_lanes<A: Numeric, V: Size>(vectors: Sequence<Vector<A, V>>) -> Ve
                 + butterfly::<A, V>(upper, lower, side, side);
         }
     }
-    let mut values = Vector::<A, V>::empty();
-    #[unroll]
-    for lane in 0..lanes {
-        values.insert(lane, sums[0].extract(comptime![lane.min(count - 1)]));
-    }
-    values
+    sums[0]
 }
 
 /// Two rows with the upper right and lower left of each of their squares of `2 · side` swapped.
@@ -74,11 +65,10 @@ fn butterfly<A: Numeric, V: Size>(
     #[comptime] side: usize,
     #[comptime] row: usize,
 ) -> Vector<A, V> {
-    let mut values = Vector::<A, V>::empty();
-    #[unroll]
-    for lane in 0..V::value() {
-        let from = if comptime![lane & side == 0] { upper } else { lower };
-        values.insert(lane, from.extract(comptime![lane & !side | row & side]));
-    }
-    values
+    let lanes = V::value();
+    let sources =
+        comptime![Vec::from_iter((0..lanes).map(|lane| {
+            (lane & !side | row & side) + if lane & side == 0 { 0 } else { lanes }
+        }))];
+    shuffle::<A, V>(upper, lower, sources)
 }

@@ -44,14 +44,14 @@ impl Block {
     }
 
     /// Takes `count` tiles from the `first` on, in the group whose outputs start at `channel`.
-    pub fn fill<T: Numeric, N: Size>(
+    pub fn fill<T: Numeric>(
         &mut self,
         tiles: &Tiles,
         first: usize,
         count: usize,
         channel: usize,
         lines: &Lines,
-        output: &Destination<T, N>,
+        output: &Destination<T>,
     ) {
         let (size, along) = (comptime![tiles.transforms.tile()], tiles.axes.index(2usize));
         let (width, height) = comptime![(size[2], size[0] * size[1])];

@@ -22,7 +22,7 @@ use crate::{
     gemm::{
         families::processor::shared::{
             arrays::uninitialised,
-            destination::{Destination, DestinationLaunch, store_width},
+            destination::{Destination, DestinationLaunch},
             gemm::{MatrixRows, PanelProduct, gemm},
             igemm::Sums,
             lines::{Lines, Steps},
@@ -36,9 +36,6 @@ use crate::{
         stretch::{Stretch, Stretches, thread},
     },
 };
-
-/// K is whole vectors, and every vector has a multiple of this many lanes.
-const UNROLL: usize = 4;
 
 pub fn schedule_gather(
     schedule: &mut Schedule,
@@ -72,7 +69,6 @@ pub fn schedule_gather(
     schedule.push(job, dispatch, move |on| unsafe {
         launch!(winograd_gather, on;
             microkernel.lanes,
-            store_width(&problem, problem.outputs(), microkernel.lanes),
             stretches.arg(on),
             tiling.arg(&problem),
             ItemsLaunch::new(
@@ -116,7 +112,7 @@ struct Items {
 
 /// `blueprint` is the microkernel, and whether the output is its own residual.
 #[cube(launch_unchecked, address_type = "dynamic")]
-fn winograd_gather<E: Numeric, T: Numeric, V: Size, N: Size>(
+fn winograd_gather<E: Numeric, T: Numeric, V: Size>(
     stretch: &Stretch,
     tiles: &Tiles,
     items: &Items,
@@ -126,7 +122,7 @@ fn winograd_gather<E: Numeric, T: Numeric, V: Size, N: Size>(
     weights: &[Vector<f32, V>],
     transformed: &mut [Vector<f32, V>],
     results: &mut [Vector<f32, V>],
-    output: &mut Destination<T, N>,
+    output: &mut Destination<T>,
     #[comptime] blueprint: (Microkernel, bool),
     #[define(E, T)] _types: [ElemType; 2],
 ) {
@@ -148,7 +144,7 @@ fn winograd_gather<E: Numeric, T: Numeric, V: Size, N: Size>(
     while stretch.has(&cursor) {
         let item = items.item(cursor.item, tiles, panels.in_a_group, microkernel.rows);
         let channel = item.group * tiles.columns;
-        block.fill::<T, N>(tiles, item.first_tile, item.tiles, channel, lines, &*output);
+        block.fill::<T>(tiles, item.first_tile, item.tiles, channel, lines, &*output);
         for tile in 0..item.tiles {
             let corner = tiles.corner(item.first_tile + tile);
             let first = own_source + tile * items.tile_pitch;
@@ -163,7 +159,7 @@ fn winograd_gather<E: Numeric, T: Numeric, V: Size, N: Size>(
             let pass_columns =
                 (first_panel * columns, min((first_panel + pass) * columns, tiles.columns));
             for point in 0..points.runtime() {
-                block.places.prefetch::<T, N>(lines, &output.tensor, pass_columns, point, points);
+                block.places.prefetch::<T>(lines, &output.tensor, pass_columns, point, points);
                 for own in 0..pass {
                     let starts = (
                         own_source + point * items.point_pitch,
@@ -219,20 +215,14 @@ fn winograd_gather<E: Numeric, T: Numeric, V: Size, N: Size>(
                 let range = ((first_panel + own) * columns, tiles.columns);
                 if in_place {
                     let residuals = &mut results[products..products + panel_products];
-                    block.places.load::<T, N, f32, V>(
-                        lines,
-                        &output.tensor,
-                        range,
-                        residuals,
-                        runs,
-                    );
+                    block.places.load::<T, f32, V>(lines, &output.tensor, range, residuals, runs);
                     for index in 0..block.places.rows * runs {
                         let residual = results[products + index];
                         results[own_sums + index] += residual;
                     }
                 }
                 let sums = &results[own_sums..own_products];
-                block.places.store::<T, N, f32, V>(lines, output, range, channel, sums, runs);
+                block.places.store::<T, f32, V>(lines, output, range, channel, sums, runs);
             }
         }
         stretch.advance(&mut cursor);
@@ -278,7 +268,8 @@ impl Items {
         #[comptime] microkernel: Microkernel,
     ) {
         let (left, panel, result) = starts;
-        let (runs, lanes) = comptime![(microkernel.runs, microkernel.lanes)];
+        let (runs, lanes, unroll) =
+            comptime![(microkernel.runs, microkernel.lanes, microkernel.unroll())];
         let pitch = comptime![tiles.transforms.points() * runs].runtime();
         for vector in range_stepped(0, tiles.k_vectors(), self.k_block) {
             let product = PanelProduct {
@@ -294,10 +285,16 @@ impl Items {
                 ),
                 prefetches: true,
             };
-            let iterations = min(self.k_block, tiles.k_vectors() - vector) * lanes / UNROLL;
-            let k =
-                KLoop { iterations, unroll: UNROLL, left_stride: 1, panel_stride: runs.runtime() };
-            gemm::<V>(&product, transformed, weights, results, &k, microkernel);
+            let iterations = min(self.k_block, tiles.k_vectors() - vector) * lanes / unroll;
+            let k = KLoop { iterations, unroll, left_stride: 1, panel_stride: runs.runtime() };
+            gemm::<V>(
+                &product,
+                transformed.with_vector_size::<Const<1>>(),
+                weights,
+                results,
+                &k,
+                microkernel,
+            );
         }
     }
 }

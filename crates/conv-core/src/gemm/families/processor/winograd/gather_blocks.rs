@@ -7,12 +7,10 @@ use super::{
     weights::WeightLayout,
 };
 use crate::{
-    gemm::problem::Problem,
+    gemm::{families::processor::shared::gemm::FIRST_LEVEL, problem::Problem},
     internal::{Layout, saturating_product},
 };
 
-/// What a K block's weights may take of the first-level cache.
-const FIRST_LEVEL: usize = 16 << 10;
 /// Weights up to this size come from the last-level cache fast enough for two tiles to share each load.
 const NEAR_WEIGHTS: usize = 4 << 20;
 /// Each transformed axis magnifies the rounding of a long sum, so with more axes its blocks are shorter.

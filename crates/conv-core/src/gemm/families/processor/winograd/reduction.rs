@@ -154,7 +154,7 @@ fn winograd_reduction<E: Numeric, O: Numeric, T: Numeric, V: Size>(
     gradients: &mut [Vector<f32, V>],
     sums: &mut [Vector<f32, V>],
     lines: &Lines,
-    target: &mut Destination<T, Const<1>>,
+    target: &mut Destination<T>,
     #[comptime] microkernel: Microkernel,
     #[define(E, O, T)] _types: [ElemType; 3],
 ) {
@@ -241,7 +241,14 @@ fn winograd_reduction<E: Numeric, O: Numeric, T: Numeric, V: Size>(
                         next_panel: 0,
                         prefetches: false,
                     };
-                    gemm::<V>(&product, &*sources, &*gradients, sums, &k, microkernel);
+                    gemm::<V>(
+                        &product,
+                        sources.with_vector_size::<Const<1>>(),
+                        &*gradients,
+                        sums,
+                        &k,
+                        microkernel,
+                    );
                 }
             }
             blocks += 1;
@@ -302,7 +309,7 @@ fn store<T: Numeric, V: Size>(
     filter: usize,
     sums: &[Vector<f32, V>],
     lines: &Lines,
-    target: &mut Destination<T, Const<1>>,
+    target: &mut Destination<T>,
 ) {
     let biases = target.biases::<f32, V>(0, 0, 1, 1usize);
     for vector in 0..min(share.vectors, tiles.columns.div_ceil(V::value()) - share.first_vector) {

@@ -110,7 +110,7 @@ fn processor_halo<E: Numeric, A: Numeric, T: Numeric, V: Size>(
     halos: &Halos,
     source: &Strided<E, Const<1>>,
     weights: &[Vector<A, V>],
-    output: &mut Destination<T, Const<1>>,
+    output: &mut Destination<T>,
     #[comptime] blueprint: Blueprint,
     #[define(E, A, T)] _types: [ElemType; 3],
 ) {

@@ -177,7 +177,7 @@ impl Halos {
                     vector: vector + before,
                     pitch: 1,
                 };
-                self.lines.load::<E, Const<1>, A, V>(source, &line, halo);
+                self.lines.load::<E, A, V>(source, &line, halo);
             }
         }
     }

@@ -143,7 +143,7 @@ fn processor_halo_reduction<E: Numeric, A: Numeric, T: Numeric, V: Size>(
                     let offset = output.channel_offset(row.batch, group * items.outputs + column)
                         + output.spatial_offset(&row.position);
                     let line = Line { rows, columns, offset, residual: 0, vector: 0, pitch: 1 };
-                    items.lines.load::<E, Const<1>, A, V>(output, &line, gradients.as_mut_slice());
+                    items.lines.load::<E, A, V>(output, &line, gradients.as_mut_slice());
                     for first in range_stepped(0, taps, at_once) {
                         let mut partial = Array::<Vector<A, V>>::new(at_once);
                         let mut starts = Sequence::<usize>::new();

@@ -13,7 +13,7 @@ use crate::{
             depthwise::{first_group, strip::add_products},
             shared::{
                 arrays::uninitialised,
-                destination::{Destination, DestinationLaunch, store_width},
+                destination::{Destination, DestinationLaunch},
                 lines::{Lines, Steps},
             },
         },
@@ -51,7 +51,6 @@ pub fn in_order_fprop(
     schedule.push(job, dispatch, move |on| unsafe {
         launch!(processor_in_order, on;
             vector.lanes,
-            store_width(&problem, problem.groups, vector.lanes),
             stretches.arg(on),
             ItemsLaunch::new(
                 counts.into(),
@@ -84,13 +83,13 @@ struct Items {
 }
 
 #[cube(launch_unchecked, address_type = "dynamic")]
-fn processor_in_order<E: Numeric, A: Numeric, T: Numeric, V: Size, N: Size>(
+fn processor_in_order<E: Numeric, A: Numeric, T: Numeric, V: Size>(
     stretch: &Stretch,
     items: &Items,
     segments: &Segments,
     source: &Strided<E, Const<1>>,
     weights: &[Vector<A, V>],
-    output: &mut Destination<T, N>,
+    output: &mut Destination<T>,
     #[define(E, A, T)] _types: [ElemType; 3],
 ) {
     let (scatter, lines) = (&items.scatter, &items.lines);
@@ -119,7 +118,8 @@ fn processor_in_order<E: Numeric, A: Numeric, T: Numeric, V: Size, N: Size>(
         if cursor.starts() | (end_panel - first_panel < segments.groups.div_ceil(V::value())) {
             for panel in first_panel..end_panel {
                 let group = first_group::<V>(panel, segments.groups);
-                biases[panel - first_panel] = output.finisher.biases::<A, V>(group, 1);
+                biases[panel - first_panel] =
+                    output.finisher.first_biases::<A, V>(group, 1, V::value().runtime());
             }
         }
         for x in range_stepped(0, rows, strip_rows) {
@@ -133,7 +133,13 @@ fn processor_in_order<E: Numeric, A: Numeric, T: Numeric, V: Size, N: Size>(
                     if x + row < rows {
                         let residual = residual + (x + row) * lines.residual_row + group;
                         let offset = offset + (x + row) * lines.row + group;
-                        output.store::<A, V>(offset, residual, sums[row], biases);
+                        output.store::<A, V>(
+                            offset,
+                            residual,
+                            V::value().runtime(),
+                            sums[row],
+                            biases,
+                        );
                     }
                 }
             }
