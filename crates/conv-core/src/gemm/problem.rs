@@ -177,6 +177,8 @@ pub struct Finish {
     /// Whether the residual is what the output already holds. `residual` is then `None`.
     pub in_place: bool,
     pub nonlinearity: Nonlinearity,
+    /// A word that is set to 1 if any sum is NaN.
+    pub nan_flag: Option<Layout>,
 }
 
 /// Everything that planning needs to know, and nothing of a device.

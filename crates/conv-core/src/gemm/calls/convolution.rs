@@ -181,7 +181,8 @@ impl<const D: usize> Convolution<D> {
         let residual = optional(Operand::Residual, residual.filter(|_| !in_place), shape)?;
         let output =
             operands.output(Operand::Output, output, shape, dtype, MemoryOrder::of(input))?;
-        let finish = Finish { bias, residual, in_place, nonlinearity: self.nonlinearity };
+        let finish =
+            Finish { bias, residual, in_place, nonlinearity: self.nonlinearity, nan_flag: None };
         let (source, padded) = PaddedCopy::of_input(operands.device, &mut geometry, source)?;
         Ok((
             operands,

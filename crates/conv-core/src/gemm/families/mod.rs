@@ -74,13 +74,15 @@ pub trait Family {
         let format = self.format(schedule, problem, Routes::unpacked(schedule.device, problem))?;
         let is_empty = problem.batch() == 0;
         let packed = if is_empty { problem.weight } else { format.pack(schedule, problem)? };
-        format.gather(schedule, problem, packed)?;
         let mut axes = format.merged().into_iter().zip(problem.kernel());
         let has_zero_taps = axes.any(|(phases, kernel)| !kernel.is_multiple_of(phases));
-        if has_zero_taps && problem.accumulator_type().is_float() {
-            scalar::sum_nans_again(schedule, problem)?;
+        let gather =
+            |schedule: &mut Schedule, problem: &Problem| format.gather(schedule, problem, packed);
+        if has_zero_taps && problem.accumulator_type().is_float() && !is_empty {
+            scalar::summing_nans_again(schedule, problem, gather)
+        } else {
+            gather(schedule, problem)
         }
-        Ok(())
     }
 
     /// Schedules a wgrad: `problem` is a plain convolution, whose weight is to be written.

@@ -51,6 +51,7 @@ impl<E: Numeric, N: Size> FinisherLaunch<E, N> {
             finish.bias.map(|bias| on.bind(&bias)).into(),
             finish.residual.map(|residual| on.bind(&residual)).into(),
             finish.nonlinearity.arg(accumulator_type(dtype)),
+            finish.nan_flag.map(|flag| FlagLaunch::new(on.buffer(&flag, 1))).into(),
             finish.in_place,
         )
     }
@@ -70,12 +71,18 @@ impl<E: Numeric, N: Size> EpilogueLaunch<E, N> {
     }
 }
 
+#[derive(CubeType, CubeLaunch)]
+pub struct Flag {
+    word: Box<[Atomic<u32>]>,
+}
+
 /// A [`Finish`] on the device.
 #[derive(CubeType, CubeLaunch)]
 pub struct Finisher<E: Numeric, N: Size> {
     bias: ComptimeOption<Strided<E, Const<1>>>,
     residual: ComptimeOption<Strided<E, N>>,
     activator: Activator,
+    nan_flag: ComptimeOption<Flag>,
     #[cube(comptime)]
     in_place: bool,
 }
@@ -181,6 +188,18 @@ impl<E: Numeric, N: Size> Finisher<E, N> {
         }
         if comptime![self.residual.is_some() || self.in_place] {
             values += residuals;
+        }
+        #[comptime]
+        if let ComptimeOption::Some(flag) = &self.nan_flag {
+            let nans = Vector::<f32, R>::cast_from(values).is_nan();
+            let mut has_nan = false;
+            #[unroll]
+            for lane in 0..R::value() {
+                has_nan |= nans.extract(lane);
+            }
+            if has_nan {
+                flag.word[0].store(1);
+            }
         }
         self.activator.apply::<A, R>(values)
     }

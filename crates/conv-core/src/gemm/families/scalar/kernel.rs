@@ -14,6 +14,7 @@ use crate::{
     internal::{CHANNEL, Cells, Strided},
 };
 
+/// With a `nan_flag`, it sums only the outputs that hold NaN, and none unless that flag is set.
 #[cube(launch_unchecked, address_type = "dynamic")]
 pub fn scalar_convolution<E: Numeric, A: Numeric, T: Numeric>(
     cells: &Cells,
@@ -22,9 +23,18 @@ pub fn scalar_convolution<E: Numeric, A: Numeric, T: Numeric>(
     source: &Strided<E, Const<1>>,
     weights: &WeightInPlace<E>,
     epilogue: &mut Epilogue<T, Const<1>>,
-    #[comptime] only_nans: bool,
+    nan_flag: &ComptimeOption<Strided<u32, Const<1>>>,
     #[define(E, A, T)] _types: [ElemType; 3],
 ) {
+    let only_nans = comptime![nan_flag.is_some()];
+    let is_idle = #[comptime]
+    match nan_flag {
+        ComptimeOption::Some(flag) => flag.element::<u32>(0) == 0,
+        ComptimeOption::None => false.runtime(),
+    };
+    if is_idle {
+        terminate!();
+    }
     let cell = cells.claim();
     let (group, column) = by_columns.div_mod(cell.channel);
     let (row, phase) = gather.row_and_phase(cell.batch, &cell.position);

@@ -18,7 +18,8 @@ use crate::{
         problem::Problem,
         routes::Routes,
     },
-    internal::{CHANNEL, Device, Dispatch, Schedule, launch, unavailable},
+    internal::{CHANNEL, Device, Dispatch, Layout, Schedule, clear, launch, unavailable},
+    tensor::Element,
 };
 
 pub struct Scalar;
@@ -33,7 +34,7 @@ impl Family for Scalar {
     }
 
     fn gather(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
-        sum_outputs(schedule, "sum one output a unit", *problem, false)
+        sum_outputs(schedule, "sum one output a unit", *problem, None)
     }
 
     fn reduction(&self, schedule: &mut Schedule, problem: &Problem) -> Result<()> {
@@ -41,16 +42,25 @@ impl Family for Scalar {
     }
 }
 
-/// Replaces each NaN that another kernel has written by the sum over that output's own taps.
-pub fn sum_nans_again(schedule: &mut Schedule, problem: &Problem) -> Result<()> {
-    sum_outputs(schedule, "sum each NaN again without zero taps", *problem, true)
+/// Schedules `gather`, and then replaces each NaN that it writes by the sum over that output's own taps.
+pub fn summing_nans_again(
+    schedule: &mut Schedule,
+    problem: &Problem,
+    gather: impl FnOnce(&mut Schedule, &Problem) -> Result<()>,
+) -> Result<()> {
+    let flag = schedule.workspace(Layout::row(1, u32::TYPE))?;
+    clear(schedule, "clear the flag for NaNs", &flag)?;
+    let mut flagging = *problem;
+    flagging.finish.nan_flag = Some(flag);
+    gather(schedule, &flagging)?;
+    sum_outputs(schedule, "sum each NaN again without zero taps", *problem, Some(flag))
 }
 
 fn sum_outputs(
     schedule: &mut Schedule,
     job: &str,
     problem: Problem,
-    only_nans: bool,
+    nan_flag: Option<Layout>,
 ) -> Result<()> {
     let device = schedule.device;
     device.expect_loops_finish(problem.iterations(1))?;
@@ -66,7 +76,7 @@ fn sum_outputs(
             on.bind(&problem.source),
             WeightInPlaceLaunch::of(on, &problem),
             EpilogueLaunch::of(on, &problem, RowGrid::of(&problem, [1; 3])),
-            only_nans,
+            nan_flag.map(|flag| on.bind(&flag)).into(),
             [problem.source.dtype, problem.accumulator_type(), problem.output.dtype],
         );
     });

@@ -176,13 +176,15 @@ impl TileShape {
         Ok(image)
     }
 
-    /// A halo takes one instruction's K at a time where the channels or the room allow no more.
+    /// A halo takes one instruction's K at a time where the channels or the room allow no more, or that saves a sixth.
     /// `mma.sync` wants two blocks, so that it can load one ahead.
     pub fn for_halo(self, device: &Device, channels: usize) -> Self {
+        let padded = |step: usize| channels.next_multiple_of(step);
+        let pads_much = 6 * padded(self.multiply.k) <= 5 * padded(self.tile_k);
         let shallow = match self.multiply.instruction {
             Instruction::Fma => false,
             Instruction::Cmma => channels <= self.multiply.k || !is_roomy(device),
-            Instruction::Mma => channels <= self.tile_k,
+            Instruction::Mma => channels <= self.tile_k || pads_much,
         };
         Self { tile_k: if shallow { self.multiply.k } else { self.tile_k }, ..self }
     }
