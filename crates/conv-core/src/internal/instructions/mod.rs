@@ -76,7 +76,7 @@ pub fn keep_order() {
     })
 }
 
-/// Whether [`load`] and [`store`] can move `R` elements that are `step` apart.
+/// Whether `load` and `store` can move `R` elements that are `step` apart.
 ///
 /// LLVM would join single accesses too, but slowly, and on some hosts only into half a register.
 #[cube]
@@ -171,6 +171,7 @@ fn masked_store<T: CubePrimitive, E: Numeric, R: Size>(
 
 /// The lanes with these numbers, where those of `second` are counted after those of `first`.
 #[cube]
+#[allow(clippy::needless_range_loop, reason = "an unrolled loop can only run over a range")]
 pub fn shuffle<E: Numeric, R: Size>(
     first: Vector<E, R>,
     second: Vector<E, R>,

@@ -104,9 +104,9 @@ impl Layer {
             || self.weight.clone(),
             |scale| self.scaled(scale, kernel.transposed_groups()),
         );
-        let pack = |weight: TensorHandle| {
+        let pack = |weight: &Value| {
             terms.scale.iter().try_for_each(|scale| expect_foldable(stage, scale))?;
-            kernel.pack(client, &input, &weight).map(|packed| Kept::Weight(packed.into()))
+            Ok(Kept::Weight(kernel.pack(client, &input, &weight.tensor(client)?)?.into()))
         };
         let packed = weights::kept(stage, &weight, pack);
         if packed.is_none() && terms.scale.is_some() {
@@ -142,7 +142,8 @@ impl Layer {
 
 /// Refuses a scale that could take a weight out of its type's range. It waits for the device once for each scale.
 fn expect_foldable(stage: &Stage, scale: &Value) -> Result<()> {
-    let measure = |scale: TensorHandle| {
+    let measure = |scale: &Value| {
+        let scale = scale.tensor(&stage.client)?;
         let magnitudes = tensor::download::<f32>(&stage.client, &scale)?.into_iter().map(f32::abs);
         Ok(Kept::Magnitude(magnitudes.max_by(f32::total_cmp).unwrap_or(0.0)))
     };
@@ -156,7 +157,8 @@ fn expect_foldable(stage: &Stage, scale: &Value) -> Result<()> {
 }
 
 fn bias(stage: &Stage, shift: &Value) -> Result<TensorHandle> {
-    let check = |bias: TensorHandle| {
+    let check = |shift: &Value| {
+        let bias = shift.tensor(&stage.client)?;
         expect_written(&stage.client, [&bias.handle]).map(|()| Kept::Bias(bias))
     };
     if !shift.is_in_memory()

@@ -156,7 +156,7 @@ pub fn outlives_segment(stage: &Stage, value: &Value) -> bool {
 pub fn kept(
     stage: &Stage,
     value: &Value,
-    make: impl FnOnce(TensorHandle) -> Result<Kept>,
+    make: impl FnOnce(&Value) -> Result<Kept>,
 ) -> Option<Kept> {
     let (handles, (tokens, memories)) = (&stage.context.handles, value.fingerprint()?);
     let found = with_cache(stage.device, |cache| {
@@ -179,7 +179,7 @@ pub fn kept(
     with_cache(stage.device, pays).then_some(())?;
     // Later calls rely on the copy, so it is written even in a dry run.
     let _real = RealRun::new();
-    let kept = value.tensor(&stage.client).and_then(make).ok()?;
+    let kept = make(value).ok()?;
     with_cache(stage.device, |cache| cache.keep(tokens.into(), owners, kept.clone()));
     Some(kept)
 }

@@ -83,11 +83,7 @@ impl Nest {
             loops = std::mem::take(&mut nest.loops);
             drop(nest);
             if let Some(part) = part {
-                let nest = Self::new(client, &part)?;
-                let tensor =
-                    allocate(client, &part.shape, &nest.order(part.shape.len()), part.dtype())?;
-                nest.write(client, &tensor, 0, true)?;
-                part.node.store(tensor);
+                Self::new(client, &part)?.store(client, &part)?;
             }
         }
     }
@@ -207,6 +203,14 @@ impl Nest {
             strides.push(parts.map(|(_, &stride)| stride).min().unwrap_or(before));
         }
         slowest_first(&strides)
+    }
+
+    /// Computes its value into a new tensor, which later readers of that value get too.
+    pub fn store(self, client: &Client, value: &Value) -> Result<TensorHandle> {
+        let tensor = allocate(client, &value.shape, &self.order(value.shape.len()), value.dtype())?;
+        self.write(client, &tensor, 0, true)?;
+        value.node.store(tensor.clone());
+        Ok(tensor)
     }
 
     /// Computes the value into a tensor that has its axes. `is_whole` says that it fills that tensor.

@@ -245,10 +245,7 @@ impl Value {
             };
             return Ok(TensorHandle::new(handle, shape, &strides[..], dtype));
         }
-        let tensor = allocate(client, shape, &nest.order(shape.len()), dtype)?;
-        nest.write(client, &tensor, 0, true)?;
-        self.node.store(tensor.clone());
-        Ok(tensor)
+        nest.store(client, self)
     }
 
     /// Joins values along an axis, in the memory order of the first.
