@@ -3,6 +3,7 @@
 //! A unit writes a *strip* of runs along one axis. With few taps, it filters each *line* of the source
 //! across the other axes once, and slides a window of such lines along the strip. With many it loops
 //! over them. The kernel is bound by memory, except where lanes gather along a width that shrinks.
+//! A strip may also lie along the runs' own axis, if that is not resized.
 #![allow(clippy::needless_range_loop, reason = "an unrolled loop can only run over a range")]
 
 use conv_core::internal::{Offsets, RunCells, Strided, WIDTH};
@@ -58,7 +59,11 @@ pub fn resize_strips<S: Numeric, T: Numeric, R: Size, Load: Size, Store: Size>(
         window[tap] = Vector::zero();
     }
     let mut next_line = 0usize;
-    for row in first..min(first + strips.length, strips.rows) {
+    let run = R::value();
+    let pace = comptime![if along == strips.cells.axis { run } else { 1 }];
+    for row in range_stepped(first, min(first + strips.length * pace, strips.rows), pace) {
+        // A last run that would overhang overlaps the one before it.
+        let row = if comptime![pace > 1] { min(row, strips.rows - pace) } else { row };
         let start = bands.start(along, row);
         let mut sum = Vector::<f32, R>::zero();
         if comptime![blueprint.unrolled.is_some()] {

@@ -128,7 +128,13 @@ fn schedule_pass(
 
     let resized = [HEIGHT, WIDTH, DEPTH].into_iter().filter(|&axis| resizes[axis]);
     let others = [HEIGHT, CHANNEL].into_iter().filter(|&axis| target.shape[axis] > 1);
-    let strip_axis = resized.chain(others).find(|&axis| axis != lane_axis).unwrap_or(BATCH);
+    // With so few taps, loading them again costs a processor less than storing out of order.
+    let in_order = device.kind == DeviceKind::Processor
+        && lane_axis == CHANNEL
+        && target.shape[CHANNEL] >= 2 * transfer.run
+        && taps.iter().product::<usize>() <= MOST_UNROLLED;
+    let across = resized.chain(others).find(|&axis| axis != lane_axis).unwrap_or(BATCH);
+    let (strip_axis, pace) = if in_order { (CHANNEL, transfer.run) } else { (across, 1) };
     let for_a_run =
         if unrolls { MOST_UNROLLED } else { nested_iterations([taps[2], taps[3], taps[4]]) };
     let for_a_run = for_a_run.saturating_add(2);
@@ -137,11 +143,11 @@ fn schedule_pass(
         .min(device.quirks.most_iterations / for_a_run)
         .clamp(1, LONGEST_STRIP);
     let mut strips = target.shape;
-    strips[strip_axis] = strips[strip_axis].div_ceil(length);
+    strips[strip_axis] = strips[strip_axis].div_ceil(length * pace) * pace;
 
     let (starts, weights) = (tables.starts, tables.weights);
     let tensors = [&source, &target, &weights];
-    let index_bound = target.shape[strip_axis] + LONGEST_STRIP;
+    let index_bound = target.shape[strip_axis] + LONGEST_STRIP * pace;
     let dispatch = Dispatch::flat(device, transfer.cells(strips).count(), tensors, index_bound)?;
     let blueprint = Blueprint { strip_axis, unrolled: unrolls.then_some(taps) };
     let job =

@@ -316,3 +316,12 @@ fn bad_arguments_are_named() {
         Error::Extent { operand: Operand::GradOutput, axis: 2, expected: 2, found: 4 }
     );
 }
+
+/// A processor's strips then lie along the channels, and the last run overlaps where they do not fill it.
+#[test]
+fn many_channels_with_few_taps_match() {
+    let cases = [Resizer::new(Interpolation::Nearest), LINEAR].into_iter().flat_map(|resizer| {
+        [64, 75, 544].map(|channels| Case::new(resizer, &[1, channels, 9, 11], &[18, 21], LAST))
+    });
+    check_all("many channels", cases, |case| case.check(Dtype::F32, Policy::new()).map(drop));
+}
