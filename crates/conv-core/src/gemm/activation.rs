@@ -147,7 +147,7 @@ impl Nonlinearity {
 pub struct Activator {
     parameters: Sequence<InputScalar>,
     #[cube(comptime)]
-    activation: Activation,
+    pub activation: Activation,
 }
 
 #[cube]

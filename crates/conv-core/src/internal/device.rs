@@ -12,7 +12,7 @@ use cubecl::{
 };
 use half::bf16;
 
-use super::{BF16_BITS, expect_within, has_explicit_layouts, unavailable};
+use super::{BF16_BITS, expect_within, has_explicit_layouts, stretch::Counter, unavailable};
 use crate::{Policy, Result, Variant, tensor::Element};
 
 /// The units that fill one multiprocessor or core.
@@ -38,6 +38,8 @@ pub struct Device {
     pub kind: DeviceKind,
     /// A GPU's multiprocessors, or a processor's cores.
     pub parallelism: usize,
+    /// One for each core, where kernels have the instruction that reaches them.
+    pub(super) counters: &'static [Counter],
     /// How many vector registers a thread has, and the bytes of each.
     pub vector_registers: usize,
     register_bytes: usize,
@@ -103,9 +105,11 @@ impl Device {
         let is_mesa_22 =
             is_driver && properties.supports_type(u8::TYPE) && features.matmul.cmma.is_empty();
         let has_tensor_maps = features.tma.contains(Tma::Base);
+        let cores = hardware.num_cpu_cores.filter(|_| cfg!(feature = "cpu")).unwrap_or(0);
         Box::leak(Box::new(Self {
             kind,
             parallelism: parallelism as usize,
+            counters: Vec::from_iter((0..cores).map(|_| Counter::default())).leak(),
             vector_registers: hardware.vector_register_count.unwrap_or(16) as usize,
             register_bytes: hardware.load_width as usize / 8,
             has_tensor_maps,

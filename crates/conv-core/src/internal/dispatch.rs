@@ -101,9 +101,20 @@ impl Dispatch {
 #[cube]
 pub fn flat_index() -> usize {
     if is_processor() {
+        pin_units();
         UNIT_POS as usize * CUBE_COUNT + CUBE_POS
     } else {
         CUBE_POS * CUBE_DIM as usize + UNIT_POS as usize
+    }
+}
+
+/// Gives each of a processor's units its own pinned thread, through a barrier that is never reached.
+///
+/// CubeCL would send each to the thread with the shortest queue, and so often two to the same one.
+#[cube]
+pub fn pin_units() {
+    if CUBE_COUNT == 0 {
+        sync_cube();
     }
 }
 

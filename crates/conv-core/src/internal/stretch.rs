@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use cubecl::prelude::*;
 
 use super::{
-    Bindings, DeviceKind, Dispatch, Layout, Schedule,
-    instructions::{flush_subnormals, keep_loops_as_written},
+    DeviceKind, Dispatch, Layout, Schedule,
+    instructions::{compare_exchange, flush_subnormals, keep_loops_as_written},
+    is_processor, pin_units,
 };
 use crate::Result;
 
@@ -17,23 +18,29 @@ use crate::Result;
 const THREAD_WORK: usize = 1 << 13;
 /// The stretches in each thread's share, where there are enough items.
 pub const STRETCHES_A_THREAD: usize = 16;
-/// From one thread's counter to the next, which is a cache line.
-const COUNTER_PITCH: usize = 8;
 /// The low bits of a counter. The others hold its launch's tag.
 const COUNT: u64 = 0xff;
+
+/// The stretches of one thread's share that have been taken, in a cache line of its own.
+///
+/// A device keeps one for each core, which saves every launch an allocation. All launches can share
+/// them, because the `cpu` runtime runs one at a time, whatever its stream.
+#[derive(Debug, Default)]
+#[repr(align(64))]
+pub struct Counter(#[expect(dead_code, reason = "only kernels use it")] AtomicU64);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Stretches {
     items: usize,
     threads: usize,
-    /// For each thread, the stretches of its share that have been taken. Only a processor has them.
-    counters: Option<Layout>,
+    /// Empty where threads cannot steal.
+    counters: &'static [Counter],
 }
 
 impl Stretches {
     /// Cuts `items`, which take `work` operations on vectors in all. Another device gets a unit for each.
     pub fn new<'a>(
-        schedule: &mut Schedule,
+        schedule: &Schedule,
         items: usize,
         work: usize,
         tensors: impl IntoIterator<Item = &'a Layout>,
@@ -45,7 +52,7 @@ impl Stretches {
     /// The same for a kernel that has scratch for only `most` of a processor's threads.
     pub fn among<'a>(
         most: usize,
-        schedule: &mut Schedule,
+        schedule: &Schedule,
         items: usize,
         work: usize,
         tensors: impl IntoIterator<Item = &'a Layout>,
@@ -54,32 +61,29 @@ impl Stretches {
         let device = schedule.device;
         if device.kind != DeviceKind::Processor {
             let dispatch = Dispatch::flat(device, items, tensors, index_bound)?;
-            return Ok((Self { items, threads: items, counters: None }, dispatch));
+            return Ok((Self { items, threads: items, counters: &[] }, dispatch));
         }
         let threads = (work / THREAD_WORK).min(items).clamp(1, most);
         let units = device.units_for(threads);
         let dispatch = Dispatch::new(device, items.min(1), units, tensors, index_bound.max(items))?;
-        let counters = Layout::row(units * COUNTER_PITCH, u64::elem_type_native());
-        Ok((Self { items, threads, counters: schedule.workspace(counters).ok() }, dispatch))
+        Ok((Self { items, threads, counters: device.counters }, dispatch))
     }
 
-    pub fn arg(&self, on: &Bindings) -> StretchLaunch {
-        let counters = self.counters.map(|counters| {
-            CountersLaunch::new(on.buffer(&counters, counters.index_bound()), new_tag())
-        });
+    pub fn arg(&self) -> StretchLaunch {
+        let address = self.counters.as_ptr().expose_provenance() as u64;
+        let counters = (!self.counters.is_empty()).then(|| CountersLaunch::new(address, new_tag()));
         let share = self.items.div_ceil(self.threads.max(1));
-        let is_shared = self.counters.is_some() && self.threads > 1;
+        let is_shared = counters.is_some() && self.threads > 1;
         let length = if is_shared { share.div_ceil(STRETCHES_A_THREAD) } else { share };
         StretchLaunch::new(self.items, self.threads, share, length, counters.into())
     }
 }
 
 /// A counter without its launch's tag stands for 0, so nothing has to clear it and no thread waits
-/// for that. Multiplying spreads tags over 56 bits, where no earlier data will match one.
+/// for that.
 fn new_tag() -> u64 {
     static LAUNCHES: AtomicU64 = AtomicU64::new(1);
-    LAUNCHES.fetch_add(1, Ordering::Relaxed).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-        << COUNT.count_ones()
+    LAUNCHES.fetch_add(1, Ordering::Relaxed) << COUNT.count_ones()
 }
 
 #[derive(CubeType, CubeLaunch)]
@@ -94,7 +98,7 @@ pub struct Stretch {
 
 #[derive(CubeType, CubeLaunch)]
 struct Counters {
-    words: Box<[Atomic<u64>]>,
+    address: u64,
     tag: u64,
 }
 
@@ -113,6 +117,8 @@ pub struct Cursor {
     end: usize,
     /// The shares that it has found empty, from its own on.
     finished: usize,
+    /// What it expects the next one's counter to hold.
+    word: u64,
 }
 
 #[cube]
@@ -130,14 +136,18 @@ impl Stretch {
         keep_loops_as_written();
         flush_subnormals(true);
         let first = min(thread(), self.threads) * self.share;
-        let mut cursor =
-            Cursor { item: first, first, end: min(first + self.share, self.items), finished: 0 };
+        let mut cursor = Cursor {
+            item: first,
+            first,
+            end: min(first + self.share, self.items),
+            finished: 0,
+            word: 0,
+        };
+        if is_processor() {
+            pin_units();
+        }
         #[comptime]
         if let ComptimeOption::Some(counters) = &self.counters {
-            // A kernel with a barrier has each unit on its own pinned thread, even if none ever waits.
-            if self.threads == 0 {
-                sync_cube();
-            }
             cursor.end = first;
             cursor.finished = select(thread() < self.threads, 0, self.threads);
             self.take(&mut cursor, counters);
@@ -164,17 +174,24 @@ impl Stretch {
     fn take(&self, cursor: &mut Cursor, counters: &Counters) {
         while (cursor.item >= cursor.end) & (cursor.finished < self.threads) {
             let owner = (thread() + cursor.finished) % self.threads;
-            let counter = &counters.words[owner * COUNTER_PITCH];
-            let word = counter.load();
-            let taken = select(word & !COUNT == counters.tag, word & COUNT, 0);
+            let counter = counters.address + (owner * comptime![size_of::<Counter>()]) as u64;
+            let taken = select(cursor.word & !COUNT == counters.tag, cursor.word & COUNT, 0);
             let first = owner * self.share + taken as usize * self.length;
             let end = min(min(first + self.length, (owner + 1) * self.share), self.items);
             if first >= end {
                 cursor.finished += 1;
-            } else if counter.compare_exchange_weak(word, counters.tag + taken + 1) == word {
-                cursor.first = select(first == cursor.item, cursor.first, first);
-                cursor.item = first;
-                cursor.end = end;
+                cursor.word = 0;
+            } else {
+                let next = counters.tag + taken + 1;
+                let found = compare_exchange(counter, cursor.word, next);
+                if found != cursor.word {
+                    cursor.word = found;
+                } else {
+                    cursor.word = next;
+                    cursor.first = select(first == cursor.item, cursor.first, first);
+                    cursor.item = first;
+                    cursor.end = end;
+                }
             }
         }
     }

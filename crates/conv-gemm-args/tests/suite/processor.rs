@@ -179,8 +179,8 @@ fn blocks_of_positions_join_up() {
     let layer = |(channels, size): ((usize, usize), &[usize])| {
         ConvCase::layer(Plain, channels, size, Window::new(3, 1, 1), Placement::CHANNELS_LAST)
     };
-    // With this many channels, a padded gather goes tap by tap.
-    let layers: [(_, &[usize]); 2] = [((3, 5), &[19, 33]), ((257, 5), &[4, 7])];
+    // The first is too wide to be read in order. With the second's channels, a padded gather goes tap by tap.
+    let layers: [(_, &[usize]); 2] = [((29, 30), &[19, 33]), ((257, 30), &[4, 7])];
     for direction in Direction::GEMMS {
         take("tiles", direction, layers.map(layer));
     }
@@ -244,6 +244,34 @@ fn channels_last_depthwise_layers_are_read_where_they_lie() {
     let many_groups = layer((350, &[3, 4], Window::new(3, 1, 1)));
     take("with no copy", Direction::Weight, small.into_iter().chain([many_groups]));
     take("groups at a time", Direction::Weight, [large]);
+}
+
+#[test]
+fn stems_and_narrow_groups_are_read_where_they_lie() {
+    let layer =
+        |(groups, channels, size, window): (usize, (usize, usize), &[usize], Window)| ConvCase {
+            groups,
+            ..ConvCase::layer(Plain, channels, size, window, Placement::CHANNELS_LAST)
+        };
+    // Long and short strips, vectors that are partly full or overlap, more channels than a vector
+    // has, several panels, several chunks of groups, and lines of several segments.
+    let layers: [(usize, (usize, usize), &[usize], Window); 7] = [
+        (3, (16, 16), &[5, 14], Window::new(3, 1, 1)),
+        (5, (4, 4), &[4, 29], Window::new(3, 1, 1)),
+        (2, (19, 21), &[6, 37], Window::new(3, 2, 1)),
+        (1, (3, 70), &[7, 45], Window::new(3, 2, 1)),
+        (61, (2, 5), &[3, 9], Window::new(3, 1, 2)),
+        (2, (6, 9), &[301], Window::new(7, 1, 3)),
+        (2, (3, 8), &[3, 4, 11], Window::new(3, 1, 1)),
+    ];
+    let unstrided =
+        || layers.into_iter().filter(|layer| layer.3 != Window::new(3, 2, 1)).map(layer);
+    for (count, bits) in [(32, 512), (16, 256), (32, 128)] {
+        with_registers(count, bits, || {
+            take("of 1 group at a time", Direction::Forward, layers.map(layer));
+            take("of 1 group at a time", Direction::Input, unstrided());
+        });
+    }
 }
 
 #[test]

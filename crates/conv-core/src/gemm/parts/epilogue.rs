@@ -5,7 +5,7 @@ use cubecl::prelude::*;
 use super::tile::Tile;
 use crate::{
     gemm::{
-        activation::Activator,
+        activation::{Activation, Activator},
         coordinates::{Phase, Row, RowGrid, Scatter, ScatterLaunch},
         precision::accumulator_type,
         problem::{Finish, Problem},
@@ -138,6 +138,10 @@ impl<E: Numeric, N: Size> Finisher<E, N> {
 
     pub fn has_residual(&self) -> comptime_type!(bool) {
         comptime![self.residual.is_some()]
+    }
+
+    pub fn only_adds_bias(&self) -> comptime_type!(bool) {
+        comptime![self.residual.is_none() && self.activator.activation == Activation::Identity]
     }
 
     /// The residual's run at such a distance, with its elements `step` apart.

@@ -77,6 +77,44 @@ impl pliron_llvm::ToLLVMDialect for OptimiseForSizeOp {
     }
 }
 
+#[cube_op(name = "cubeconv.compare_exchange")]
+#[result_ty(same_as = new_word)]
+pub struct CompareExchangeOp {
+    pub address: Value,
+    pub expected: Value,
+    pub new_word: Value,
+}
+
+#[op_interface_impl]
+impl ToLLVMDialect for CompareExchangeOp {
+    fn rewrite(
+        &self,
+        ctx: &mut Context,
+        rewriter: &mut DialectConversionRewriter,
+        _: &OperandsInfo,
+    ) -> Result<()> {
+        let (address, pointer) = (self.address(ctx), LlvmPointerType::get(ctx, 0).into());
+        let pointer = llvm::IntToPtrOp::new(ctx, address, pointer);
+        let pointer = insert(ctx, rewriter, &pointer);
+        let (expected, new, relaxed) =
+            (self.expected(ctx), self.new_word(ctx), AtomicOrderingAttr::Monotonic);
+        let exchange = llvm::AtomicCmpxchgOp::new(
+            ctx,
+            pointer,
+            expected,
+            new,
+            relaxed.clone(),
+            relaxed,
+            SyncScopeAttr::System,
+        );
+        let outcome = insert(ctx, rewriter, &exchange);
+        let before = llvm::ExtractValueOp::new(ctx, outcome, vec![0])?;
+        let before = insert(ctx, rewriter, &before);
+        rewriter.replace_operation_with_values(ctx, self.get_operation(), vec![before]);
+        Ok(())
+    }
+}
+
 #[cube_op(name = "cubeconv.masked_load")]
 #[result_ty(same_as = others)]
 pub struct MaskedLoadOp {

@@ -76,6 +76,22 @@ pub fn keep_order() {
     })
 }
 
+/// Replaces the word at an address of the host's if it holds `expected`, and returns what it held.
+#[cube]
+pub fn compare_exchange(address: u64, expected: u64, new: u64) -> u64 {
+    intrinsic!(|scope| {
+        #[cfg(feature = "cpu")]
+        {
+            let [address, expected, new] =
+                [address, expected, new].map(|word| word.read_value(scope));
+            let exchange = llvm::CompareExchangeOp::new(scope.ctx_mut(), address, expected, new);
+            scope.register_with_result(&exchange).into()
+        }
+        #[cfg(not(feature = "cpu"))]
+        unreachable!("there is no such instruction")
+    })
+}
+
 /// Whether `load` and `store` can move `R` elements that are `step` apart.
 ///
 /// LLVM would join single accesses too, but slowly, and on some hosts only into half a register.

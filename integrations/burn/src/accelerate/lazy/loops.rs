@@ -282,7 +282,7 @@ impl Launch {
                 let outer = outer.iter().map(|each| each.extent).collect();
                 launch!(run_program, on;
                     lanes,
-                    stretches.arg(on),
+                    stretches.arg(),
                     LoopsLaunch::new(outer, blocked(lines), blocked(steps)),
                     numbers.iter().copied().collect(),
                     buffers(&bound[..inputs]),

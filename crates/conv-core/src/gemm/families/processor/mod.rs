@@ -4,6 +4,7 @@
 
 mod depthwise;
 mod direct;
+mod in_order;
 mod shared;
 pub mod winograd;
 

@@ -1,18 +1,14 @@
 //! Groups of very few channels on the processor, with vectors across the groups.
 
 mod halo;
-mod in_order;
-mod strip;
 
-use cubecl::prelude::*;
-
-use self::{
-    halo::{HaloTiling, gather::halo_fprop, reduction::halo_wgrad},
-    in_order::{InOrder, gather::in_order_fprop, reduction::in_order_wgrad},
-};
-use super::shared::{
-    microkernel::Microkernel,
-    packing::{LastPanel, pack_weight, packed_weight},
+use self::halo::{HaloTiling, gather::halo_fprop, reduction::halo_wgrad};
+use super::{
+    in_order::{self, InOrder, gather::in_order_fprop, reduction::in_order_wgrad},
+    shared::{
+        microkernel::Microkernel,
+        packing::{LastPanel, pack_weight, packed_weight},
+    },
 };
 use crate::{
     Error, Result,
@@ -33,7 +29,11 @@ impl DepthwisePlan {
     pub fn new(device: &Device, problem: &Problem, vector: Microkernel) -> Option<Self> {
         let few = problem.channels() * problem.outputs() <= 4 && problem.groups > problem.outputs();
         let halo = few.then(|| HaloTiling::new(device, problem, vector.lanes))??;
-        Some(Self { vector, halo, in_order: InOrder::new(device, problem, vector, halo.capacity) })
+        Some(Self {
+            vector,
+            halo,
+            in_order: InOrder::depthwise(device, problem, vector, halo.capacity),
+        })
     }
 
     fn gather(self, schedule: &mut Schedule, mut problem: Problem, packed: Layout) -> Result<()> {
@@ -75,10 +75,4 @@ impl Format for GroupPanels {
         let plan = DepthwisePlan::new(schedule.device, problem, self.0);
         plan.ok_or(Error::PackedForAnother)?.gather(schedule, *problem, packed)
     }
-}
-
-/// Where a vector of groups starts. The last overlaps the one before it, so that it is full too.
-#[cube]
-fn first_group<V: Size>(panel: usize, groups: usize) -> usize {
-    min(panel * V::value(), max(groups, V::value()) - V::value())
 }

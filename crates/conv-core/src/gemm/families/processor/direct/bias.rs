@@ -52,7 +52,7 @@ pub fn sum_channels(schedule: &mut Schedule, grad_output: Layout, grad_bias: Lay
     schedule.push(format!("sum runs of {lanes}"), dispatch, move |on| unsafe {
         launch!(processor_bias, on;
             lanes,
-            stretches.arg(on),
+            stretches.arg(),
             SegmentsLaunch::new(segments.arg(), length, width, channels, vectors),
             Steps::of(&image, 1, 1).arg(),
             on.bind(&image),

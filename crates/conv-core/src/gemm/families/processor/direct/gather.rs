@@ -16,6 +16,7 @@ use crate::{
     Result,
     gemm::{
         coordinates::{Gather, GatherLaunch, RowGrid, Scatter, ScatterLaunch, TapCounter},
+        families::processor::in_order::{InOrder, gather::in_order_fprop},
         families::processor::shared::{
             block::{Places, Windows, block_capacity, last_tap},
             destination::{Destination, DestinationLaunch},
@@ -59,6 +60,9 @@ pub fn schedule_gather(
     let problem = stage_for_gather(schedule, problem)?;
     if let Some((matrices, packed)) = Matrices::of(device, &problem, microkernel).zip(packed) {
         return matrices.schedule(schedule, packed);
+    }
+    if let Some((in_order, packed)) = InOrder::narrow(device, &problem, microkernel).zip(packed) {
+        return in_order_fprop(schedule, problem, in_order, packed);
     }
     // The width's phases are summed side by side, so that a channels-first line is stored whole.
     let merges = problem.output.lane_axis() == WIDTH
@@ -131,7 +135,7 @@ pub fn schedule_gather(
     schedule.push(job, dispatch, move |on| unsafe {
         launch!(processor_gather, on;
             microkernel.lanes,
-            stretches.arg(on),
+            stretches.arg(),
             BlocksLaunch::new(
                 tiles.arg(),
                 GatherLaunch::comparing(&problem),

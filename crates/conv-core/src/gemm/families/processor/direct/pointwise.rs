@@ -92,7 +92,7 @@ impl Matrices {
         schedule.push(job, dispatch, move |on| unsafe {
             launch!(processor_pointwise, on;
                 microkernel.lanes,
-                stretches.arg(on),
+                stretches.arg(),
                 ItemsLaunch::new(
                     rows, k, columns, blocks, panels, k_block, panels_outermost.into(),
                     source.start, source.strides[WIDTH],
@@ -163,6 +163,7 @@ fn processor_pointwise<T: Numeric, V: Size>(
             vector: 0,
             pitch: runs.runtime(),
         };
+        output.prefetch_line::<V>(lines, &line, runs);
         for first in range_stepped(0, items.k, items.k_block) {
             let end = min(first + items.k_block, items.k);
             let product = PanelProduct {

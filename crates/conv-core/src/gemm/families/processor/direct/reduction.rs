@@ -111,7 +111,7 @@ pub fn schedule_reduction(
     schedule.push(job, dispatch, move |on| unsafe {
         launch!(processor_reduction, on;
             microkernel.lanes,
-            stretches.arg(on),
+            stretches.arg(),
             ItemsLaunch::new(
                 counts.into(),
                 item_taps,

@@ -6,7 +6,10 @@ use cubecl::{
     prelude::*,
 };
 
-use crate::internal::is_processor;
+use crate::internal::{
+    instructions::{moves_at_once, store},
+    is_processor,
+};
 
 /// An array whose elements are written before they are read.
 ///
@@ -22,4 +25,21 @@ pub fn uninitialised<T: CubePrimitive>(#[comptime] length: usize) -> Array<T> {
             .expand
             .into()
     })
+}
+
+/// Writes a vector's lanes as the elements from `first` on.
+#[cube]
+pub fn write_lanes<E: Numeric, V: Size>(
+    array: &mut Array<E>,
+    #[comptime] first: usize,
+    values: Vector<E, V>,
+) {
+    if moves_at_once::<V>(1) {
+        store::<E, E, V>(&mut array[first], V::value().runtime(), values);
+    } else {
+        #[unroll]
+        for lane in 0..V::value() {
+            array[comptime![first + lane]] = values.extract(lane);
+        }
+    }
 }

@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 
 use super::{
-    arrays::uninitialised,
+    arrays::{uninitialised, write_lanes},
     lines::{Contiguous, Line, Lines, run_column},
     shuffles::transposed,
 };
@@ -12,7 +12,7 @@ use crate::{
         parts::epilogue::{Finisher, FinisherLaunch},
         problem::Finish,
     },
-    internal::{Bindings, Layout, Strided},
+    internal::{Bindings, Layout, Strided, instructions::prefetch},
 };
 
 /// A tensor that sums are stored in, and what is done to them first.
@@ -80,6 +80,19 @@ impl<E: Numeric> Destination<E> {
         self.tensor.write_first::<A, V>(offset, 1, values, count);
     }
 
+    /// Starts to fetch where a panel's line will be stored, so that the stores find it in the cache.
+    pub fn prefetch_line<V: Size>(&self, lines: &Lines, line: &Line, #[comptime] runs: usize) {
+        if comptime![lines.contiguous == Contiguous::Columns] {
+            for row in 0..line.rows {
+                #[unroll]
+                for run in 0..runs {
+                    let offset = line.offset + row * lines.row + run * V::value();
+                    prefetch::<Vector<E, Const<1>>>(self.tensor.vectors(), offset);
+                }
+            }
+        }
+    }
+
     /// Finishes and stores a panel's line, in memory's order where the layout has one.
     pub fn store_line<A: Numeric, V: Size>(
         &mut self,
@@ -141,6 +154,9 @@ impl<E: Numeric> Destination<E> {
     ) {
         let lanes = V::value();
         let mut by_column = uninitialised::<Vector<A, V>>(lanes);
+        // Picking a lane from the vector would store it again for each column.
+        let mut bias_of = uninitialised::<A>(lanes);
+        write_lanes::<A, V>(&mut bias_of, 0usize, biases);
         for square in 0..line.rows.div_ceil(lanes) {
             let first = run_column::<V>(square, line.rows);
             let mut rows = Sequence::<Vector<A, V>>::new();
@@ -149,18 +165,35 @@ impl<E: Numeric> Destination<E> {
                 rows.push(sums[line.vector + min(first + row, line.rows - 1) * line.pitch]);
             }
             let columns = transposed::<A, V>(rows);
-            #[unroll]
-            for lane in 0..lanes {
-                by_column[lane] = columns[lane];
+            let (offset, residual) = (line.offset + first, line.residual + first);
+            // Stores straight from the registers are faster, but an activation would be compiled for each.
+            let is_whole = (line.rows >= lanes) & (line.columns >= lanes);
+            let mut left = min(line.columns, lanes);
+            if self.finisher.only_adds_bias() {
+                if is_whole {
+                    #[unroll]
+                    for lane in 0..lanes {
+                        let (offset, bias) =
+                            (offset + lane * lines.column, Vector::new(bias_of[lane]));
+                        self.store::<A, V>(offset, offset, lanes.runtime(), columns[lane], bias);
+                    }
+                    left = 0;
+                }
             }
-            for lane in 0..min(line.columns, lanes) {
-                self.store::<A, V>(
-                    line.offset + lane * lines.column + first,
-                    line.residual + lane * lines.residual_column + first,
-                    line.rows,
-                    by_column[lane],
-                    Vector::new(biases.extract_dynamic(lane)),
-                );
+            if left > 0 {
+                #[unroll]
+                for lane in 0..lanes {
+                    by_column[lane] = columns[lane];
+                }
+                for lane in 0..left {
+                    self.store::<A, V>(
+                        offset + lane * lines.column,
+                        residual + lane * lines.residual_column,
+                        line.rows,
+                        by_column[lane],
+                        Vector::new(bias_of[lane]),
+                    );
+                }
             }
         }
     }

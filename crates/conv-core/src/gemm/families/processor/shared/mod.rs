@@ -10,3 +10,4 @@ pub mod microkernel;
 pub mod packing;
 pub mod prefetch;
 pub mod shuffles;
+pub mod strip;

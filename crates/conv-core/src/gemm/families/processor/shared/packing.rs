@@ -237,7 +237,7 @@ impl PanelCopy {
             let steps = |step: fn(Loop) -> usize| loops.map(step).into();
             launch!(pack_panels, on;
                 microkernel.lanes,
-                stretches.arg(on),
+                stretches.arg(),
                 PanelLoopsLaunch::new(
                     loops[1..].iter().map(|each| each.count).collect(),
                     steps(|each| each.from),

@@ -69,7 +69,7 @@ pub fn schedule_gather(
     schedule.push(job, dispatch, move |on| unsafe {
         launch!(winograd_gather, on;
             microkernel.lanes,
-            stretches.arg(on),
+            stretches.arg(),
             tiling.arg(&problem),
             ItemsLaunch::new(
                 problem.groups,

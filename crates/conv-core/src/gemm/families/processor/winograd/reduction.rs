@@ -86,7 +86,7 @@ pub fn schedule_reduction(
             scratch.map(|layout| on.buffer(&layout, layout.index_bound()));
         launch!(winograd_reduction, on;
             microkernel.lanes,
-            stretches.arg(on),
+            stretches.arg(),
             tiling.arg(&problem),
             ItemsLaunch::new(
                 problem.groups,

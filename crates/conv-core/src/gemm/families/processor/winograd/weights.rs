@@ -75,7 +75,7 @@ impl WeightLayout {
             move |on| unsafe {
                 launch!(transform_weight, on;
                     microkernel.lanes,
-                    stretches.arg(on),
+                    stretches.arg(),
                     self.tiling.arg(&problem),
                     self.arg(),
                     on.buffer(&packed, packed.index_bound()),

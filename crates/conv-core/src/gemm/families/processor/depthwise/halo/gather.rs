@@ -10,18 +10,13 @@ use crate::{
     Result,
     gemm::{
         coordinates::{RowGrid, Scatter, ScatterLaunch, TapCounter},
-        families::processor::{
-            depthwise::{
-                first_group,
-                strip::{STRIP, StripLoads, add_products},
-            },
-            shared::{
-                arrays::uninitialised,
-                destination::{Destination, DestinationLaunch},
-                igemm::Terms,
-                lines::{Line, Lines, Steps},
-                microkernel::Microkernel,
-            },
+        families::processor::shared::{
+            arrays::uninitialised,
+            destination::{Destination, DestinationLaunch},
+            igemm::Terms,
+            lines::{Line, Lines, Steps, run_column},
+            microkernel::Microkernel,
+            strip::{STRIP, StripLoads, add_products},
         },
         problem::Problem,
     },
@@ -63,7 +58,7 @@ pub fn halo_fprop(
     schedule.push(job, dispatch, move |on| unsafe {
         launch!(processor_halo, on;
             vector.lanes,
-            stretches.arg(on),
+            stretches.arg(),
             ItemsLaunch::new(
                 counts.into(),
                 ScatterLaunch::output(&problem, RowGrid::of(&problem, [1; 3])),
@@ -125,7 +120,7 @@ fn processor_halo<E: Numeric, A: Numeric, T: Numeric, V: Size>(
     while stretch.has(&cursor) {
         let digits = unravel(cursor.item, &items.counts);
         let (tile, group, column) =
-            (halos.tile(digits[0]), first_group::<V>(digits[1], halos.groups), digits[2]);
+            (halos.tile(digits[0]), run_column::<V>(digits[1], halos.groups), digits[2]);
         let mut numbers = Sequence::<usize>::new();
         #[unroll]
         for axis in 3..6usize {

@@ -10,11 +10,13 @@ pub mod reduction;
 use cubecl::prelude::*;
 use cubecl_std::FastDivmod;
 
-use super::strip::STRIP;
 use crate::{
     gemm::{
         coordinates::{Gather, GatherLaunch, Phase, Row, Tap},
-        families::processor::shared::lines::{Line, Lines, Steps},
+        families::processor::shared::{
+            lines::{Line, Lines, Steps},
+            strip::STRIP,
+        },
         problem::{GatherAxis, Problem},
     },
     internal::{CHANNEL, Device, DeviceKind, Strided, WIDTH, saturating_product, unravel},

@@ -9,13 +9,11 @@ use crate::{
     Result,
     gemm::{
         coordinates::TapCounter,
-        families::processor::{
-            depthwise::{first_group, strip::STRIP},
-            shared::{
-                arrays::uninitialised,
-                lines::{Line, Lines, Steps},
-                microkernel::Microkernel,
-            },
+        families::processor::shared::{
+            arrays::uninitialised,
+            lines::{Line, Lines, Steps, run_column},
+            microkernel::Microkernel,
+            strip::STRIP,
         },
         parts::{
             accumulators::multiply_add,
@@ -70,7 +68,7 @@ pub fn halo_wgrad(
     schedule.push(job, dispatch, move |on| unsafe {
         launch!(processor_halo_reduction, on;
             vector.lanes,
-            stretches.arg(on),
+            stretches.arg(),
             ItemsLaunch::new(
                 counts.into(),
                 Steps::of(&problem.output, 1, problem.outputs()).arg(),
@@ -124,7 +122,7 @@ fn processor_halo_reduction<E: Numeric, A: Numeric, T: Numeric, V: Size>(
     while stretch.has(&cursor) {
         let digits = unravel(cursor.item, &items.counts);
         let (split, group, column, channel) =
-            (digits[0], first_group::<V>(digits[1], halos.groups), digits[2], digits[3]);
+            (digits[0], run_column::<V>(digits[1], halos.groups), digits[2], digits[3]);
         let columns = halos.groups - group;
         // Taps past the last start again from the first, and their sums are dropped.
         let mut counter = TapCounter::start();

@@ -11,7 +11,7 @@ use crate::{
     internal::Device,
 };
 
-/// The most rows in a strip.
+/// The rows in a strip, whose sums are enough to hide the latency of a multiply-add.
 pub const STRIP: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,7 +20,7 @@ pub struct StripLoads {
     /// The neighbouring taps along the width that share each load, which make a *run*.
     pub together: usize,
     pub row_step: usize,
-    tap_step: isize,
+    pub tap_step: isize,
 }
 
 impl StripLoads {
@@ -40,6 +40,10 @@ impl StripLoads {
     /// From that first place to the one that a row reads at a tap of the run.
     pub fn place(&self, row: usize, tap: usize) -> usize {
         (self.lead() + row * self.row_step).wrapping_add_signed(tap as isize * self.tap_step)
+    }
+
+    pub fn last_place(&self) -> usize {
+        self.place(self.rows - 1, 0).max(self.place(self.rows - 1, self.together - 1))
     }
 
     /// Each place that a run reads, with the row and the tap of each product that needs it.

@@ -9,7 +9,7 @@ use crate::{
     Result,
     gemm::{
         coordinates::TapCounter,
-        families::processor::{depthwise::first_group, shared::arrays::uninitialised},
+        families::processor::shared::{arrays::uninitialised, lines::run_column},
         parts::{
             accumulators::multiply_add,
             split_k::{FILTERS_FASTEST, SplitK, SplitRequest},
@@ -23,7 +23,7 @@ use crate::{
 };
 
 pub fn in_order_wgrad(schedule: &mut Schedule, problem: Problem, in_order: InOrder) -> Result<()> {
-    let (device, vector, chunks) = (schedule.device, in_order.vector, in_order.chunks(&problem));
+    let (device, vector, chunks) = (schedule.device, in_order.vector, in_order.chunks());
     let (segments, for_a_segment) =
         (in_order.segments.spatial_tiles(), 2 * in_order.work(&problem));
     let request = SplitRequest {
@@ -46,7 +46,7 @@ pub fn in_order_wgrad(schedule: &mut Schedule, problem: Problem, in_order: InOrd
     schedule.push(job, dispatch, move |on| unsafe {
         launch!(processor_in_order_reduction, on;
             vector.lanes,
-            stretches.arg(on),
+            stretches.arg(),
             ItemsLaunch::new(chunks, length, in_order.capacity),
             in_order.arg(&problem),
             on.bind(&problem.source),
@@ -85,7 +85,7 @@ fn processor_in_order_reduction<E: Numeric, A: Numeric, T: Numeric, V: Size>(
     let mut cursor = stretch.first();
     while stretch.has(&cursor) {
         let split = cursor.item / items.chunks;
-        let (first_panel, end_panel) = segments.panels::<V>(cursor.item % items.chunks);
+        let (first_panel, end_panel) = segments.panels(cursor.item % items.chunks);
         for index in 0..(end_panel - first_panel) * taps {
             sums[index] = Vector::zero();
         }
@@ -102,7 +102,7 @@ fn processor_in_order_reduction<E: Numeric, A: Numeric, T: Numeric, V: Size>(
                     let offset = runs.offsets[run] + x * strip.row_step * source.stride(WIDTH);
                     let first_tap = runs.taps[run];
                     for panel in first_panel..end_panel {
-                        let group = first_group::<V>(panel, segments.groups);
+                        let group = run_column::<V>(panel, segments.groups);
                         let gradient = output.read::<A, V>(row + group, 1);
                         #[unroll]
                         for tap in 0..strip.together {
@@ -122,7 +122,7 @@ fn processor_in_order_reduction<E: Numeric, A: Numeric, T: Numeric, V: Size>(
             }
         }
         for panel in first_panel..end_panel {
-            let group = first_group::<V>(panel, segments.groups);
+            let group = run_column::<V>(panel, segments.groups);
             let filter = target.channel_offset(split * segments.groups + group, 0);
             let mut counter = TapCounter::start();
             for tap in 0..taps {

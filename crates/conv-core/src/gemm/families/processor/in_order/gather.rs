@@ -1,0 +1,180 @@
+//! An fprop or a dgrad that reads the source where it lies.
+#![allow(clippy::needless_range_loop, reason = "an unrolled loop can only run over a range")]
+
+use cubecl::prelude::*;
+use cubecl_std::FastDivmod;
+
+use super::{
+    InOrder, Lanes, Runs, SEGMENT, Segments,
+    sums::{Groups, GroupsLaunch, sum_strip},
+};
+use crate::{
+    Result,
+    gemm::{
+        coordinates::{Scatter, ScatterLaunch},
+        families::processor::shared::{
+            arrays::uninitialised,
+            destination::{Destination, DestinationLaunch},
+            lines::{Lines, Steps},
+            strip::StripLoads,
+        },
+        problem::Problem,
+    },
+    internal::{
+        Layout, Schedule, Strided, counted, launch, saturating_product,
+        stretch::{Stretch, Stretches},
+        unravel,
+    },
+};
+
+pub fn in_order_fprop(
+    schedule: &mut Schedule,
+    problem: Problem,
+    in_order: InOrder,
+    packed: Layout,
+) -> Result<()> {
+    let (vector, work) = (in_order.vector, in_order.work(&problem));
+    schedule.device.expect_loops_finish(work)?;
+    let [first, second, third] = problem.axes.map(|axis| axis.phases);
+    let counts = [in_order.chunks(), first, second, third];
+    let items = saturating_product(counts).saturating_mul(in_order.segments.spatial_tiles());
+    let (tensors, index_bound) =
+        (problem.tensors().chain([&packed]), problem.index_bound_with([1, 1, SEGMENT]));
+    let (stretches, dispatch) =
+        Stretches::new(schedule, items, items.saturating_mul(work), tensors, index_bound)?;
+    let job = format!(
+        "sum {} of {} at a time, with no copy",
+        counted(in_order.strip.rows, "output"),
+        counted(if in_order.lanes == Lanes::Groups { vector.lanes } else { 1 }, "group")
+    );
+    // SAFETY: `Operands` found every tensor inside its buffer, a last vector ends with the last
+    // output that it is for, and each load and store is tested against its line's ends.
+    schedule.push(job, dispatch, move |on| unsafe {
+        launch!(processor_in_order, on;
+                    vector.lanes,
+                    stretches.arg(),
+                    ItemsLaunch::new(
+                        counts.into(),
+                        ScatterLaunch::output(&problem, in_order.segments),
+                        Steps::of_output(&problem, 1),
+                        third,
+                        GroupsLaunch::new(
+                            saturating_product(problem.kernel()),
+                            problem.channels(),
+                            problem.outputs(),
+        problem.outputs().div_ceil(vector.lanes),
+                            in_order.lanes,
+                        ),
+                        in_order.capacity,
+        in_order.long_strip,
+                    ),
+                    in_order.arg(&problem),
+                    on.bind(&problem.source),
+                    on.buffer(&packed, packed.index_bound()),
+                    DestinationLaunch::of(on, &problem.output, &problem.finish),
+                    [problem.source.dtype, vector.dtype, problem.output.dtype],
+                );
+    });
+    Ok(())
+}
+
+#[derive(CubeType, CubeLaunch)]
+struct Items {
+    /// After the segments: the chunks of groups, and the phases of each axis.
+    counts: Sequence<FastDivmod<usize>>,
+    scatter: Scatter,
+    lines: Lines,
+    width_phases: usize,
+    groups: Groups,
+    #[cube(comptime)]
+    capacity: usize,
+    #[cube(comptime)]
+    long_strip: Option<StripLoads>,
+}
+
+#[cube(launch_unchecked, address_type = "dynamic")]
+fn processor_in_order<E: Numeric, A: Numeric, T: Numeric, V: Size>(
+    stretch: &Stretch,
+    items: &Items,
+    segments: &Segments,
+    source: &Strided<E, Const<1>>,
+    weights: &[Vector<A, V>],
+    output: &mut Destination<T>,
+    #[define(E, A, T)] _types: [ElemType; 3],
+) {
+    let (scatter, lines) = (&items.scatter, &items.lines);
+    let mut biases = uninitialised::<Vector<A, V>>(comptime![items.capacity]);
+    let strips = comptime![Vec::from_iter([segments.strip].into_iter().chain(items.long_strip))];
+    let mut runs = Runs::new(comptime![items.capacity]);
+
+    let mut cursor = stretch.first();
+    while stretch.has(&cursor) {
+        let digits = unravel(cursor.item, &items.counts);
+        let mut numbers = Sequence::<usize>::new();
+        #[unroll]
+        for axis in 2..5usize {
+            numbers.push(digits[axis]);
+        }
+        let (first, phase) = (segments.rows.corner(digits[0]), segments.gather.phase(&numbers));
+        segments.find_runs(&source.offsets, &phase, &first, &mut runs);
+        let place = scatter.row(0, &phase, &first);
+        let (offset, residual) = output.offsets(place.batch, 0, &place.position);
+        let room =
+            (scatter.axes.index(2usize).output - place.position[2]).div_ceil(items.width_phases);
+        let exists = scatter.contains(&place.position, &place.position);
+        let rows = select(exists, min(segments.length(&first), room), 0);
+
+        let (first_panel, end_panel) = segments.panels(digits[1]);
+        if cursor.starts() | (end_panel - first_panel < segments.all_panels) {
+            for index in first_panel..end_panel {
+                let panel = items.groups.panel::<V>(index, segments.groups);
+                biases[index - first_panel] =
+                    output.finisher.first_biases::<A, V>(panel.output, 1, panel.count);
+            }
+        }
+        let mut x = 0usize;
+        while x < rows {
+            let (left, short) = (rows - x, comptime![segments.strip.rows]);
+            // Only where the short strips that are left would have room to spare.
+            let is_long = (left > short)
+                & ((left - 1) % short + short < comptime![strips[strips.len() - 1].rows]);
+            #[unroll]
+            for choice in 0..comptime![strips.len()] {
+                let strip = comptime![strips[choice]];
+                if usize::cast_from(is_long) == choice {
+                    for index in first_panel..end_panel {
+                        let panel = items.groups.panel::<V>(index, segments.groups);
+                        let sums = sum_strip::<E, A, V>(
+                            segments,
+                            &items.groups,
+                            &runs,
+                            source,
+                            weights,
+                            x,
+                            &panel,
+                            strip,
+                        );
+                        let biases = biases[index - first_panel];
+                        #[unroll]
+                        for row in 0..strip.rows {
+                            if row < left {
+                                let residual =
+                                    residual + (x + row) * lines.residual_row + panel.output;
+                                let offset = offset + (x + row) * lines.row + panel.output;
+                                output.store::<A, V>(
+                                    offset,
+                                    residual,
+                                    panel.count,
+                                    sums[row],
+                                    biases,
+                                );
+                            }
+                        }
+                    }
+                    x += strip.rows;
+                }
+            }
+        }
+        stretch.advance(&mut cursor);
+    }
+}
