@@ -59,7 +59,20 @@ fn tiles_match(tile_of_128_columns: [usize; 2]) {
     assert_eq!(plan.tile().unwrap()[..2], tile_of_128_columns, "{plan}");
     for direction in Direction::GEMMS {
         let plan = probe(direction, Variant::Processor, Dtype::F32).unwrap();
-        take("tiles", direction, ConvCase::tile_edges(Plain, direction, plan.tile().unwrap()));
+        // Windows that overlap would be read in order, with so few channels.
+        let apart = |case: ConvCase| match direction {
+            Direction::Forward => ConvCase {
+                size: vec![3 * case.size[0]],
+                windows: vec![Window::new(3, 3, 1)],
+                ..case
+            },
+            _ => case,
+        };
+        take(
+            "tiles",
+            direction,
+            ConvCase::tile_edges(Plain, direction, plan.tile().unwrap()).map(apart),
+        );
         check_random("drawn", 2, ConvCase::strategy(Plain), |case| {
             check(case, ConvCheck::new(direction, Dtype::F32), forcing(Variant::Processor))
                 .map(drop)
@@ -258,7 +271,7 @@ fn stems_and_narrow_groups_are_read_where_they_lie() {
     let layers: [(usize, (usize, usize), &[usize], Window); 7] = [
         (3, (16, 16), &[5, 14], Window::new(3, 1, 1)),
         (5, (4, 4), &[4, 29], Window::new(3, 1, 1)),
-        (2, (19, 21), &[6, 37], Window::new(3, 2, 1)),
+        (2, (19, 21), &[14, 37], Window::new(3, 2, 1)),
         (1, (3, 70), &[7, 45], Window::new(3, 2, 1)),
         (61, (2, 5), &[3, 9], Window::new(3, 1, 2)),
         (2, (6, 9), &[301], Window::new(7, 1, 3)),

@@ -6,7 +6,7 @@ use cubecl_std::FastDivmod;
 
 use super::{
     InOrder, Lanes, Runs, SEGMENT, Segments,
-    sums::{Groups, GroupsLaunch, sum_strip},
+    sums::{Groups, GroupsLaunch, Panel, sum_strip},
 };
 use crate::{
     Result,
@@ -134,47 +134,65 @@ fn processor_in_order<E: Numeric, A: Numeric, T: Numeric, V: Size>(
         }
         let mut x = 0usize;
         while x < rows {
-            let (left, short) = (rows - x, comptime![segments.strip.rows]);
-            // Only where the short strips that are left would have room to spare.
-            let is_long = (left > short)
-                & ((left - 1) % short + short < comptime![strips[strips.len() - 1].rows]);
+            let chosen = choose_strip(rows - x, comptime![strips.clone()]);
+            let line = StripLine {
+                rows: rows - x,
+                offset: offset + x * lines.row,
+                residual: residual + x * lines.residual_row,
+            };
             #[unroll]
             for choice in 0..comptime![strips.len()] {
-                let strip = comptime![strips[choice]];
-                if usize::cast_from(is_long) == choice {
+                let (strip, groups) = (comptime![strips[choice]], &items.groups);
+                if chosen == choice {
                     for index in first_panel..end_panel {
-                        let panel = items.groups.panel::<V>(index, segments.groups);
+                        let panel = groups.panel::<V>(index, segments.groups);
                         let sums = sum_strip::<E, A, V>(
-                            segments,
-                            &items.groups,
-                            &runs,
-                            source,
-                            weights,
-                            x,
-                            &panel,
-                            strip,
+                            segments, groups, &runs, source, weights, x, &panel, strip,
                         );
                         let biases = biases[index - first_panel];
-                        #[unroll]
-                        for row in 0..strip.rows {
-                            if row < left {
-                                let residual =
-                                    residual + (x + row) * lines.residual_row + panel.output;
-                                let offset = offset + (x + row) * lines.row + panel.output;
-                                output.store::<A, V>(
-                                    offset,
-                                    residual,
-                                    panel.count,
-                                    sums[row],
-                                    biases,
-                                );
-                            }
-                        }
+                        line.store::<T, A, V>(output, lines, &panel, &sums, biases, strip.rows);
                     }
                     x += strip.rows;
                 }
             }
         }
         stretch.advance(&mut cursor);
+    }
+}
+
+/// 1 for the long strip, where there is one and it can take the place of two short ones in the `rows` that are left.
+#[cube]
+fn choose_strip(rows: usize, #[comptime] strips: Vec<StripLoads>) -> usize {
+    let (short, long) = comptime![(strips[0].rows, strips[strips.len() - 1].rows)];
+    usize::cast_from((rows > short) & ((rows - 1) % short + short < long))
+}
+
+/// The rest of a segment from a strip on, and where it starts in the output and in the residual.
+#[derive(CubeType)]
+struct StripLine {
+    rows: usize,
+    offset: usize,
+    residual: usize,
+}
+
+#[cube]
+impl StripLine {
+    fn store<T: Numeric, A: Numeric, V: Size>(
+        &self,
+        output: &mut Destination<T>,
+        lines: &Lines,
+        panel: &Panel,
+        sums: &Array<Vector<A, V>>,
+        biases: Vector<A, V>,
+        #[comptime] strip_rows: usize,
+    ) {
+        #[unroll]
+        for row in 0..strip_rows {
+            if row < self.rows {
+                let offset = self.offset + row * lines.row + panel.output;
+                let residual = self.residual + row * lines.residual_row + panel.output;
+                output.store::<A, V>(offset, residual, panel.count, sums[row], biases);
+            }
+        }
     }
 }
