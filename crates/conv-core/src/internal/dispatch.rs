@@ -113,7 +113,8 @@ pub fn flat_index() -> usize {
 /// CubeCL would send each to the thread with the shortest queue, and so often two to the same one.
 #[cube]
 pub fn pin_units() {
-    if CUBE_COUNT == 0 {
+    // LLVM can prove this false. A barrier that it kept would stop it from hoisting loads out of loops.
+    if CUBE_POS_X >= CUBE_COUNT_X {
         sync_cube();
     }
 }
