@@ -145,6 +145,7 @@ impl<E: Numeric> Destination<E> {
         }
     }
 
+    #[allow(clippy::collapsible_if, reason = "the outer test decides what is compiled")]
     fn store_transposed<A: Numeric, V: Size>(
         &mut self,
         lines: &Lines,
