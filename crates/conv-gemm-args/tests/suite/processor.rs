@@ -268,7 +268,7 @@ fn stems_and_narrow_groups_are_read_where_they_lie() {
         };
     // Long and short strips, vectors that are partly full or overlap, more channels than a vector
     // has, several panels, several chunks of groups, and lines of several segments.
-    let layers: [(usize, (usize, usize), &[usize], Window); 7] = [
+    let layers: [(_, _, &[usize], _); 7] = [
         (3, (16, 16), &[5, 14], Window::new(3, 1, 1)),
         (5, (4, 4), &[4, 29], Window::new(3, 1, 1)),
         (2, (19, 21), &[14, 37], Window::new(3, 2, 1)),
