@@ -51,29 +51,29 @@ pub fn in_order_fprop(
     // output that it is for, and each load and store is tested against its line's ends.
     schedule.push(job, dispatch, move |on| unsafe {
         launch!(processor_in_order, on;
-                    vector.lanes,
-                    stretches.arg(),
-                    ItemsLaunch::new(
-                        counts.into(),
-                        ScatterLaunch::output(&problem, in_order.segments),
-                        Steps::of_output(&problem, 1),
-                        third,
-                        GroupsLaunch::new(
-                            saturating_product(problem.kernel()),
-                            problem.channels(),
-                            problem.outputs(),
-        problem.outputs().div_ceil(vector.lanes),
-                            in_order.lanes,
-                        ),
-                        in_order.capacity,
-        in_order.long_strip,
-                    ),
-                    in_order.arg(&problem),
-                    on.bind(&problem.source),
-                    on.buffer(&packed, packed.index_bound()),
-                    DestinationLaunch::of(on, &problem.output, &problem.finish),
-                    [problem.source.dtype, vector.dtype, problem.output.dtype],
-                );
+            vector.lanes,
+            stretches.arg(),
+            ItemsLaunch::new(
+                counts.into(),
+                ScatterLaunch::output(&problem, in_order.segments),
+                Steps::of_output(&problem, 1),
+                third,
+                GroupsLaunch::new(
+                    saturating_product(problem.kernel()),
+                    problem.channels(),
+                    problem.outputs(),
+                    problem.outputs().div_ceil(vector.lanes),
+                    in_order.lanes,
+                ),
+                in_order.capacity,
+                in_order.long_strip,
+            ),
+            in_order.arg(&problem),
+            on.bind(&problem.source),
+            on.buffer(&packed, packed.index_bound()),
+            DestinationLaunch::of(on, &problem.output, &problem.finish),
+            [problem.source.dtype, vector.dtype, problem.output.dtype],
+        );
     });
     Ok(())
 }
