@@ -27,7 +27,21 @@ const COUNT: u64 = 0xff;
 /// them, because the `cpu` runtime runs one at a time, whatever its stream.
 #[derive(Debug, Default)]
 #[repr(align(64))]
-pub struct Counter(#[expect(dead_code, reason = "only kernels use it")] AtomicU64);
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    /// The number of the last launch that took a stretch from it.
+    pub fn last_launch(&self) -> u64 {
+        self.0.load(Ordering::Relaxed) >> COUNT.count_ones()
+    }
+}
+
+static NEXT_LAUNCH: AtomicU64 = AtomicU64::new(1);
+
+/// The number that the next launch of stretches will get.
+pub fn next_launch() -> u64 {
+    NEXT_LAUNCH.load(Ordering::Relaxed)
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Stretches {
@@ -82,8 +96,7 @@ impl Stretches {
 /// A counter without its launch's tag stands for 0, so nothing has to clear it and no thread waits
 /// for that.
 fn new_tag() -> u64 {
-    static LAUNCHES: AtomicU64 = AtomicU64::new(1);
-    LAUNCHES.fetch_add(1, Ordering::Relaxed) << COUNT.count_ones()
+    NEXT_LAUNCH.fetch_add(1, Ordering::Relaxed) << COUNT.count_ones()
 }
 
 #[derive(CubeType, CubeLaunch)]
