@@ -5,7 +5,7 @@ use cubecl::prelude::*;
 use cubecl_std::FastDivmod;
 
 use super::{
-    InOrder, Lanes, Runs, SEGMENT, Segments,
+    CACHED_BYTES, InOrder, Lanes, Runs, SEGMENT, Segments,
     sums::{Groups, GroupsLaunch, Panel, sum_strip},
 };
 use crate::{
@@ -21,7 +21,9 @@ use crate::{
         problem::Problem,
     },
     internal::{
-        Layout, Schedule, Strided, counted, launch, saturating_product,
+        Layout, Schedule, Strided, WIDTH, counted,
+        instructions::prefetch,
+        launch, saturating_product,
         stretch::{Stretch, Stretches},
         unravel,
     },
@@ -42,6 +44,7 @@ pub fn in_order_fprop(
         (problem.tensors().chain([&packed]), problem.index_bound_with([1, 1, SEGMENT]));
     let (stretches, dispatch) =
         Stretches::new(schedule, items, items.saturating_mul(work), tensors, index_bound)?;
+    let prefetches = problem.source.bytes().saturating_add(problem.output.bytes()) > CACHED_BYTES;
     let job = format!(
         "sum {} of {} at a time, with no copy",
         counted(in_order.strip.rows, "output"),
@@ -58,6 +61,7 @@ pub fn in_order_fprop(
                 ScatterLaunch::output(&problem, in_order.segments),
                 Steps::of_output(&problem, 1),
                 third,
+                prefetches.into(),
                 GroupsLaunch::new(
                     saturating_product(problem.kernel()),
                     problem.channels(),
@@ -85,6 +89,7 @@ struct Items {
     scatter: Scatter,
     lines: Lines,
     width_phases: usize,
+    prefetches: u32,
     groups: Groups,
     #[cube(comptime)]
     capacity: usize,
@@ -146,6 +151,13 @@ fn processor_in_order<E: Numeric, A: Numeric, T: Numeric, V: Size>(
                 if chosen == choice {
                     for index in first_panel..end_panel {
                         let panel = groups.panel::<V>(index, segments.groups);
+                        if items.prefetches != 0 {
+                            if comptime![groups.lanes == Lanes::Groups] {
+                                prefetch_source::<E>(source, &runs, x + strip.rows, &panel, strip);
+                            } else {
+                                line.prefetch_next::<T>(&output.tensor, lines, &panel, strip.rows);
+                            }
+                        }
                         let sums = sum_strip::<E, A, V>(
                             segments, groups, &runs, source, weights, x, &panel, strip,
                         );
@@ -167,6 +179,23 @@ fn choose_strip(rows: usize, #[comptime] strips: Vec<StripLoads>) -> usize {
     usize::cast_from((rows > short) & ((rows - 1) % short + short < long))
 }
 
+/// Prefetches what the strip at `x` reads of the last run's line, which earlier segments have not read.
+#[cube]
+fn prefetch_source<E: Numeric>(
+    source: &Strided<E, Const<1>>,
+    runs: &Runs,
+    x: usize,
+    panel: &Panel,
+    #[comptime] strip: StripLoads,
+) {
+    if runs.count > 0 {
+        let line = runs.offsets[runs.count - 1] + panel.output;
+        for place in x * strip.row_step..(x + strip.rows) * strip.row_step {
+            prefetch::<Vector<E, Const<1>>>(source.vectors(), line + place * source.stride(WIDTH));
+        }
+    }
+}
+
 /// The rest of a segment from a strip on, and where it starts in the output and in the residual.
 #[derive(CubeType)]
 struct StripLine {
@@ -177,6 +206,21 @@ struct StripLine {
 
 #[cube]
 impl StripLine {
+    /// Prefetches where the next strip will be stored.
+    fn prefetch_next<T: Numeric>(
+        &self,
+        output: &Strided<T, Const<1>>,
+        lines: &Lines,
+        panel: &Panel,
+        #[comptime] strip_rows: usize,
+    ) {
+        #[unroll]
+        for row in strip_rows..comptime![2 * strip_rows] {
+            let offset = self.offset + row * lines.row + panel.output;
+            prefetch::<Vector<T, Const<1>>>(output.vectors(), offset);
+        }
+    }
+
     fn store<T: Numeric, A: Numeric, V: Size>(
         &self,
         output: &mut Destination<T>,

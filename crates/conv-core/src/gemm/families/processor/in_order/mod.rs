@@ -28,6 +28,10 @@ const SEGMENT: usize = 128;
 const LONG_STRIP: usize = 14;
 /// A window of up to this many taps is bound by memory.
 const FEW_TAPS: usize = 9;
+/// The most channels of a picture: red, green, blue and alpha.
+const PICTURE_CHANNELS: usize = 4;
+/// Images of more bytes than this come from memory, where a strip's steps defeat the hardware's prefetch.
+const CACHED_BYTES: usize = 8 << 20;
 
 pub fn is_bound_by_memory(problem: &Problem) -> bool {
     problem.phase_taps() <= FEW_TAPS
@@ -40,7 +44,11 @@ enum Lanes {
     Groups,
     /// Outputs of one group, which all read the same element. The weights are the direct
     /// convolution's, in panels of `runs` vectors.
-    Outputs { runs: usize },
+    Outputs {
+        runs: usize,
+        /// The channels of a source that is a packed picture, whose offsets are then constants.
+        picture: Option<usize>,
+    },
 }
 
 impl Lanes {
@@ -48,7 +56,14 @@ impl Lanes {
     fn runs(self) -> usize {
         match self {
             Self::Groups => 1,
-            Self::Outputs { runs } => runs,
+            Self::Outputs { runs, .. } => runs,
+        }
+    }
+
+    fn picture(self) -> Option<usize> {
+        match self {
+            Self::Groups => None,
+            Self::Outputs { picture, .. } => picture,
         }
     }
 }
@@ -90,7 +105,9 @@ impl InOrder {
             && microkernel.dots.is_none()
             // Overlapping vectors write some outputs twice, and would add such a residual twice.
             && !problem.finish.in_place;
-        let lanes = Lanes::Outputs { runs: microkernel.runs };
+        let picture = Some(problem.channels())
+            .filter(|&count| count <= PICTURE_CHANNELS && count == problem.source.strides[WIDTH]);
+        let lanes = Lanes::Outputs { runs: microkernel.runs, picture };
         let narrow = fits.then(|| Self::new(device, problem, microkernel, lanes, capacity))??;
         // A stem's lines are long, so their ends would not repay compiling a second strip.
         let has_long = problem.groups > 1 && LONG_STRIP + strip.together < device.vector_registers;

@@ -23,7 +23,7 @@ pub struct Groups {
     /// The vectors that its outputs make.
     vectors: FastDivmod<usize>,
     #[cube(comptime)]
-    lanes: Lanes,
+    pub lanes: Lanes,
 }
 
 /// One vector of sums: its outputs, its first channel in the source, and its first weights.
@@ -37,6 +37,20 @@ pub struct Panel {
 
 #[cube]
 impl Groups {
+    fn channels(&self) -> usize {
+        self.unless_picture(self.channels)
+    }
+
+    /// A picture's channels, as a constant, or else `number`.
+    fn unless_picture(&self, number: usize) -> usize {
+        let picture = comptime![self.lanes.picture()];
+        if comptime![picture.is_some()] {
+            comptime![picture.unwrap_or(0)].runtime()
+        } else {
+            number
+        }
+    }
+
     pub fn panel<V: Size>(&self, index: usize, groups: usize) -> Panel {
         if comptime![self.lanes == Lanes::Groups] {
             let (group, count) = (run_column::<V>(index, groups), V::value().runtime());
@@ -114,7 +128,7 @@ pub fn sum_strip<E: Numeric, A: Numeric, V: Size>(
     let tap_pitch = if comptime![lanes == Lanes::Groups] {
         1usize.runtime()
     } else {
-        groups.channels * comptime![lanes.runs()]
+        groups.channels() * comptime![lanes.runs()]
     };
     let mut sums = Array::<Vector<A, V>>::new(strip.rows);
     #[unroll]
@@ -176,9 +190,9 @@ fn add_channels<E: Numeric, A: Numeric, V: Size>(
     groups: &Groups,
 ) {
     let (places, vectors) = comptime![(run.strip.products(), groups.lanes.runs())];
-    let (lanes, pitch) = (V::value(), source.stride(WIDTH));
+    let (lanes, pitch) = (V::value(), groups.unless_picture(source.stride(WIDTH)));
     if run.is_inside() {
-        for channel in 0..groups.channels {
+        for channel in 0..groups.channels() {
             let taps = run.taps::<A, V>(weights, channel * vectors);
             #[unroll]
             for index in 0..comptime![places.len()] {
@@ -189,8 +203,8 @@ fn add_channels<E: Numeric, A: Numeric, V: Size>(
         }
     } else {
         let mut copies = uninitialised::<A>(comptime![places.len() * lanes]);
-        for first in range_stepped(0, groups.channels, lanes) {
-            let count = min(groups.channels - first, lanes);
+        for first in range_stepped(0, groups.channels(), lanes) {
+            let count = min(groups.channels() - first, lanes);
             #[unroll]
             for index in 0..comptime![places.len()] {
                 let place = comptime![places[index].0];
