@@ -37,6 +37,13 @@ pub enum Activation {
     Clamp,
 }
 
+impl Activation {
+    /// Whether it takes many instructions, of which a kernel should have few copies.
+    pub(crate) fn is_transcendental(self) -> bool {
+        matches!(self, Self::Gelu | Self::Silu | Self::Tanh | Self::Sigmoid | Self::Elu)
+    }
+}
+
 /// An activation with the parameters that were set, which are held as bits so that operations can
 /// be compared and hashed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -144,6 +144,10 @@ impl<E: Numeric, N: Size> Finisher<E, N> {
         comptime![self.residual.is_none() && self.activator.activation == Activation::Identity]
     }
 
+    pub fn is_short(&self) -> comptime_type!(bool) {
+        comptime![!self.activator.activation.is_transcendental()]
+    }
+
     /// The residual's run at such a distance, with its elements `step` apart.
     pub fn residuals<A: Numeric, R: Size>(&self, offset: usize, step: usize) -> Vector<A, R> {
         self.first_residuals::<A, R>(offset, step, R::value().runtime())

@@ -12,11 +12,12 @@ use crate::{
         families::processor::shared::{
             arrays::uninitialised,
             destination::{Destination, DestinationLaunch},
-            gemm::{FIRST_LEVEL, MatrixRows, PanelProduct, gemm},
+            gemm::{FIRST_LEVEL, MatrixRows, PanelProduct, keep_tile, short_tile, sum_tile},
             igemm::LONGEST_SUM,
             lines::{Line, Lines, Steps},
             microkernel::{KLoop, Microkernel},
         },
+        parts::tile::Extent,
         problem::{Finish, GatherAxis, Problem},
     },
     internal::{
@@ -144,6 +145,9 @@ fn processor_pointwise<T: Numeric, V: Size>(
 ) {
     let (microkernel, unroll) = comptime![blueprint];
     let (tall, runs) = comptime![(microkernel.rows, microkernel.runs)];
+    let whole = comptime![Extent::new(tall, microkernel.columns())];
+    let short = comptime![Extent::new(short_tile(microkernel), microkernel.columns())];
+    let takes_tiles = output.takes_tiles(lines);
     let mut sums = uninitialised::<Vector<f32, V>>(comptime![MOST_ROWS * runs]);
     let (tiles, panel_size) = (items.rows.div_ceil(tall), items.k * runs);
 
@@ -163,7 +167,13 @@ fn processor_pointwise<T: Numeric, V: Size>(
             vector: 0,
             pitch: runs.runtime(),
         };
-        output.prefetch_line::<V>(lines, &line, runs);
+        let biases = output.biases::<f32, V>(first_column, 1, line.columns, runs);
+        // A tile that one block of K completes is stored at once, while the next is summed.
+        let stores_tiles =
+            takes_tiles.runtime() & (items.k <= items.k_block) & (line.columns >= V::value());
+        let stored = select(stores_tiles, rows / tall * tall, 0);
+        let rest = lines.part(&line, stored, rows - stored);
+        output.prefetch_line::<V>(lines, &rest, runs);
         for first in range_stepped(0, items.k, items.k_block) {
             let end = min(first + items.k_block, items.k);
             let product = PanelProduct {
@@ -188,10 +198,26 @@ fn processor_pointwise<T: Numeric, V: Size>(
                 left_stride: 1,
                 panel_stride: runs.runtime(),
             };
-            gemm::<V>(&product, source, weights, sums.as_mut_slice(), &k, microkernel);
+            for row in range_stepped(0, rows, tall) {
+                if rows - row > short.rows {
+                    if row < stored {
+                        let later = lines.part(&line, row + SHORT_BLOCK, tall.runtime());
+                        output.prefetch_line::<V>(lines, &later, runs);
+                    }
+                    let tile = sum_tile::<V>(&product, row, source, weights, &k, whole);
+                    if row >= stored {
+                        keep_tile::<V>(&product, row, &tile, sums.as_mut_slice());
+                    } else if takes_tiles {
+                        let place = lines.part(&line, row, tall.runtime());
+                        output.store_tile::<f32, V>(lines, &place, &tile, &biases);
+                    }
+                } else {
+                    let tile = sum_tile::<V>(&product, row, source, weights, &k, short);
+                    keep_tile::<V>(&product, row, &tile, sums.as_mut_slice());
+                }
+            }
         }
-        let biases = output.biases::<f32, V>(first_column, 1, line.columns, runs);
-        output.store_line::<f32, V>(lines, &line, sums.as_slice(), &biases, runs);
+        output.store_line::<f32, V>(lines, &rest, sums.as_slice(), &biases, runs);
         stretch.advance(&mut cursor);
     }
 }

@@ -9,7 +9,10 @@ use super::{
 };
 use crate::{
     gemm::{
-        parts::epilogue::{Finisher, FinisherLaunch},
+        parts::{
+            accumulators::Accumulators,
+            epilogue::{Finisher, FinisherLaunch},
+        },
         problem::Finish,
     },
     internal::{Bindings, Layout, Strided, instructions::prefetch},
@@ -90,6 +93,39 @@ impl<E: Numeric> Destination<E> {
                     prefetch::<Vector<E, Const<1>>>(self.tensor.vectors(), offset);
                 }
             }
+        }
+    }
+
+    /// Whether [`Self::store_tile`] suits this layout and this activation.
+    pub fn takes_tiles(&self, lines: &Lines) -> comptime_type!(bool) {
+        let is_short = self.finisher.is_short();
+        comptime![is_short && lines.contiguous == Contiguous::Columns]
+    }
+
+    /// Finishes and stores a whole tile from the registers. Its line has at least a vector of columns.
+    pub fn store_tile<A: Numeric, V: Size>(
+        &mut self,
+        lines: &Lines,
+        line: &Line,
+        tile: &Accumulators<A, V>,
+        biases: &Array<Vector<A, V>>,
+    ) {
+        let mut columns = Sequence::<usize>::new();
+        #[unroll]
+        for run in 0..tile.runs {
+            columns.push(run_column::<V>(run, line.columns));
+        }
+        let (mut offset, mut residual) = (line.offset, line.residual);
+        #[unroll]
+        for row in 0..tile.rows {
+            #[unroll]
+            for run in 0..tile.runs {
+                let (column, sums) = (columns[run], tile.get(row, run));
+                let count = V::value().runtime();
+                self.store::<A, V>(offset + column, residual + column, count, sums, biases[run]);
+            }
+            offset += lines.row;
+            residual += lines.residual_row;
         }
     }
 

@@ -54,24 +54,51 @@ pub fn gemm<V: Size>(
     for first in range_stepped(0, product.rows, microkernel.rows) {
         if product.rows - first > short {
             let extent = comptime![Extent::new(microkernel.rows, microkernel.columns())];
-            tile::<V>(product, first, left, panel, result, k, extent);
+            let sums = sum_tile::<V>(product, first, left, panel, k, extent);
+            keep_tile::<V>(product, first, &sums, result);
         } else {
             let extent = comptime![Extent::new(short, microkernel.columns())];
-            tile::<V>(product, first, left, panel, result, k, extent);
+            let sums = sum_tile::<V>(product, first, left, panel, k, extent);
+            keep_tile::<V>(product, first, &sums, result);
         }
     }
 }
 
+/// Puts the tile whose first row is `first` in the product's result.
 #[cube]
-fn tile<V: Size>(
+pub fn keep_tile<V: Size>(
+    product: &PanelProduct,
+    first: usize,
+    sums: &Accumulators<f32, V>,
+    result: &mut [Vector<f32, V>],
+) {
+    let (start, pitch) =
+        (product.result.first + first * product.result.pitch, product.result.pitch);
+    if product.overwrites {
+        #[unroll]
+        for index in 0..comptime![sums.rows * sums.runs] {
+            let (row, run) = comptime![(index / sums.runs, index % sums.runs)];
+            result[start + row * pitch + run] = sums.get(row, run);
+        }
+    } else {
+        #[unroll]
+        for index in 0..comptime![sums.rows * sums.runs] {
+            let (row, run) = comptime![(index / sums.runs, index % sums.runs)];
+            result[start + row * pitch + run] += sums.get(row, run);
+        }
+    }
+}
+
+/// The sums of the tile whose first row is `first`, in registers.
+#[cube]
+pub fn sum_tile<V: Size>(
     product: &PanelProduct,
     first: usize,
     left: &[Vector<f32, Const<1>>],
     panel: &[Vector<f32, V>],
-    result: &mut [Vector<f32, V>],
     k: &KLoop,
     #[comptime] extent: Extent,
-) {
+) -> Accumulators<f32, V> {
     let mut offsets = Sequence::<usize>::new();
     #[unroll]
     for row in 0..extent.rows {
@@ -94,19 +121,5 @@ fn tile<V: Size>(
             (product.left.first + steps * k.left_stride, product.panel + steps * k.panel_stride);
         multiply::<f32, f32, V>(&mut sums, left, &offsets, panel, start, k);
     }
-    let (start, pitch) =
-        (product.result.first + first * product.result.pitch, product.result.pitch);
-    if product.overwrites {
-        #[unroll]
-        for index in 0..comptime![extent.rows * sums.runs] {
-            let (row, run) = comptime![(index / sums.runs, index % sums.runs)];
-            result[start + row * pitch + run] = sums.get(row, run);
-        }
-    } else {
-        #[unroll]
-        for index in 0..comptime![extent.rows * sums.runs] {
-            let (row, run) = comptime![(index / sums.runs, index % sums.runs)];
-            result[start + row * pitch + run] += sums.get(row, run);
-        }
-    }
+    sums
 }

@@ -124,6 +124,18 @@ impl Lines {
         }
     }
 
+    /// The `rows` of a line from its row `first` on.
+    pub fn part(&self, line: &Line, first: usize, rows: usize) -> Line {
+        Line {
+            rows,
+            columns: line.columns,
+            offset: line.offset + first * self.row,
+            residual: line.residual + first * self.residual_row,
+            vector: line.vector + first * line.pitch,
+            pitch: line.pitch,
+        }
+    }
+
     /// Loads a line of one vector.
     pub fn load<E: Numeric, A: Numeric, V: Size>(
         &self,
