@@ -77,7 +77,9 @@ fn a_ragged_last_wave_is_split_along_k() {
             };
             let gather = ConvCase { residual: Some(at), ..layer((264, 250), 600) };
             takes("the last 1 split", &gather, Direction::Forward, dtype);
-            takes("split", &layer((40, 30), 1700), Direction::Weight, dtype);
+            for outputs in [30, 43] {
+                takes("split", &layer((40, outputs), 1700), Direction::Weight, dtype);
+            }
         }
     });
 }
@@ -130,6 +132,8 @@ fn wgmma_matches_in_each_of_its_tiles() {
             sides.len() - 1 - usize::from(dtype != Dtype::F32),
             "{reductions:?}"
         );
+        let columns = if dtype == Dtype::F32 { 48 } else { 64 };
+        assert_eq!(tile(Direction::Weight, (150, (250, 45))), (256, columns));
     });
 }
 

@@ -129,3 +129,22 @@ fn a_halo_is_loaded_ahead_in_either_type_and_order() {
         });
     }
 }
+
+#[test]
+fn tf32_has_a_tile_of_48_columns() {
+    for variant in [Variant::MmaNarrow, Variant::MmaHalo] {
+        where_it_runs(variant, Dtype::F32, || {
+            let orders = [Placement::CHANNELS_FIRST, Placement::CHANNELS_LAST];
+            let cases = orders.into_iter().zip([(40, 48), (43, 35)]);
+            for direction in [Direction::Forward, Direction::Input] {
+                check_all("48 columns", cases.clone(), |&(at, channels)| {
+                    let case = ConvCase::layer(Plain, channels, &[9, 36], Window::new(3, 1, 1), at);
+                    let plan =
+                        check(&case, ConvCheck::new(direction, Dtype::F32), forcing(variant))?;
+                    assert_eq!(plan.tile().unwrap()[1], 48, "{plan}");
+                    Ok(())
+                });
+            }
+        });
+    }
+}

@@ -26,13 +26,14 @@ pub fn box_of(warp: usize, #[comptime] panel: usize, #[comptime] tile_rows: usiz
 }
 
 /// Loads this unit's fragments of a panel from the box that starts at the stage's `first_row`, with
-/// zeros after the first `terms`.
+/// zeros after the first `terms` if a step `may_be_ragged`.
 #[cube]
 pub fn load_panel<E: Numeric>(
     ring: &Ring<E>,
     warp: usize,
     first_row: usize,
     terms: usize,
+    #[comptime] may_be_ragged: bool,
     #[comptime] panel: usize,
 ) {
     let lane = UNIT_POS as usize % WARP;
@@ -46,7 +47,7 @@ pub fn load_panel<E: Numeric>(
         #[unroll]
         for k_block in 0..K_BLOCKS {
             let value = f32::cast_from(values[comptime![k_block * 256]].extract(0usize));
-            let exists = term + comptime![k_block * 8] < terms;
+            let exists = comptime![!may_be_ragged] || term + comptime![k_block * 8] < terms;
             let register = comptime![4 * (panel * K_BLOCKS + k_block) + word];
             ptx::set_left(register, select(exists, value, 0.0f32));
         }

@@ -56,11 +56,18 @@ impl Form {
         16 / self.dtype.size()
     }
 
-    /// Whether a tile's sums fit the registers, and its columns whole loads.
+    /// Whether a tile's sums fit the registers, and its columns whole loads and stores.
     pub fn allows(&self, tile: Extent) -> bool {
         let most_sums = if self.is_reduction() { 128 } else { 192 };
-        tile.area() <= most_sums * 2 * WARPGROUP
-            && (!self.right_transposed || tile.columns.is_multiple_of(PANEL))
+        tile.area() <= most_sums * 2 * WARPGROUP && tile.columns.is_multiple_of(self.column_step())
+    }
+
+    fn column_step(&self) -> usize {
+        match (self.right_transposed, self.is_reduction()) {
+            (true, _) => PANEL,
+            (false, true) => 16,
+            (false, false) => 32,
+        }
     }
 
     /// The warps that issue loads. A reduction has many in each step.

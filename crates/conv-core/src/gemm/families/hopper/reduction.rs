@@ -234,7 +234,9 @@ impl<E: Numeric> Producer<E> for Operands<E> {
                     let first = tile.first_column / this.k;
                     row = lines.row(first, min(first + index, this.boxes - 1));
                 }
-                load_panel::<E>(ring, warp, row, this.image_rows - block * this.k, panel);
+                let terms = this.image_rows - block * this.k;
+                // Lines are shared only where steps fill them.
+                load_panel::<E>(ring, warp, row, terms, comptime![this.lines.is_none()], panel);
             }
         }
     }

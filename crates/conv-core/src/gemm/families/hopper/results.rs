@@ -1,6 +1,6 @@
 //! Where a tile's accumulators go: to the epilogue, or to workspace if the tile is split along K.
 //!
-//! A second launch adds the splits in order. Each of its warps takes a *piece* of 16 rows by 32
+//! A second launch adds the splits in order. Each of its warps takes a *piece* of 16 rows by 32 or 16
 //! columns, which it reads as the first launch's units held it, so every access is 16 bytes wide.
 
 use cubecl::prelude::*;
@@ -21,13 +21,14 @@ use crate::{
         },
         problem::Problem,
     },
-    internal::{Bindings, Dispatch, Schedule, launch},
+    internal::{Bindings, Dispatch, Schedule, dividing_width, launch},
 };
 
-const PIECE: Extent = Extent::new(16, 32);
-/// The fragments of a piece, of which a unit holds four accumulators each.
-const FRAGMENTS: usize = 4;
 const WARPS: usize = 4;
+
+fn piece_of(tile: Extent) -> Extent {
+    Extent::new(16, dividing_width(tile.columns, 32))
+}
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Partials {
@@ -87,7 +88,7 @@ pub fn add_splits(
     width: usize,
 ) -> Result<()> {
     let pipeline = tiles.pipeline;
-    let cubes = tiles.split_tiles * pipeline.tile.area() / PIECE.area() / WARPS;
+    let cubes = tiles.split_tiles * pipeline.tile.area() / piece_of(pipeline.tile).area() / WARPS;
     let mut dispatch = Dispatch::new(schedule.device, cubes, WARPS * WARP, [], 0)?;
     dispatch.address = first_launch.address;
     // SAFETY: the first launch wrote every split of each piece, and the epilogue is that launch's.
@@ -118,38 +119,35 @@ fn add_split_tiles<T: Numeric, N: Size>(
     #[define(T)] _type: ElemType,
 ) {
     let partials = partials.as_ref().unwrap();
+    let extent = comptime![piece_of(pipeline.tile)];
     let (across, pieces) =
-        comptime![(pipeline.tile.columns / PIECE.columns, pipeline.tile.area() / PIECE.area())];
+        comptime![(pipeline.tile.columns / extent.columns, pipeline.tile.area() / extent.area())];
+    // A unit holds four accumulators of each.
+    let fragments = comptime![extent.columns / 8];
     let warp = CUBE_POS * WARPS + UNIT_POS as usize / WARP;
     let (number, piece) = (warp / pieces, warp % pieces);
-    let (row, column) = (piece / across * 16, piece % across * 32);
+    let (row, column) = (piece / across * 16, piece % across * extent.columns);
 
-    let mut sums = Array::<Vector<f32, Const<4>>>::new(FRAGMENTS);
+    let mut sums = Array::<Vector<f32, Const<4>>>::new(fragments);
     #[unroll]
-    for fragment in 0..FRAGMENTS {
+    for fragment in 0..fragments {
         sums[fragment] = Vector::zero();
     }
     for split in number * scheduler.splits..(number + 1) * scheduler.splits {
         #[unroll]
-        for fragment in 0..FRAGMENTS {
+        for fragment in 0..fragments {
             sums[fragment] += partials.sums[partials.index(split, row, column + fragment * 8)];
         }
     }
     let mut pairs = Sequence::new();
     #[unroll]
-    for pair in 0..comptime![2 * FRAGMENTS] {
+    for pair in 0..comptime![2 * fragments] {
         let mut values = Vector::<f32, Const<2>>::empty();
         values.insert(0usize, sums[comptime![pair / 2]].extract(comptime![pair % 2 * 2]));
         values.insert(1usize, sums[comptime![pair / 2]].extract(comptime![pair % 2 * 2 + 1]));
         pairs.push(values);
     }
-    let corner = Corner {
-        unit: UNIT_POS as usize,
-        row,
-        column,
-        extent: comptime![PIECE],
-        row_step: 16usize,
-    };
+    let corner = Corner { unit: UNIT_POS as usize, row, column, extent, row_step: 16usize };
     let tile = scheduler.tile(scheduler.whole_tiles + number, gather);
     store_tile::<T, N>(&pairs, &corner, &tile, epilogue, pipeline.form, WARPS);
 }

@@ -19,13 +19,14 @@ use crate::{
 };
 
 /// From the one that moves the least for its area.
-const TILES: [Extent; 7] = [
+const TILES: [Extent; 8] = [
     Extent::new(256, 192),
     Extent::new(128, 256),
     Extent::new(256, 128),
     Extent::new(128, 192),
     Extent::new(128, 128),
     Extent::new(256, 64),
+    Extent::new(256, 48),
     Extent::new(256, 32),
 ];
 /// A shorter split would mostly fill and drain the pipeline.

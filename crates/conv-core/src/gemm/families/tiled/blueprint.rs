@@ -147,7 +147,9 @@ impl Blueprint {
             Instruction::Cmma => {
                 Block { pitch: odd_pitch(block.runs, MATRIX_ALIGNMENT / self.run_bytes), ..block }
             }
-            Instruction::Mma => Block { swizzled: true, pitch: block.runs, ..block },
+            Instruction::Mma => {
+                Block { swizzled: true, pitch: block.runs.next_power_of_two(), ..block }
+            }
         }
     }
 }

@@ -47,7 +47,7 @@ impl Family for TiledGemm {
         }
         let mut problem = Routes::EXACT.restate(problem);
         // Units share the loads of a reduction's tile evenly only if its sides are powers of two.
-        let outputs = problem.outputs().next_multiple_of(16);
+        let outputs = problem.outputs().next_power_of_two();
         let mut shape = TileShape::new(device, &policy, problem.source.dtype, outputs, variant)?;
         // A gather's tile is narrow in output channels, which are the rows here.
         shape.multiply = shape.multiply.transposed();

@@ -147,9 +147,12 @@ impl TileShape {
             Variant::CmmaLarge => cmma(128, 128),
             Variant::CmmaHalo => cmma(256, 32),
             Variant::MmaSmall => mma(Extent::new(2, 2), Extent::new(32, 32)),
-            Variant::MmaNarrow | Variant::MmaHalo => {
-                mma(Extent::new(4, if columns <= 32 { 1 } else { 2 }), warp)
-            }
+            Variant::MmaNarrow | Variant::MmaHalo => match columns {
+                ..=32 => mma(Extent::new(4, 1), warp),
+                // A warp stores TF32 sums 16 columns at a time, and 16-bit ones 32.
+                33..=48 if dtype == f32::TYPE => mma(Extent::new(4, 1), Extent::new(64, 48)),
+                _ => mma(Extent::new(4, 2), warp),
+            },
             Variant::MmaLarge => mma(Extent::new(2, 4), warp),
             _ => not_offered(variant),
         }
