@@ -14,7 +14,7 @@ use testkit::{
     check_all, check_random, client, coverage, in_own_process, is_processor,
 };
 
-use super::{check, forcing, probe};
+use super::{check, check_fused, epilogue::ACTIVATIONS, forcing, probe};
 
 const ORDERS: [Placement; 2] = [Placement::CHANNELS_FIRST, Placement::CHANNELS_LAST];
 
@@ -145,6 +145,21 @@ fn a_1x1_layer_is_a_plain_gemm_where_its_images_are_matrices() {
         ConvCase { input: ORDERS[0], output: ORDERS[0], residual: Some(ORDERS[0]), ..one_image },
     ];
     take("multiply matrices", Direction::Forward, cases);
+}
+
+#[test]
+fn a_1x1_layer_finishes_its_tiles_under_each_activation() {
+    // Whole tiles and a rest, in a panel whose vectors overlap.
+    let layer = ConvCase::layer(Plain, (12, 41), &[59], Window::new(1, 1, 0), ORDERS[1]);
+    let case = ConvCase { residual: Some(ORDERS[1]), ..layer };
+    on_the_processor("multiply matrices", || {
+        for (activation, reference) in ACTIVATIONS {
+            let exact = ConvCheck::new(Direction::Forward, Dtype::F32);
+            let how = ConvCheck { activation: reference, absolute: 1e-5, ..exact };
+            let plan = check_fused(&case, how, forcing(Variant::Processor), activation).unwrap();
+            assert!(plan.to_string().contains("multiply matrices"), "{plan}");
+        }
+    });
 }
 
 #[test]
@@ -285,6 +300,16 @@ fn stems_and_narrow_groups_are_read_where_they_lie() {
             take("of 1 group at a time", Direction::Input, unstrided());
         });
     }
+}
+
+#[test]
+fn a_stem_reads_a_picture_with_or_without_gaps() {
+    let pitched = Placement { offset: 1, gap: 3, ..Placement::CHANNELS_LAST };
+    let stems = [(2, ORDERS[1]), (4, ORDERS[1]), (3, pitched)].map(|(channels, input)| ConvCase {
+        input,
+        ..ConvCase::layer(Plain, (channels, 24), &[6, 51], Window::new(3, 2, 1), ORDERS[1])
+    });
+    take("of 1 group at a time", Direction::Forward, stems);
 }
 
 #[test]
